@@ -1,0 +1,1 @@
+//! Benchmarks of every backend beside its bare driver and peers.

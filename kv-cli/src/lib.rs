@@ -1,0 +1,1 @@
+//! The kv command: state, events, locks and flows from the shell.

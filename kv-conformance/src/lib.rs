@@ -1,0 +1,1 @@
+//! The kv-core contract as a test suite that any backend can run.

@@ -1,0 +1,1 @@
+//! Opens a kv-core store from a URL.

@@ -1,0 +1,1 @@
+//! Triggers, checkpoints and snapshot-then-follow for kv-core stores.

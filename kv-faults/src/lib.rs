@@ -1,0 +1,1 @@
+//! Checks the contract under crashes, cuts and failover.

@@ -1,0 +1,1 @@
+//! Fenced locks, semaphores and elections for kv-core stores.

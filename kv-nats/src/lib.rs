@@ -1,0 +1,1 @@
+//! The NATS JetStream backend for kv-core.

@@ -1,0 +1,1 @@
+//! The Redis and Valkey backend for kv-core.

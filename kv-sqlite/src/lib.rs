@@ -1,0 +1,1 @@
+//! The embedded, durable SQLite backend for kv-core.

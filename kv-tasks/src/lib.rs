@@ -1,0 +1,1 @@
+//! Key-value, trigger and lock tasks, described in YAML or JSON.

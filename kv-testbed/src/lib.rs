@@ -1,0 +1,1 @@
+//! Real Redis and NATS servers, and a faulty network, on loopback for tests.
