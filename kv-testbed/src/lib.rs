@@ -1,1 +1,53 @@
 //! Real Redis and NATS servers, and a faulty network, on loopback for tests.
+//!
+//! ```
+//! use kv_testbed::{Proxy, Redis};
+//!
+//! let redis = Redis::builder().durable().start()?;
+//! redis.command(&["SET", "greeting", "hello"])?;
+//!
+//! redis.kill()?;
+//! redis.restart()?;
+//! assert_eq!(redis.command(&["GET", "greeting"])?.text(), Some("hello"));
+//!
+//! // Clients that open this URL lose the reply to their next request.
+//! let proxy = Proxy::start(redis.address())?;
+//! let url = redis.url_via(&proxy);
+//! proxy.drop_next_reply();
+//! # anyhow::Ok(())
+//! ```
+//!
+//! | Deployment | Type |
+//! |---|---|
+//! | One Redis server, or a replica | [`Redis`] |
+//! | Redis with failover | [`RedisSentinel`] |
+//! | Three Redis primaries | [`RedisCluster`] |
+//! | One NATS server | [`Nats`] |
+//! | Three NATS servers | [`NatsCluster`] |
+//!
+//! Each server has its own port and temporary folder. It is stopped and its folder removed when
+//! it is dropped, or when this process ends in any way. [`Binary`] says where the programs come
+//! from.
+//!
+//! Every call blocks and needs no runtime, and every type is `Send + Sync`, so a server can live
+//! in a `static`. In an async test whose other tasks must keep running, call slow methods such as
+//! `restart` from `spawn_blocking`.
+
+mod apt;
+mod binary;
+mod certificates;
+mod nats;
+mod port;
+mod process;
+mod proxy;
+mod redis;
+mod url;
+mod wait;
+
+pub use binary::{Binary, Version, faketime_library};
+pub use nats::{Nats, NatsBuilder, NatsCluster};
+pub use port::Port;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use redis::{Redis, RedisBuilder, RedisCluster, RedisSentinel, Reply};
+pub use wait::wait_for;

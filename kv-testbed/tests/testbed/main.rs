@@ -1,0 +1,6 @@
+//! Each deployment really starts, fails and stops.
+
+mod lifetime;
+mod nats;
+mod proxy;
+mod redis;
