@@ -1,0 +1,15 @@
+use anyhow::Result;
+
+use crate::cargo::{command, run as cargo};
+
+pub(crate) fn run() -> Result<()> {
+    cargo(&mut command(&["fmt", "--all", "--check"]))?;
+    cargo(
+        command(&["clippy", "--workspace", "--locked", "--all-targets"]).args(["--", "-Dwarnings"]),
+    )?;
+    // Without the tests, whose dependencies can switch on a feature that a crate forgot to declare.
+    cargo(&mut command(&["check", "--workspace", "--locked"]))?;
+    cargo(
+        command(&["doc", "--workspace", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"),
+    )
+}
