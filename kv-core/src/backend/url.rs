@@ -1,0 +1,190 @@
+use crate::{Error, Result};
+use percent_encoding::percent_decode_str;
+use std::fmt;
+use std::str::FromStr;
+
+/// Text that `Debug` does not show: a password, token or seed.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps the text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The text, to hand to a driver.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// A URL of the form `SCHEME://[USER[:PASSWORD]@]HOST[:PORT],…[/PATH][?NAME=VALUE&…]`.
+///
+/// Each host may repeat the scheme and the credentials, as in `nats://a,nats://b`. `Display`,
+/// `Debug` and parse errors leave out the credentials and the parameters.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoreUrl {
+    scheme: String,
+    user: Option<Secret>,
+    password: Option<Secret>,
+    hosts: Vec<String>,
+    path: String,
+    parameters: Vec<(String, String)>,
+}
+
+impl StoreUrl {
+    /// The scheme, in lower case.
+    pub fn scheme(&self) -> &str {
+        &self.scheme
+    }
+
+    /// The user, decoded. It is a secret because it may be a token.
+    pub fn user(&self) -> Option<&Secret> {
+        self.user.as_ref()
+    }
+
+    /// The password, decoded.
+    pub fn password(&self) -> Option<&Secret> {
+        self.password.as_ref()
+    }
+
+    /// Each `HOST` or `HOST:PORT`. An IPv6 address keeps its brackets.
+    pub fn hosts(&self) -> &[String] {
+        &self.hosts
+    }
+
+    /// The path, decoded, with its leading `/`. It may be empty.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The value of a query parameter, decoded.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        let found = self.parameters.iter().find(|(given, _)| given == name);
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// Refuses any query parameter that is not among `known`.
+    pub fn allow_parameters(&self, known: &[&str]) -> Result<()> {
+        let mut names = self.parameters.iter().map(|(name, _)| name.as_str());
+        let Some(unknown) = names.find(|name| !known.contains(name)) else {
+            return Ok(());
+        };
+        let known = match known {
+            [] => "none".to_owned(),
+            _ => known.join(", "),
+        };
+        Err(Error::invalid(format!(
+            "unknown parameter {unknown:?} in the {} URL, which takes: {known}",
+            self.scheme
+        )))
+    }
+
+    fn add_host(&mut self, text: &str) -> Result<()> {
+        let (credentials, hosts) = text.rsplit_once('@').unwrap_or(("", text));
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        for (slot, text) in [(&mut self.user, user), (&mut self.password, password)] {
+            let secret = Secret(decode(text)?);
+            if !text.is_empty() && *slot.get_or_insert(secret.clone()) != secret {
+                return Err(malformed("its hosts have different credentials"));
+            }
+        }
+        for host in hosts
+            .split(',')
+            .map(str::trim)
+            .filter(|host| !host.is_empty())
+        {
+            let after_address = host.rsplit(']').next().unwrap_or(host);
+            if let Some((_, port)) = after_address.split_once(':')
+                && port.parse::<u16>().is_err()
+            {
+                return Err(malformed("a port is not a number up to 65535"));
+            }
+            self.hosts.push(host.to_owned());
+        }
+        Ok(())
+    }
+
+    fn add_parameter(&mut self, text: &str) -> Result<()> {
+        let (name, value) = text.split_once('=').unwrap_or((text, ""));
+        let name = decode(name)?.to_ascii_lowercase();
+        if self.parameter(&name).is_some() {
+            return Err(malformed("a parameter is given twice"));
+        }
+        self.parameters.push((name, decode(value)?));
+        Ok(())
+    }
+}
+
+impl FromStr for StoreUrl {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let in_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+' || c == '-';
+        let (scheme, rest) = (text.trim().split_once("://"))
+            .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(in_scheme))
+            .ok_or_else(|| malformed("it does not start with SCHEME://"))?;
+        let mut url = Self {
+            scheme: scheme.to_ascii_lowercase(),
+            user: None,
+            password: None,
+            hosts: Vec::new(),
+            path: String::new(),
+            parameters: Vec::new(),
+        };
+
+        let repeated = format!("{scheme}://");
+        let mut rest = rest;
+        while let Some((host, more)) = rest.split_once(&repeated) {
+            let Some(host) = host.trim_end().strip_suffix(',') else {
+                break;
+            };
+            url.add_host(host.trim_end_matches('/'))?;
+            rest = more;
+        }
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if rest.contains('@') && !text.contains(":///") {
+            // Most likely the rest of a password, which must not be taken for a host or a path.
+            return Err(malformed(
+                "write / and ? in a password as %2F and %3F, and @ after the host as %40",
+            ));
+        }
+        url.add_host(authority)?;
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        url.path = decode(path)?;
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            url.add_parameter(parameter)?;
+        }
+        Ok(url)
+    }
+}
+
+fn decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    Ok(decoded
+        .map_err(|_| malformed("a %-escape is not UTF-8"))?
+        .into())
+}
+
+fn malformed(cause: &str) -> Error {
+    Error::invalid(format!("the store URL is malformed: {cause}"))
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", self.scheme, self.hosts.join(","), self.path)
+    }
+}
+
+impl fmt::Debug for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "StoreUrl({:?})", self.to_string())
+    }
+}

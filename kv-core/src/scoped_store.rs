@@ -1,0 +1,146 @@
+use crate::backend::{Action, TtlRule, Write};
+use crate::limits::{check_key, check_size};
+use crate::request::{Delete, Get, Increment, Put, Touch, WriteRequest};
+use crate::{
+    Error, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Value, Watch,
+};
+use futures::TryStreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::future::ready;
+
+/// How many writes `clear` and `reconcile` keep in flight, so that backends can batch them.
+pub(crate) const BULK_CONCURRENCY: usize = 64;
+
+/// Reads and writes the keys of one scope. It is cheap to clone.
+///
+/// A key is any text that is not empty, up to 512 bytes; no character is special.
+#[derive(Debug, Clone)]
+pub struct ScopedStore {
+    store: Store,
+    scope: Scope,
+}
+
+impl ScopedStore {
+    pub(crate) fn new(store: Store, scope: Scope) -> Self {
+        Self { store, scope }
+    }
+
+    /// The store that the scope is in.
+    #[inline]
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The scope. An instance scope has its id.
+    #[inline]
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// Reads a key: its [`Entry`](crate::Entry), or `None` if it is absent or expired.
+    #[inline]
+    pub fn get<'a>(&'a self, key: &'a str) -> Get<'a> {
+        Get::new(self, key)
+    }
+
+    /// Reads a key's value as JSON.
+    pub async fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.get(key).await?.map(|entry| entry.value().json());
+        let named = |error: Error| error.context(format_args!("key {key:?}"));
+        value.transpose().map_err(named)
+    }
+
+    /// Writes a value and gives its revision. Without a TTL setter, it clears any deadline.
+    #[inline]
+    pub fn put<'a>(&'a self, key: &'a str, value: impl IntoValue<'a>) -> Put<'a> {
+        let action = Action::Put(value.into_value());
+        WriteRequest::new(self, key, Write::new(action, TtlRule::None))
+    }
+
+    /// Like [`Self::put`], with the value written as JSON.
+    pub fn put_json<'a, T: Serialize + ?Sized>(&'a self, key: &'a str, value: &T) -> Put<'a> {
+        match serde_json::to_vec(value) {
+            Ok(json) => self.put(key, json),
+            Err(cause) => self.put(key, "").refuse(Error::invalid(format!(
+                "the value for key {key:?} has no JSON form: {cause}"
+            ))),
+        }
+    }
+
+    /// Adds 1, or [another amount](Increment::by), to a counter and gives the new count.
+    ///
+    /// An absent key counts as 0. The count is stored as decimal text, and a value is a count only
+    /// in that exact form: no `+`, leading zero or white space. Without a TTL setter, the deadline
+    /// stays.
+    #[inline]
+    pub fn increment<'a>(&'a self, key: &'a str) -> Increment<'a> {
+        WriteRequest::new(self, key, Write::new(Action::Add(1), TtlRule::Keep))
+    }
+
+    /// Changes a key's TTL and keeps its value. It gives the new revision, or `None` if the key is
+    /// absent. Without a TTL setter, it clears the deadline.
+    pub fn touch<'a>(&'a self, key: &'a str) -> Touch<'a> {
+        WriteRequest::new(self, key, Write::new(Action::Touch, TtlRule::None))
+    }
+
+    /// Deletes a key, and tells whether it existed.
+    pub fn delete<'a>(&'a self, key: &'a str) -> Delete<'a> {
+        WriteRequest::new(self, key, Write::new(Action::Delete, TtlRule::None))
+    }
+
+    /// Lists the entries whose keys start with `prefix`. An empty prefix lists the whole scope.
+    pub fn list(&self, prefix: &str) -> Listing {
+        self.store.list(self.scope.clone(), prefix)
+    }
+
+    /// Like [`Self::list`], without fetching the values.
+    pub fn keys(&self, prefix: &str) -> Listing<KeyInfo> {
+        self.store.keys(self.scope.clone(), prefix)
+    }
+
+    /// Deletes the keys that start with `prefix`, each with its event, and counts them. It is not
+    /// atomic.
+    pub async fn clear(&self, prefix: &str) -> Result<u64> {
+        self.keys(prefix)
+            .map_ok(|listed| async move { self.delete(listed.key()).await })
+            .try_buffer_unordered(BULK_CONCURRENCY)
+            .try_fold(0, |count, existed| ready(Ok(count + u64::from(existed))))
+            .await
+    }
+
+    /// Watches the keys that start with `prefix`. [`Store::watch`] takes finer filters.
+    pub async fn watch(&self, prefix: &str) -> Result<Watch> {
+        let filter = Filter::new(self.scope.clone()).prefix(prefix);
+        self.store.watch(filter).await
+    }
+
+    /// Makes the keys under `prefix` equal to `entries`, whose keys are relative to the prefix.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+    /// let config = kv_memory::open().cluster();
+    /// config.put("flows/old", "…").await?;
+    ///
+    /// let done = config.reconcile("flows/", [("orders", "v1")]).prune(true).await?;
+    /// assert_eq!(done.put, ["flows/orders"]);
+    /// assert_eq!(done.deleted, ["flows/old"]);
+    /// # Ok(()) }
+    /// ```
+    pub fn reconcile<K: AsRef<str>, V: Into<Value>>(
+        &self,
+        prefix: &str,
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Reconcile {
+        let full = |(key, value): (K, V)| ([prefix, key.as_ref()].concat(), value.into());
+        let entries = entries.into_iter().map(full).collect();
+        Reconcile::new(self.clone(), prefix.to_owned(), entries)
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
+        check_key(key)?;
+        let limit = self.store.options().get_max_value_bytes();
+        check_size("value", value.map_or(0, <[u8]>::len), limit)
+    }
+}

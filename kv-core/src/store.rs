@@ -1,0 +1,149 @@
+use crate::backend::{Backend, Detail, Reply};
+use crate::request::flight::{Access, within};
+use crate::{
+    Bucket, Cursor, Filter, Info, KeyInfo, Listing, Maintenance, Options, Reclaimed, Result, Scope,
+    ScopeSet, ScopedStore, StoreId, Watch,
+};
+use std::fmt;
+use std::sync::Arc;
+use tracing::{Instrument, debug_span};
+
+/// One bucket on one backend. Clones share it.
+///
+/// Its background tasks end when the last clone, and the last scope, listing and watch made from
+/// it, is dropped.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    backend: Arc<dyn Backend>,
+    options: Options,
+    own_instance: Scope,
+}
+
+impl Store {
+    /// Wraps a backend. Backend crates call this; their users call the crate's `open`.
+    pub fn new(backend: Arc<dyn Backend>, options: Options) -> Self {
+        let own_instance = options.instance_scope();
+        Self(Arc::new(Shared {
+            backend,
+            options,
+            own_instance,
+        }))
+    }
+
+    /// A handle that reads and writes the keys of `scope`. It costs no I/O.
+    pub fn scope(&self, scope: Scope) -> ScopedStore {
+        ScopedStore::new(self.clone(), scope.resolve(&self.0.own_instance))
+    }
+
+    /// Short for `scope(Scope::cluster())`.
+    pub fn cluster(&self) -> ScopedStore {
+        self.scope(Scope::cluster())
+    }
+
+    /// Lists the entries of several scopes, such as [`ScopeSet::all`], whose keys start with
+    /// `prefix`. No order is promised between scopes.
+    pub fn list(&self, scopes: impl Into<ScopeSet>, prefix: &str) -> Listing {
+        Listing::new(self, &self.resolve(scopes), prefix, Detail::Values)
+    }
+
+    /// Like [`Self::list`], without fetching the values.
+    pub fn keys(&self, scopes: impl Into<ScopeSet>, prefix: &str) -> Listing<KeyInfo> {
+        Listing::new(self, &self.resolve(scopes), prefix, Detail::Keys)
+    }
+
+    /// Watches for changes. Once this returns, no later write is missed.
+    ///
+    /// ```
+    /// use kv_core::{EventKind, Filter};
+    ///
+    /// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+    /// let store = kv_memory::open();
+    /// let mut watch = store.watch(Filter::all().prefix("config.")).await?;
+    /// store.cluster().put("config.retries", "3").await?;
+    ///
+    /// let event = watch.recv().await?;
+    /// assert_eq!((event.kind(), event.key()), (EventKind::Added, "config.retries"));
+    /// # Ok(()) }
+    /// ```
+    pub async fn watch(&self, filter: impl Into<Filter>) -> Result<Watch> {
+        self.subscribe(filter.into(), None).await
+    }
+
+    /// Watches for the changes after `cursor`.
+    ///
+    /// If they are no longer all in the history, or the cursor is from another store, this call or
+    /// the watch gives [`Lagged`](crate::ErrorKind::Lagged).
+    pub async fn watch_from(&self, filter: impl Into<Filter>, cursor: &Cursor) -> Result<Watch> {
+        self.subscribe(filter.into(), Some(cursor.clone())).await
+    }
+
+    async fn subscribe(&self, filter: Filter, after: Option<Cursor>) -> Result<Watch> {
+        let filter = filter.resolve(&self.0.own_instance)?;
+        let span = debug_span!(target: "kv_core", "watch", bucket = %self.bucket(), ?filter);
+        let subscribed = self.read(|backend| backend.watch(filter, after));
+        Ok(Watch::new(self.clone(), subscribed.instrument(span).await?))
+    }
+
+    /// Asks for the backend's version, time, limits and warnings.
+    pub async fn info(&self) -> Result<Info> {
+        let span = debug_span!(target: "kv_core", "info", bucket = %self.bucket());
+        self.read(|backend| backend.info()).instrument(span).await
+    }
+
+    /// Reclaims space now. Stores also do so by themselves as they are used.
+    pub async fn maintain(&self, maintenance: Maintenance) -> Result<Reclaimed> {
+        let span = debug_span!(target: "kv_core", "maintain", bucket = %self.bucket());
+        let maintained = async { self.backend().maintain(maintenance).await };
+        maintained.instrument(span).await
+    }
+
+    /// Removes the bucket with all its entries and history, for every client.
+    pub async fn destroy(self) -> Result<()> {
+        let span = debug_span!(target: "kv_core", "destroy", bucket = %self.bucket());
+        async { self.backend().destroy().await }
+            .instrument(span)
+            .await
+    }
+
+    /// The store's identity, which all its handles share, in whichever process.
+    pub fn id(&self) -> StoreId {
+        self.backend().id()
+    }
+
+    /// The bucket's name.
+    pub fn bucket(&self) -> &Bucket {
+        self.options().get_bucket()
+    }
+
+    /// The settings that this handle was opened with.
+    #[inline]
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// The backend, for wrapping in another, or sharing with a handle that has other settings.
+    #[inline]
+    pub fn backend(&self) -> &Arc<dyn Backend> {
+        &self.0.backend
+    }
+
+    fn resolve(&self, scopes: impl Into<ScopeSet>) -> ScopeSet {
+        scopes.into().resolve(&self.0.own_instance)
+    }
+
+    async fn read<'a, T>(&'a self, ask: impl FnOnce(&'a dyn Backend) -> Reply<'a, T>) -> Result<T> {
+        let reply = ask(self.backend().as_ref());
+        within(self.options().get_timeout(), Access::Read, reply).await
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store")
+            .field("bucket", self.bucket())
+            .field("backend", self.backend())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,129 @@
+use crate::backend::Subscription;
+use crate::{Cursor, Event, Result, Store};
+use futures::stream::{BoxStream, FusedStream};
+use futures::{Stream, StreamExt};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+/// An event, or word that a watch has moved on without one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Update {
+    /// A matching event.
+    Event(Event),
+    /// No further event matched up to here. Saving this keeps a quiet watch's cursor from ageing
+    /// out of the history.
+    Progress(Cursor),
+}
+
+impl Update {
+    /// Where to resume so as to get what follows this update.
+    pub fn cursor(&self) -> &Cursor {
+        match self {
+            Self::Event(event) => event.cursor(),
+            Self::Progress(cursor) => cursor,
+        }
+    }
+}
+
+/// A stream of [`Event`]s, in revision order within each scope, without gaps or repeats.
+///
+/// It reconnects by itself, and ends only after it has given an error, such as
+/// [`Lagged`](crate::ErrorKind::Lagged). Cancelling a wait for the next event loses nothing.
+#[derive(Debug)]
+#[must_use = "a watch reports nothing unless it is polled"]
+pub struct Watch(Updates);
+
+impl Watch {
+    pub(crate) fn new(store: Store, subscription: Subscription) -> Self {
+        let (cursor, stream) = subscription.into_parts();
+        Self(Updates {
+            cursor,
+            stream: Some(stream),
+            _store: store,
+        })
+    }
+
+    /// Waits for the next event. Unlike `StreamExt::next`, it needs no import.
+    pub async fn recv(&mut self) -> Result<Event> {
+        let ended = || crate::Error::invalid("the watch has already ended with an error");
+        self.next().await.unwrap_or_else(|| Err(ended()))
+    }
+
+    /// Where to resume so as to get the events that this watch has not yet given.
+    pub fn cursor(&self) -> &Cursor {
+        self.0.cursor()
+    }
+
+    /// The same watch, also reporting its progress past events that do not match.
+    pub fn with_progress(self) -> Updates {
+        self.0
+    }
+}
+
+impl Stream for Watch {
+    type Item = Result<Event>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            return Poll::Ready(match ready!(self.0.poll_next_unpin(cx)) {
+                Some(Ok(Update::Progress(_))) => continue,
+                Some(Ok(Update::Event(event))) => Some(Ok(event)),
+                Some(Err(error)) => Some(Err(error)),
+                None => None,
+            });
+        }
+    }
+}
+
+impl FusedStream for Watch {
+    fn is_terminated(&self) -> bool {
+        self.0.is_terminated()
+    }
+}
+
+/// A [`Watch`] that gives [`Update`]s.
+#[must_use = "a watch reports nothing unless it is polled"]
+pub struct Updates {
+    cursor: Cursor,
+    stream: Option<BoxStream<'static, Result<Update>>>,
+    /// Keeps the backend's connections and sweeper alive.
+    _store: Store,
+}
+
+impl Updates {
+    /// Where to resume so as to get the events that this watch has not yet given.
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+}
+
+impl Stream for Updates {
+    type Item = Result<Update>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Some(stream) = &mut self.stream else {
+            return Poll::Ready(None);
+        };
+        let next = ready!(stream.poll_next_unpin(cx))
+            .unwrap_or_else(|| Err(crate::Error::lagged("the backend stopped sending events")));
+        match &next {
+            Ok(update) => self.cursor = update.cursor().clone(),
+            Err(_) => self.stream = None,
+        }
+        Poll::Ready(Some(next))
+    }
+}
+
+impl FusedStream for Updates {
+    fn is_terminated(&self) -> bool {
+        self.stream.is_none()
+    }
+}
+
+impl fmt::Debug for Updates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Updates");
+        fields.field("cursor", &self.cursor).finish_non_exhaustive()
+    }
+}
