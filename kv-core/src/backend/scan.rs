@@ -72,6 +72,16 @@ impl Scan {
         let end = [&start[..], &[0xFF]].concat();
         start..end
     }
+
+    /// Splits one of the [addresses](Self::addresses) into its scope and key, or gives `None` if
+    /// it is malformed. Within one scope it does not allocate.
+    pub fn split<'a>(&self, address: &'a [u8]) -> Option<(Scope, &'a str)> {
+        let Some(scope) = &self.scope else {
+            return Scope::split_address(address);
+        };
+        let key = address.strip_prefix(scope.encoded())?;
+        Some((scope.clone(), str::from_utf8(key).ok()?))
+    }
 }
 
 /// One page of a listing, for [`paged`].

@@ -1,0 +1,99 @@
+use kv_core::Timestamp;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::Instant;
+
+/// The coarse clock is a few milliseconds behind. A deadline nearer than this gets the precise one.
+const COARSE_MARGIN: Duration = Duration::from_secs(1);
+
+/// The wall time at opening plus the monotonic time since, so setting the date expires nothing.
+pub(crate) struct Clock {
+    opened_at: Timestamp,
+    origin: Instant,
+    /// The kernel's monotonic time at `origin`, where its coarse clock can stand in for Tokio's.
+    kernel_origin: Option<u64>,
+    /// The latest precise time given out, so that no later coarse reading comes before it.
+    floor: AtomicU64,
+}
+
+impl Clock {
+    pub(crate) fn new() -> Self {
+        let flavor = Handle::try_current().map(|runtime| runtime.runtime_flavor());
+        let can_be_paused = matches!(flavor, Ok(RuntimeFlavor::CurrentThread));
+        Self {
+            opened_at: SystemTime::now().into(),
+            origin: Instant::now(),
+            kernel_origin: kernel::precise_micros().filter(|_| !can_be_paused),
+            floor: AtomicU64::new(0),
+        }
+    }
+
+    /// The time, to the microsecond.
+    pub(crate) fn precise(&self) -> Timestamp {
+        let now = self.read();
+        self.floor.fetch_max(now.as_micros(), Ordering::Relaxed);
+        now
+    }
+
+    /// The time, to a tick of the kernel. It costs a fraction of the precise time.
+    #[inline]
+    pub(crate) fn coarse(&self) -> Timestamp {
+        let Some(origin) = self.kernel_origin else {
+            return self.read();
+        };
+        let elapsed = kernel::coarse_micros().saturating_sub(origin);
+        let floor = self.floor.load(Ordering::Relaxed);
+        Timestamp::from_micros(floor.max(self.opened_at.as_micros() + elapsed))
+    }
+
+    /// A time that is on the right side of `deadline`: precise only if that is near.
+    #[inline]
+    pub(crate) fn against(&self, deadline: Timestamp) -> Timestamp {
+        let now = self.coarse();
+        if self.kernel_origin.is_none() || now.saturating_add(COARSE_MARGIN) < deadline {
+            return now;
+        }
+        self.read()
+    }
+
+    pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {
+        self.origin + time.saturating_duration_since(self.opened_at)
+    }
+
+    fn read(&self) -> Timestamp {
+        self.opened_at.saturating_add(self.origin.elapsed())
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod kernel {
+    use rustix::time::{ClockId, clock_gettime};
+
+    pub(super) fn precise_micros() -> Option<u64> {
+        // Rounding the origin up keeps coarse readings from running ahead of precise ones.
+        Some(micros(ClockId::Monotonic) + 2)
+    }
+
+    #[inline]
+    pub(super) fn coarse_micros() -> u64 {
+        micros(ClockId::MonotonicCoarse)
+    }
+
+    #[inline]
+    fn micros(clock: ClockId) -> u64 {
+        let time = clock_gettime(clock);
+        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod kernel {
+    pub(super) fn precise_micros() -> Option<u64> {
+        None
+    }
+
+    pub(super) fn coarse_micros() -> u64 {
+        0
+    }
+}

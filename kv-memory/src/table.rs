@@ -1,0 +1,143 @@
+use crate::record::Record;
+use dashmap::{DashMap, RwLockWriteGuard, SharedValue};
+use foldhash::fast::RandomState;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::thread::available_parallelism;
+
+/// Small shards keep the pause short when one of them is resized.
+const MIN_SHARDS: usize = 64;
+/// A shard with less room than this is not worth shrinking.
+const MIN_SHRINK: usize = 64;
+
+type Slots = hashbrown::raw::RawTable<(Record, SharedValue<()>)>;
+
+/// The records by address. Going through dashmap's shards lets a record be its own key, and be
+/// found by a borrowed scope and key.
+pub(crate) struct Table(DashMap<Record, (), RandomState>);
+
+/// Where to look for a record.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub(crate) scope: &'a [u8],
+    pub(crate) key: &'a [u8],
+    pub(crate) hash: u64,
+}
+
+impl Place<'_> {
+    #[inline]
+    fn holds(&self, record: &Record) -> bool {
+        record.key() == self.key && record.scope() == self.scope
+    }
+}
+
+impl Table {
+    pub(crate) fn new() -> Self {
+        let cores = available_parallelism().map_or(1, usize::from);
+        let shards = MIN_SHARDS.max(4 * cores).next_power_of_two();
+        Self(DashMap::with_hasher_and_shard_amount(
+            RandomState::default(),
+            shards,
+        ))
+    }
+
+    #[inline]
+    pub(crate) fn place<'a>(&self, scope: &'a [u8], key: &'a [u8]) -> Place<'a> {
+        let mut hasher = self.0.hasher().build_hasher();
+        hash_address(scope, key, &mut hasher);
+        let hash = hasher.finish();
+        Place { scope, key, hash }
+    }
+
+    #[inline]
+    pub(crate) fn read<T>(
+        &self,
+        place: Place<'_>,
+        look: impl FnOnce(&Record) -> Option<T>,
+    ) -> Option<T> {
+        let slots = self.0.shards()[self.0.determine_shard(place.hash as usize)].read();
+        let (record, _) = slots.get(place.hash, |(record, _)| place.holds(record))?;
+        look(record)
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self, hash: u64) -> Shard<'_> {
+        Shard {
+            slots: self.0.shards()[self.0.determine_shard(hash as usize)].write(),
+            hasher: self.0.hasher(),
+        }
+    }
+
+    /// Empties the table, and calls `meanwhile` before any write gets through.
+    pub(crate) fn clear(&self, meanwhile: impl FnOnce()) {
+        let mut shards: Vec<_> = self.0.shards().iter().map(|shard| shard.write()).collect();
+        for slots in &mut shards {
+            **slots = Default::default();
+        }
+        meanwhile();
+    }
+}
+
+/// One shard, locked for writing.
+pub(crate) struct Shard<'a> {
+    slots: RwLockWriteGuard<'a, Slots>,
+    hasher: &'a RandomState,
+}
+
+impl Shard<'_> {
+    #[inline]
+    pub(crate) fn find(&mut self, place: Place<'_>) -> Option<&mut Record> {
+        let slot = self
+            .slots
+            .get_mut(place.hash, |(record, _)| place.holds(record));
+        slot.map(|(record, _)| record)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, hash: u64, record: Record) {
+        let rehash = |(record, _): &(Record, _)| self.hasher.hash_one(record);
+        self.slots
+            .insert(hash, (record, SharedValue::new(())), rehash);
+    }
+
+    pub(crate) fn remove(&mut self, place: Place<'_>) -> Option<Record> {
+        self.remove_if(place.hash, |record| place.holds(record))
+    }
+
+    /// Removes a record that has this hash, if `wanted` accepts it.
+    pub(crate) fn remove_if(
+        &mut self,
+        hash: u64,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Option<Record> {
+        let rehash = |(record, _): &(Record, _)| self.hasher.hash_one(record);
+        let (record, _) = self
+            .slots
+            .remove_entry(hash, |slot| wanted(&slot.0) && rehash(slot) == hash)?;
+        let (length, room) = (self.slots.len(), self.slots.buckets());
+        if room > MIN_SHRINK && length < room / 8 {
+            self.slots.shrink_to(2 * length, rehash);
+        }
+        Some(record)
+    }
+}
+
+#[inline]
+fn hash_address(scope: &[u8], key: &[u8], hasher: &mut impl Hasher) {
+    hasher.write(scope);
+    hasher.write(key);
+}
+
+impl Hash for Record {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hash_address(self.scope(), self.key(), hasher);
+    }
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for Record {}
