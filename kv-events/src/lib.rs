@@ -1,1 +1,40 @@
-//! Triggers, checkpoints and snapshot-then-follow for kv-core stores.
+//! React to changes in a [`Store`](kv_core::Store), on any backend.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Get matching events as a stream, or run a handler for each | [`Trigger`] |
+//! | Carry on after a restart where the last process stopped | [`Trigger::checkpoint`] |
+//! | Get the current entries, and then every change to them | [`Follow`] |
+//!
+//! ```
+//! use kv_core::{EventKind, Filter, Scope, ScopeKind};
+//! use kv_events::Trigger;
+//!
+//! # #[tokio::main] async fn main() -> kv_core::Result<()> {
+//! let store = kv_memory::open();
+//! let orders = Filter::new(ScopeKind::Workflow).prefix("order.").kinds([EventKind::Added]);
+//! let trigger = Trigger::new(&store, orders).checkpoint("mailer");
+//! drop(trigger.subscribe().await?);
+//!
+//! // Nobody is listening now, but the checkpoint marks the place.
+//! store.scope(Scope::workflow("shop")?).put("order.17", "2 lamps").await?;
+//!
+//! let mut events = trigger.subscribe().await?;
+//! assert_eq!(events.recv().await?.key(), "order.17");
+//! events.commit().await?;
+//! # Ok(()) }
+//! ```
+
+mod checkpoint;
+mod events;
+mod follow;
+mod pacing;
+mod trigger;
+
+pub use checkpoint::Checkpoint;
+pub use events::Events;
+pub use follow::{Follow, Followed};
+pub use trigger::Trigger;
+
+/// How long to wait before asking a store again that has just failed.
+const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(200);
