@@ -38,3 +38,7 @@ pub use trigger::Trigger;
 
 /// How long to wait before asking a store again that has just failed.
 const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(200);
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/events.md")]
+struct Manual;

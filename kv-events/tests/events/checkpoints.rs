@@ -1,0 +1,224 @@
+use crate::{faulty, forgetful_store, next_key, put_all, put_noise};
+use futures::{StreamExt, future};
+use kv_core::{Error, ErrorKind, Filter, Scope, ScopeKind, ScopedStore, Store};
+use kv_events::{Checkpoint, Events, Trigger};
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+fn jobs(store: &Store) -> Trigger {
+    Trigger::new(store, Filter::all().prefix("job.")).checkpoint("worker")
+}
+
+async fn subscribe(store: &Store) -> Events {
+    jobs(store).subscribe().await.unwrap()
+}
+
+fn records(store: &Store) -> ScopedStore {
+    store.scope(Scope::namespace(Checkpoint::NAMESPACE).unwrap())
+}
+
+/// Lets paused time pass while the trigger waits in vain.
+async fn idle(events: &mut Events, seconds: u64) {
+    let waited = timeout(Duration::from_secs(seconds), events.recv()).await;
+    assert!(waited.is_err(), "{waited:?}");
+}
+
+#[tokio::test]
+async fn only_committed_events_are_skipped_after_a_restart() {
+    let store = kv_memory::open();
+    drop(subscribe(&store).await);
+    put_all(&store, ["job.1", "job.2", "job.3"]).await;
+
+    let mut events = subscribe(&store).await;
+    assert_eq!(next_key(&mut events).await, "job.1");
+    events.commit().await.unwrap();
+    assert_eq!(next_key(&mut events).await, "job.2");
+
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+}
+
+#[tokio::test]
+async fn a_stream_commits_an_event_when_asked_for_the_next() {
+    let store = kv_memory::open();
+    let events = subscribe(&store).await.into_stream();
+    put_all(&store, ["job.1", "job.2"]).await;
+    assert_eq!(events.take(2).count().await, 2);
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+}
+
+#[tokio::test]
+async fn the_event_on_which_a_handler_fails_comes_again() {
+    let store = kv_memory::open();
+    let events = subscribe(&store).await;
+    put_all(&store, ["job.1", "job.2"]).await;
+    let handled = events.handle(|event| async move {
+        match event.key() {
+            "job.2" => Err(Error::invalid("bad job")),
+            _ => Ok(()),
+        }
+    });
+    assert_eq!(handled.await.unwrap_err().to_string(), "bad job");
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+}
+
+#[tokio::test]
+async fn stopping_finishes_and_commits_the_event_in_hand() {
+    let store = kv_memory::open();
+    let events = subscribe(&store).await;
+    put_all(&store, ["job.1", "job.2"]).await;
+    let stop = &Notify::new();
+    let handled = events.handle_until(stop.notified(), |_| async move {
+        stop.notify_one();
+        tokio::task::yield_now().await;
+        Ok::<_, Error>(())
+    });
+    handled.await.unwrap();
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_does_not_hold_up_a_stop() {
+    let (store, faults) = faulty::wrap(&kv_memory::open());
+    let events = subscribe(&store).await;
+    put_all(&store, ["job.1"]).await;
+    faults.refused_writes.set(u32::MAX);
+
+    let stop = tokio::time::sleep(Duration::from_secs(3));
+    let handled = events.handle_until(stop, |_| future::ready(Ok::<_, Error>(())));
+    assert_eq!(handled.await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_outlasts_an_outage_and_lost_answers() {
+    let (store, faults) = faulty::wrap(&kv_memory::open());
+    let mut events = subscribe(&store).await;
+    put_all(&store, ["job.1", "job.2"]).await;
+    next_key(&mut events).await;
+
+    faults.refused_writes.set(3);
+    faults.lost_answers.set(2);
+    events.commit().await.unwrap();
+    assert_eq!(faults.lost_answers.left(), 0);
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+}
+
+#[tokio::test]
+async fn a_replaced_subscriber_cannot_move_the_checkpoint() {
+    let store = kv_memory::open();
+    let mut old = subscribe(&store).await;
+    let new = subscribe(&store).await;
+    put_all(&store, ["job.1"]).await;
+    next_key(&mut old).await;
+
+    assert_eq!(old.commit().await.unwrap_err().kind(), ErrorKind::Conflict);
+    let checkpoint = Checkpoint::new(&store, "worker").unwrap();
+    assert_eq!(
+        checkpoint.load().await.unwrap().as_ref(),
+        Some(new.cursor())
+    );
+}
+
+#[tokio::test]
+async fn a_lagged_checkpoint_fails_every_time_until_it_is_deleted() {
+    let store = forgetful_store(50);
+    drop(subscribe(&store).await);
+    let checkpoint = Checkpoint::new(&store, "worker").unwrap();
+    let saved = checkpoint.load().await.unwrap();
+    put_noise(&store, 2000).await;
+
+    for _ in 0..2 {
+        let error = jobs(&store).subscribe().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Lagged);
+        assert!(error.to_string().starts_with("checkpoint \"worker\""));
+        assert_eq!(checkpoint.load().await.unwrap(), saved);
+    }
+    assert!(checkpoint.delete().await.unwrap());
+    drop(subscribe(&store).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_trigger_keeps_its_checkpoint_within_the_history() {
+    let store = forgetful_store(100);
+    let mut events = subscribe(&store).await;
+    for _ in 0..200 {
+        put_noise(&store, 10).await;
+        idle(&mut events, 1).await;
+    }
+    drop(events);
+    put_all(&store, ["job.1"]).await;
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_never_carries_the_checkpoint_past_an_uncommitted_event() {
+    let store = kv_memory::open();
+    let mut events = subscribe(&store).await;
+    put_all(&store, ["job.1", "other"]).await;
+    next_key(&mut events).await;
+    idle(&mut events, 60).await;
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_does_not_keep_an_idle_store_busy_even_if_it_watches_namespaces() {
+    let store = kv_memory::open();
+    let mut saves = records(&store).watch("").await.unwrap();
+    let trigger = Trigger::new(&store, ScopeKind::Namespace).checkpoint("worker");
+    idle(&mut trigger.subscribe().await.unwrap(), 3600).await;
+
+    let mut count = 0;
+    while timeout(Duration::from_secs(1), saves.recv()).await.is_ok() {
+        count += 1;
+    }
+    assert!((2..20).contains(&count), "{count} saves in an hour");
+}
+
+#[tokio::test]
+async fn a_saved_checkpoint_wins_over_the_starting_cursor() {
+    let store = kv_memory::open();
+    let start = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    put_all(&store, ["job.1", "job.2"]).await;
+    let trigger = jobs(&store).after(start.clone());
+    for expected in ["job.1", "job.2"] {
+        let mut events = trigger.subscribe().await.unwrap();
+        assert_eq!(next_key(&mut events).await, expected);
+        events.commit().await.unwrap();
+    }
+
+    let checkpoint = Checkpoint::new(&store, "worker").unwrap();
+    checkpoint.save(&start).await.unwrap();
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
+}
+
+#[tokio::test]
+async fn a_record_of_this_release_is_read_and_any_other_is_left_untouched() {
+    let store = kv_memory::open();
+    let records = records(&store);
+    records.put("worker", "k1 9f c1.1.ab-2-0").await.unwrap();
+    let loaded = Checkpoint::new(&store, "worker").unwrap().load().await;
+    assert_eq!(loaded.unwrap(), Some("c1.1.ab-2-0".parse().unwrap()));
+
+    for record in [
+        &b"k2 9f c1.1.ab-2-0"[..],
+        b"k1 9f c1.2.ab-2-0",
+        b"",
+        b"\xff",
+    ] {
+        records.put("worker", record).await.unwrap();
+        let error = jobs(&store).subscribe().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Corrupt);
+        assert_eq!(
+            records.get("worker").await.unwrap().unwrap().value(),
+            record
+        );
+    }
+}
+
+#[test]
+fn a_blank_or_overlong_name_is_refused() {
+    for name in [String::new(), " ".into(), "n".repeat(513)] {
+        let error = Checkpoint::new(&kv_memory::open(), name).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+}
