@@ -150,7 +150,7 @@ impl FromStr for StoreUrl {
             rest = more;
         }
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        if rest.contains('@') && !text.contains(":///") {
+        if rest.contains('@') && !authority.is_empty() {
             // Most likely the rest of a password, which must not be taken for a host or a path.
             return Err(malformed(
                 "write / and ? in a password as %2F and %3F, and @ after the host as %40",

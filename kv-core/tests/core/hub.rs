@@ -1,0 +1,186 @@
+use futures::StreamExt;
+use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog};
+use kv_core::*;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::runtime::Handle;
+use tokio::sync::watch::Sender;
+use tokio::time::sleep;
+
+type Stream = futures::stream::BoxStream<'static, Result<Update>>;
+
+/// A log whose event number n has the key `n`.
+#[derive(Default)]
+struct Numbers {
+    state: Sender<State>,
+    followed: AtomicUsize,
+}
+
+#[derive(Default, Clone, Copy)]
+struct State {
+    epoch: u64,
+    trimmed: u64,
+    head: u64,
+    is_down: bool,
+}
+
+impl State {
+    fn at(self, sequence: u64) -> Position {
+        Position::new(StoreId::new(self.epoch + 1), sequence, 0)
+    }
+}
+
+impl Numbers {
+    fn reach(&self) -> Result<State> {
+        let state = Some(*self.state.borrow()).filter(|state| !state.is_down);
+        state.ok_or_else(|| Error::new(ErrorKind::Unavailable, "down"))
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut State)) {
+        self.state.send_modify(edit);
+    }
+}
+
+impl Log for Numbers {
+    async fn head(&self, _: usize) -> Result<Position> {
+        self.reach().map(|state| state.at(state.head))
+    }
+
+    async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
+        let state = self.reach()?;
+        if !(state.at(state.trimmed)..=state.at(state.head)).contains(&after) {
+            return Err(Error::lagged("gone"));
+        }
+        let mut page = LogPage::new(after);
+        for number in (after.sequence() + 1..=state.head).take(50) {
+            let time = Timestamp::from_micros(number);
+            let entry = Entry::new(Value::default(), Revision::new(number), time, None);
+            let change = Change::written(
+                Scope::cluster(),
+                number.to_string(),
+                entry,
+                OldValue::Absent,
+            );
+            page.push(state.at(number), change);
+        }
+        Ok(page)
+    }
+}
+
+impl TailedLog for Numbers {
+    async fn follow(&self, shard: usize, after: Position) -> Result<LogPage> {
+        self.followed.fetch_add(1, Relaxed);
+        let moved = |state: &State| state.is_down || state.at(state.head) != after;
+        drop(self.state.subscribe().wait_for(moved).await);
+        self.read(shard, after).await
+    }
+}
+
+fn hub() -> (Arc<Numbers>, Hub<Numbers>) {
+    let log = Arc::new(Numbers::default());
+    (log.clone(), Hub::tailing(log))
+}
+
+async fn subscribe(hub: &Hub<Numbers>, filter: Filter) -> Stream {
+    hub.subscribe(filter, None).await.unwrap().into_parts().1
+}
+
+async fn expect(stream: &mut Stream, numbers: impl IntoIterator<Item = u64>) {
+    for number in numbers {
+        let event = loop {
+            if let Update::Event(event) = stream.next().await.unwrap().unwrap() {
+                break event;
+            }
+        };
+        assert_eq!(event.revision().get(), number);
+    }
+}
+
+async fn settle() {
+    sleep(Duration::from_secs(10)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_watches_share_one_reader() {
+    let (log, hub) = hub();
+    let mut streams = Vec::new();
+    for _ in 0..100 {
+        streams.push(subscribe(&hub, Filter::all()).await);
+    }
+    log.edit(|state| state.head = 3);
+    for stream in &mut streams {
+        expect(stream, 1..=3).await;
+    }
+    assert_eq!(log.followed.load(Relaxed), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_watch_catches_up_from_the_log_and_then_follows_again() {
+    let (log, hub) = hub();
+    let mut slow = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| state.head = 10_000);
+    settle().await;
+    expect(&mut slow, 1..=10_000).await;
+    log.edit(|state| state.head += 2);
+    expect(&mut slow, 10_001..=10_002).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_watch_lags_only_once_the_log_has_dropped_its_events() {
+    let (log, hub) = hub();
+    let mut slow = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| state.head = 10_000);
+    settle().await;
+    log.edit(|state| state.trimmed = 9000);
+    expect(&mut slow, 1..=4096).await;
+    assert_eq!(
+        slow.next().await.unwrap().unwrap_err().kind(),
+        ErrorKind::Lagged
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_reports_progress_and_outlives_trimming() {
+    let (log, hub) = hub();
+    let mut quiet = subscribe(&hub, Filter::all().key("10001")).await;
+    log.edit(|state| state.head = 10_000);
+    settle().await;
+    log.edit(|state| state.trimmed = 10_000);
+    let progress = Update::Progress(log.head(0).await.unwrap().into());
+    assert_eq!(quiet.next().await.unwrap().unwrap(), progress);
+    log.edit(|state| state.head += 1);
+    expect(&mut quiet, [10_001]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_rides_out_an_outage_and_reports_a_wipe() {
+    let (log, hub) = hub();
+    let mut stream = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| (state.is_down, state.head) = (true, 120));
+    settle().await;
+    log.edit(|state| state.is_down = false);
+    expect(&mut stream, 1..=120).await;
+
+    log.edit(|state| (state.epoch, state.head) = (1, 500));
+    assert_eq!(
+        stream.next().await.unwrap().unwrap_err().kind(),
+        ErrorKind::Lagged
+    );
+    let mut fresh = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| state.head += 1);
+    expect(&mut fresh, [501]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reader_stops_after_the_last_watch_and_starts_for_the_next() {
+    let (log, hub) = hub();
+    drop(subscribe(&hub, Filter::all()).await);
+    settle().await;
+    assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
+
+    log.edit(|state| state.head = 7);
+    let mut stream = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| state.head += 1);
+    expect(&mut stream, [8]).await;
+}

@@ -1,0 +1,16 @@
+//! kv-core's own logic. What it promises through a backend is tested by kv-conformance.
+
+mod hub;
+mod requests;
+mod text_forms;
+mod url;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -1,0 +1,117 @@
+use futures::stream::{self, BoxStream};
+use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
+use kv_core::*;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// Never answers.
+#[derive(Debug)]
+struct Silent;
+
+impl Backend for Silent {
+    fn get<'a>(&'a self, _: &'a Scope, _: &'a str) -> Reply<'a, Option<Entry>> {
+        Reply::later(pending())
+    }
+    fn apply<'a>(&'a self, _: &'a Scope, _: &'a str, _: Write<'a>) -> Reply<'a, Outcome> {
+        Reply::later(pending())
+    }
+    fn scan(&self, _: Scan) -> BoxStream<'static, Result<Item>> {
+        Box::pin(stream::pending())
+    }
+    fn watch(&self, _: Filter, _: Option<Cursor>) -> Reply<'_, Subscription> {
+        Reply::later(pending())
+    }
+    fn id(&self) -> StoreId {
+        StoreId::new(1)
+    }
+    fn info(&self) -> Reply<'_, Info> {
+        Reply::later(pending())
+    }
+    fn maintain(&self, _: Maintenance) -> Reply<'_, Reclaimed> {
+        Reply::later(pending())
+    }
+    fn destroy(&self) -> Reply<'_, ()> {
+        Reply::later(pending())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_backend_fails_a_read_and_leaves_a_write_unknown_at_the_deadline() {
+    let store = Store::new(Arc::new(Silent), Options::new());
+    let (cluster, start) = (store.cluster(), Instant::now());
+    let (get, put, watch, info) = tokio::join!(
+        cluster.get("key"),
+        cluster.put("key", ""),
+        cluster.watch(""),
+        store.info()
+    );
+    assert_eq!(start.elapsed(), Duration::from_secs(5));
+    assert_eq!(put.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    for error in [get.unwrap_err(), watch.unwrap_err(), info.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_input_never_reaches_the_backend() {
+    let cluster = Store::new(Arc::new(Silent), Options::new()).cluster();
+    let long = "k".repeat(513);
+    let errors = [
+        cluster.get("").await.unwrap_err(),
+        cluster.delete(&long).await.unwrap_err(),
+        cluster.put("key", vec![0; 1_000_001]).await.unwrap_err(),
+        cluster
+            .increment("key")
+            .ttl(Duration::ZERO)
+            .await
+            .unwrap_err(),
+        cluster.touch("key").ttl(Duration::MAX).await.unwrap_err(),
+        cluster.list(&long).to_vec().await.unwrap_err(),
+        cluster.watch(&long).await.unwrap_err(),
+        cluster
+            .reconcile("a/", [("b", ""), ("b", "")])
+            .await
+            .unwrap_err()
+            .into(),
+    ];
+    for error in errors {
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_happens_before_a_request_is_awaited() {
+    let cluster = kv_memory::open().cluster();
+    drop(cluster.put("key", "value"));
+    assert_eq!(cluster.get("key").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_tight_loop_of_ready_replies_lets_other_tasks_run() {
+    let cluster = kv_memory::open().cluster();
+    let other = tokio::spawn(async {});
+    for _ in 0..1000 {
+        cluster.get("key").await.unwrap();
+    }
+    assert!(other.is_finished());
+}
+
+#[test]
+fn futures_are_send_and_handles_are_shareable() {
+    fn send(_: impl IntoFuture<IntoFuture: Send>) {}
+    fn shareable(_: &(impl Clone + std::fmt::Debug + Send + Sync + 'static)) {}
+    let store = kv_memory::open();
+    let cluster = store.cluster();
+    shareable(&store);
+    shareable(&cluster);
+    shareable(&Error::invalid(""));
+    send(cluster.get_json::<u8>("key"));
+    send(cluster.put_json("key", &1).if_absent());
+    send(cluster.clear(""));
+    send(cluster.list("").to_vec());
+    send(cluster.reconcile("", [("key", "")]));
+    send(store.maintain(Maintenance::Routine));
+    send(async { store.watch(Filter::all()).await?.recv().await });
+}

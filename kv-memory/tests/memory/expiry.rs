@@ -1,0 +1,132 @@
+use crate::detail;
+use futures::FutureExt;
+use kv_core::{EventKind, Filter, Scope};
+use std::time::Duration;
+use tokio::runtime::{Builder, Handle};
+use tokio::time::{Instant, advance, sleep, timeout};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[tokio::test(start_paused = true)]
+async fn expiry_follows_paused_time_to_the_millisecond() {
+    let store = kv_memory::open().cluster();
+    store.put("key", "value").ttl(HOUR).await.unwrap();
+    advance(HOUR - Duration::from_millis(1)).await;
+    assert!(store.get("key").await.unwrap().is_some());
+    advance(Duration::from_millis(1)).await;
+    assert!(store.get("key").await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_deadline_wakes_the_sleeping_sweeper() {
+    let store = kv_memory::open();
+    let mut watch = store
+        .watch(Filter::all().kinds([EventKind::Expired]))
+        .await
+        .unwrap();
+    store.cluster().put("late", "").ttl(HOUR).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+
+    let start = Instant::now();
+    store
+        .cluster()
+        .put("soon", "")
+        .ttl(Duration::from_secs(5))
+        .await
+        .unwrap();
+    assert_eq!(watch.recv().await.unwrap().key(), "soon");
+    assert_eq!(start.elapsed(), Duration::from_secs(5));
+}
+
+#[tokio::test]
+async fn rewriting_one_ttl_a_million_times_keeps_one_deadline() {
+    let store = kv_memory::open();
+    let cluster = store.cluster();
+    for round in 0..1_000_000 {
+        let ttl = HOUR - Duration::from_millis(round % 1000);
+        cluster.put("key", "").ttl(ttl).await.unwrap();
+    }
+    assert_eq!(detail(&store, "deadlines").await, 1);
+    cluster.delete("key").await.unwrap();
+    assert_eq!(detail(&store, "deadlines").await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_keeps_up_with_a_mass_expiry_larger_than_the_history() {
+    let options = kv_core::Options::new().history(kv_core::HistoryLimits::new(100, 1 << 20));
+    let store = kv_memory::Builder::new().options(options).open();
+    for id in 0..20_000 {
+        let run = store.scope(Scope::execution(id.to_string()).unwrap());
+        run.put("key", "").ttl(HOUR).await.unwrap();
+    }
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    for _ in 0..20_000 {
+        assert_eq!(watch.recv().await.unwrap().kind(), EventKind::Expired);
+    }
+    assert_eq!(detail(&store, "entries").await, 0);
+    assert_eq!(detail(&store, "bytes").await, 0);
+}
+
+#[test]
+fn writers_remove_overdue_entries_when_no_sweeper_runs() {
+    let store = kv_memory::open();
+    let cluster = store.cluster();
+    let put = |key: &str, ttl| {
+        cluster
+            .put(key, "")
+            .ttl(ttl)
+            .now_or_never()
+            .unwrap()
+            .unwrap()
+    };
+    for number in 0..100 {
+        put(&number.to_string(), Duration::from_millis(1));
+    }
+    let start = std::time::Instant::now();
+    while detail(&store, "entries").now_or_never() != Some(1) {
+        assert!(start.elapsed() < PATIENCE);
+        put("busy", HOUR);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn the_sweeper_moves_on_when_its_runtime_shuts_down() {
+    let runtime = || Builder::new_current_thread().enable_time().build().unwrap();
+    let store = kv_memory::open();
+    let cluster = store.cluster();
+    let before = runtime().block_on(async {
+        let before = cluster.watch("").await.unwrap().cursor().clone();
+        cluster
+            .put("key", "")
+            .ttl(Duration::from_millis(50))
+            .await
+            .unwrap();
+        before
+    });
+    runtime().block_on(async {
+        let expiries = Filter::all().kinds([EventKind::Expired]);
+        let mut watch = store.watch_from(expiries, &before).await.unwrap();
+        assert_eq!(
+            timeout(PATIENCE, watch.recv())
+                .await
+                .unwrap()
+                .unwrap()
+                .key(),
+            "key"
+        );
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_the_last_handle_ends_the_sweeper() {
+    let tasks = || Handle::current().metrics().num_alive_tasks();
+    let store = kv_memory::open().cluster();
+    store.put("key", "").ttl(HOUR).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(tasks(), 1);
+    drop(store);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(tasks(), 0);
+}

@@ -1,0 +1,77 @@
+use futures::future::try_join_all;
+use kv_core::{ErrorKind, EventKind, Filter, OldValue};
+use std::collections::HashMap;
+use std::time::Duration;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn racing_writers_and_the_sweeper_leave_an_unbroken_chain_of_events() {
+    let store = kv_memory::open();
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    let writers = (0..4_usize).map(|writer| {
+        let cluster = store.cluster();
+        tokio::spawn(async move {
+            for round in 0..5000 {
+                let key = ["a", "b", "c"][(round / 7 + writer) % 3];
+                match round % 101 {
+                    0 => _ = cluster.delete(key).await.unwrap(),
+                    _ => {
+                        _ = cluster
+                            .increment(key)
+                            .ttl_if_new(Duration::from_millis(1))
+                            .await
+                            .unwrap()
+                    }
+                }
+            }
+        })
+    });
+    try_join_all(writers).await.unwrap();
+    store.cluster().put("end", "").await.unwrap();
+
+    let mut held = HashMap::new();
+    let mut last = None;
+    // In the end every counter has expired.
+    while !held.contains_key("end") || held.len() > 1 {
+        let event = watch.recv().await.unwrap();
+        let old = match event.value() {
+            Some(value) => held.insert(event.key().to_owned(), value.clone()),
+            None => held.remove(event.key()),
+        };
+        assert_eq!(*event.old_value(), OldValue::from(old));
+        if event.kind() == EventKind::Expired {
+            assert!(event.expires_at().unwrap() <= event.time());
+        }
+        assert!(last < Some(event.revision()));
+        last = Some(event.revision());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_time_of_writes_never_runs_backwards_between_the_two_clocks() {
+    let cluster = kv_memory::open().cluster();
+    let mut last = None;
+    for round in 0..20_000 {
+        let put = cluster.put("key", "");
+        let put = if round % 2 == 0 {
+            put.ttl(Duration::from_secs(3600))
+        } else {
+            put
+        };
+        put.await.unwrap();
+        let written_at = Some(cluster.get("key").await.unwrap().unwrap().written_at());
+        assert!(last <= written_at);
+        last = written_at;
+    }
+}
+
+#[tokio::test]
+async fn destroying_the_store_empties_it_and_tells_its_watches() {
+    let store = kv_memory::open();
+    let before = store.cluster().put("key", "").await.unwrap();
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    store.clone().destroy().await.unwrap();
+
+    assert_eq!(watch.recv().await.unwrap_err().kind(), ErrorKind::Lagged);
+    assert_eq!(store.cluster().get("key").await.unwrap(), None);
+    assert!(store.cluster().put("key", "").await.unwrap() > before);
+}
