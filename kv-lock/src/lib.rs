@@ -1,1 +1,57 @@
-//! Fenced locks, semaphores and elections for kv-core stores.
+//! Locks, semaphores and elections that behave the same on every [`kv_core`] store.
+//!
+//! ```
+//! use kv_lock::Lock;
+//!
+//! # #[tokio::main] async fn main() -> kv_core::Result<()> {
+//! let store = kv_memory::open();
+//! let export = Lock::new(&store, "nightly-export")?;
+//!
+//! // Waits its turn, then renews in the background until it is released or dropped.
+//! let guard = export.acquire().await?;
+//! assert!(export.try_acquire().await?.is_none());
+//! println!("exporting with fencing token {}", guard.token());
+//! guard.release().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Hold a lock while this process works | [`Lock::acquire`], which gives a [`Guard`] |
+//! | Hold one across processes | [`Lock::check`], which gives a [`Lease`] |
+//! | Admit several holders | [`Lock::limit`] |
+//! | Choose a leader, and follow who it is | [`Election`] |
+//! | Keep a paused holder from writing | [`Fenced`] |
+//! | Look and repair | [`Lock::status`], [`list`], [`Lock::force_release`] |
+//!
+//! Everything here needs a Tokio runtime with its timer on.
+
+mod background;
+mod check;
+mod claim;
+mod election;
+mod fence;
+mod guard;
+mod hold;
+mod lease;
+mod limit;
+mod lock;
+mod monitor;
+mod name;
+mod record;
+mod status;
+mod take;
+mod ticket;
+mod token;
+mod wait;
+
+pub use check::{Check, Idle, RunMode};
+pub use election::{Election, Leader, Leadership, Observer};
+pub use fence::{Fenced, Fencing, reset_stamp};
+pub use guard::Guard;
+pub use lease::{Lease, Release, Renewal};
+pub use lock::{DEFAULT_TTL, Lock, MAX_LIMIT, MAX_TICKET_TTL};
+pub use monitor::{Loss, Monitor};
+pub use name::{DEFAULT_NAMESPACE, LockName, MAX_ID_BYTES, MAX_NAMESPACE_BYTES, is_lock_scope};
+pub use status::{Holder, Status, list};
+pub use token::Token;

@@ -1,0 +1,88 @@
+//! Work that must go on after its caller has lost interest.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kv_core::Result;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+/// Runs a future in the caller's task and, if it is dropped midway, to its end in a new one. The
+/// output is then dropped, which lets it undo what was done.
+pub(crate) struct RunToEnd<T: Send + 'static> {
+    future: Option<BoxFuture<'static, T>>,
+    runtime: Handle,
+}
+
+impl<T: Send + 'static> RunToEnd<T> {
+    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
+        Self {
+            future: Some(future.boxed()),
+            runtime: Handle::current(),
+        }
+    }
+}
+
+impl<T: Send + 'static> Future for RunToEnd<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        // Taken out while it runs, so that a future that has panicked is not resumed on drop.
+        let Some(mut future) = self.future.take() else {
+            return Poll::Pending;
+        };
+        let polled = future.poll_unpin(cx);
+        if polled.is_pending() {
+            self.future = Some(future);
+        }
+        Poll::Ready(ready!(polled))
+    }
+}
+
+impl<T: Send + 'static> Drop for RunToEnd<T> {
+    fn drop(&mut self) {
+        if let Some(future) = self.future.take() {
+            self.runtime.spawn(future.map(drop));
+        }
+    }
+}
+
+/// Pauses between tries that grow from 20 ms to a second. The jitter spreads clients out.
+#[derive(Debug)]
+pub(crate) struct Backoff {
+    millis: u64,
+}
+
+impl Backoff {
+    pub(crate) fn new() -> Self {
+        Self { millis: 20 }
+    }
+
+    pub(crate) async fn pause(&mut self) {
+        let millis = fastrand::u64(self.millis / 2..=self.millis);
+        self.millis = (self.millis * 2).min(1000);
+        sleep(Duration::from_millis(millis)).await;
+    }
+}
+
+/// Repeats a clean-up until it reports that it is done, fails for good, or `ttl` has made it moot.
+pub(crate) async fn persist<F>(ttl: Duration, mut clean_up: impl FnMut() -> F)
+where
+    F: Future<Output = Result<bool>>,
+{
+    let tries = async {
+        let mut backoff = Backoff::new();
+        loop {
+            match clean_up().await {
+                Ok(true) => return,
+                Err(error) if !error.is_transient() => {
+                    return tracing::warn!(%error, "a lock's record is left to expire");
+                }
+                Ok(false) | Err(_) => backoff.pause().await,
+            }
+        }
+    };
+    let _ = timeout(ttl, tries).await;
+}

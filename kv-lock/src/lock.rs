@@ -1,0 +1,230 @@
+use crate::wait::wait;
+use crate::{Check, DEFAULT_NAMESPACE, Guard, Idle, LockName, RunMode, Status, status};
+use kv_core::{Error, ErrorKind, Result, Scope, ScopedStore, Store, Ttl, Value};
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+/// How long a grant lasts without renewal, unless [`Lock::ttl`] says otherwise.
+pub const DEFAULT_TTL: Duration = Duration::from_secs(120);
+/// The most that [`Lock::ticket_ttl`] accepts.
+pub const MAX_TICKET_TTL: Duration = Duration::from_secs(60);
+/// The most that [`Lock::limit`] accepts.
+pub const MAX_LIMIT: u32 = 10_000;
+
+/// A named lock in a store, with the settings under which this caller takes it.
+///
+/// Making one costs no I/O. It is not re-entrant: each call competes with every other, on the same
+/// handle too. Keep a handle that you take often: once it has found the lock uncontended, it takes
+/// it in one round trip instead of two.
+#[derive(Clone)]
+#[must_use]
+pub struct Lock {
+    pub(crate) scoped: ScopedStore,
+    pub(crate) name: LockName,
+    pub(crate) ttl: Ttl,
+    ticket_ttl: Option<Ttl>,
+    pub(crate) owner: Arc<str>,
+    pub(crate) limit: u32,
+    pub(crate) payload: Option<Value>,
+    /// Whether the last guard was had without meeting anyone.
+    pub(crate) uncontended: Arc<AtomicBool>,
+}
+
+impl Lock {
+    /// The lock `id` in the namespace `executions`.
+    pub fn new(store: &Store, id: &str) -> Result<Self> {
+        Self::in_namespace(store, DEFAULT_NAMESPACE, id)
+    }
+
+    /// The lock `id` in `namespace`.
+    pub fn in_namespace(store: &Store, namespace: &str, id: &str) -> Result<Self> {
+        let name = LockName::new(namespace, id)?;
+        let instance = store.scope(Scope::instance());
+        let instance = instance.scope().id().unwrap_or_default();
+        Ok(Self {
+            scoped: store.scope(name.scope()),
+            name,
+            ttl: Ttl::new(DEFAULT_TTL)?,
+            ticket_ttl: None,
+            owner: format!("{instance}:{}", std::process::id()).into(),
+            limit: 1,
+            payload: None,
+            uncontended: Arc::default(),
+        })
+    }
+
+    /// How long a grant lasts without renewal, and so how long a dead holder blocks the rest. The
+    /// default is 120 s.
+    pub fn ttl(mut self, ttl: Duration) -> Result<Self> {
+        self.ttl = Ttl::new(ttl)?;
+        Ok(self)
+    }
+
+    /// How long a place in the queue lasts without renewal, and so how long dead waiters block the
+    /// rest. The default is the lock's TTL, kept between 1 s and 10 s.
+    pub fn ticket_ttl(mut self, ttl: Duration) -> Result<Self> {
+        if ttl > MAX_TICKET_TTL {
+            return Err(Error::invalid(format!(
+                "a ticket's TTL must be at most {MAX_TICKET_TTL:?}, not {ttl:?}"
+            )));
+        }
+        self.ticket_ttl = Some(Ttl::new(ttl)?);
+        Ok(self)
+    }
+
+    /// The label that others see for this caller. The default is the store's instance id, a colon
+    /// and the process id. It grants nothing.
+    pub fn owner(mut self, label: impl AsRef<str>) -> Self {
+        self.owner = label.as_ref().into();
+        self
+    }
+
+    /// Makes the lock a semaphore that admits up to `holders` at once. The default is 1.
+    ///
+    /// While anyone holds it, a caller with another limit gets an
+    /// [`InvalidInput`](ErrorKind::InvalidInput) error.
+    #[doc(alias = "semaphore")]
+    pub fn limit(mut self, holders: u32) -> Result<Self> {
+        if !(1..=MAX_LIMIT).contains(&holders) {
+            return Err(Error::invalid(format!(
+                "a lock's limit must be from 1 to {MAX_LIMIT}, not {holders}"
+            )));
+        }
+        self.limit = holders;
+        self.uncontended = Arc::default();
+        Ok(self)
+    }
+
+    /// The lock's name.
+    pub fn name(&self) -> &LockName {
+        &self.name
+    }
+
+    /// Takes the lock if it is free and nobody waits, or reports who is in the way.
+    ///
+    /// Nothing renews the grant: it lasts for its TTL unless its [`Lease`](crate::Lease) is used.
+    pub async fn check(&self) -> Result<Check> {
+        Ok(match self.take_in_turn().await? {
+            Ok(mut claim) => Check::Idle(Idle::Granted(claim.detach())),
+            Err(holder) => Check::Running(holder),
+        })
+    }
+
+    /// Like [`Self::check`], except that a test run that ignores the lock is always idle, and
+    /// neither takes nor disturbs it.
+    pub async fn check_as(&self, mode: RunMode) -> Result<Check> {
+        match mode {
+            RunMode::Test { ignore_lock: true } => Ok(Check::Idle(Idle::TestMode)),
+            RunMode::Test { ignore_lock: false } | RunMode::Production => self.check().await,
+        }
+    }
+
+    /// Takes the lock if it is free and nobody waits.
+    pub async fn try_acquire(&self) -> Result<Option<Guard>> {
+        let mut claim = self.take_optimistically().await?;
+        if claim.is_none() {
+            claim = Box::pin(self.take_in_turn()).await?.ok();
+            self.note_contention(claim.is_none());
+        }
+        Ok(claim.map(|claim| Guard::new(claim, None)))
+    }
+
+    /// Waits for the lock, first come first served.
+    ///
+    /// It fails if the store cannot be reached at the start. Once it waits, it rides out outages.
+    /// Dropping the future leaves the queue in the background.
+    pub async fn acquire(&self) -> Result<Guard> {
+        let never = Notify::new();
+        loop {
+            if let Some(guard) = self.acquire_or_stop(&never).await? {
+                return Ok(guard);
+            }
+        }
+    }
+
+    /// Like [`Self::acquire`], but after `patience` it leaves the queue and gives `None`, or an
+    /// error if the store is unreachable just then.
+    ///
+    /// It makes one attempt however short `patience` is, and may overrun by one request timeout.
+    pub async fn acquire_within(&self, patience: Duration) -> Result<Option<Guard>> {
+        Ok(self.acquire_before(sleep(patience)).await?.0)
+    }
+
+    /// Like [`Self::acquire`], but once `cancel` resolves it gives `None`, holding neither the lock
+    /// nor a place in the queue. That suits a process that is about to exit.
+    pub async fn acquire_until(&self, cancel: impl Future) -> Result<Option<Guard>> {
+        match self.acquire_before(cancel).await? {
+            (Some(guard), Timing::Late) => guard.release().await.map(|_| None),
+            (guard, _) => Ok(guard),
+        }
+    }
+
+    /// Who holds the lock, and how many wait.
+    pub async fn status(&self) -> Result<Status> {
+        status::of(&self.scoped, &self.name).await
+    }
+
+    /// Breaks the lock: removes every holder, and tells whether there was one.
+    ///
+    /// A holder notices at its next renewal. Until then, only fencing keeps it from doing harm.
+    #[doc(alias = "break")]
+    pub async fn force_release(&self) -> Result<bool> {
+        status::remove_holders(&self.scoped, &self.name, self.ttl).await
+    }
+
+    pub(crate) fn ticket_ttl_or_default(&self) -> Ttl {
+        let (shortest, longest) = (Duration::from_secs(1), Duration::from_secs(10));
+        let bounded = Ttl::new(self.ttl.as_duration().clamp(shortest, longest));
+        self.ticket_ttl.or(bounded.ok()).unwrap_or(self.ttl)
+    }
+
+    /// Requests in flight when `end` resolves are seen through, so that nothing is left behind.
+    async fn acquire_before(&self, end: impl Future) -> Result<(Option<Guard>, Timing)> {
+        let stop = Notify::new();
+        let mut acquire = pin!(self.acquire_or_stop(&stop));
+        tokio::select! {
+            biased;
+            _ = end => stop.notify_one(),
+            guard = &mut acquire => return Ok((guard?, Timing::InTime)),
+        }
+        let grace = self.scoped.store().options().get_timeout();
+        let guard = timeout(grace, acquire).await.map_err(|_| {
+            let message = format!("the store did not answer within {grace:?}");
+            Error::new(ErrorKind::Unavailable, message)
+        })?;
+        Ok((guard?, Timing::Late))
+    }
+
+    async fn acquire_or_stop(&self, stop: &Notify) -> Result<Option<Guard>> {
+        if let Some(claim) = self.take_optimistically().await? {
+            return Ok(Some(Guard::new(claim, None)));
+        }
+        let claim = Box::pin(self.take_if_unqueued()).await?;
+        self.note_contention(claim.is_none());
+        match claim {
+            Some(claim) => Ok(Some(Guard::new(claim, None))),
+            None => Box::pin(wait(self, stop)).await,
+        }
+    }
+}
+
+enum Timing {
+    InTime,
+    Late,
+}
+
+impl fmt::Debug for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock")
+            .field("name", &self.name)
+            .field("ttl", &self.ttl.as_duration())
+            .field("owner", &self.owner)
+            .field("limit", &self.limit)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,102 @@
+//! What a lock's keys hold: `kv-lock/1 `, one line of JSON and, in an election, a line feed and
+//! the payload.
+
+use crate::Token;
+use kv_core::{Entry, Error, ErrorKind, Result, Value};
+use serde::{Deserialize, Serialize};
+use std::hash::{BuildHasher, RandomState};
+
+const FORMAT: &[u8] = b"kv-lock/";
+const VERSION: &[u8] = b"1 ";
+
+/// Tells one attempt to take a key from every other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Nonce(pub(crate) u64, pub(crate) u64);
+
+impl Nonce {
+    pub(crate) fn random() -> Self {
+        // The standard hasher's keys come from the operating system, and no caller can seed them.
+        let keyed = RandomState::new();
+        Self(keyed.hash_one(0_u8), keyed.hash_one(1_u8))
+    }
+}
+
+/// A holder, a waiter or a semaphore's limit, depending on the key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) nonce: Nonce,
+    pub(crate) owner: String,
+    /// How many holders the writer allows.
+    pub(crate) limit: u32,
+    /// Absent until the record is first rewritten: up to then the entry's revision is the token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) token: Option<Token>,
+    /// The ticket that a holder waited with, which outlives the wait by a moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ticket: Option<i64>,
+    /// Set on a ticket just before it is removed, if others may still be ahead of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) out_of_turn: bool,
+    #[serde(skip)]
+    pub(crate) payload: Option<Value>,
+}
+
+impl Record {
+    pub(crate) fn new(owner: &str, limit: u32) -> Self {
+        Self {
+            nonce: Nonce::random(),
+            owner: owner.to_owned(),
+            limit,
+            token: None,
+            ticket: None,
+            out_of_turn: false,
+            payload: None,
+        }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(160);
+        bytes.extend_from_slice(FORMAT);
+        bytes.extend_from_slice(VERSION);
+        serde_json::to_writer(&mut bytes, self).expect("numbers and text always have a JSON form");
+        if let Some(payload) = &self.payload {
+            bytes.push(b'\n');
+            bytes.extend_from_slice(payload);
+        }
+        bytes
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let damaged = || {
+            let message = "the lock's stored record is damaged; breaking the lock removes it";
+            Error::new(ErrorKind::Corrupt, message)
+        };
+        let versioned = bytes.strip_prefix(FORMAT).ok_or_else(damaged)?;
+        let body = versioned.strip_prefix(VERSION).ok_or_else(|| {
+            let message = "the lock was written by a newer version of kv-lock; upgrade to use it";
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        let (json, payload) = split_line(body);
+        let mut record: Self = serde_json::from_slice(json).map_err(|_| damaged())?;
+        record.payload = payload.map(Value::from);
+        Ok(record)
+    }
+
+    /// The record in `entry`, with its token filled in.
+    pub(crate) fn read(entry: &Entry) -> Result<Self> {
+        let mut record = Self::decode(entry.value())?;
+        record.token = record.token.or(Some(Token::created_at(entry.revision())));
+        Ok(record)
+    }
+
+    /// The record in `entry`, if the attempt with this nonce wrote it.
+    pub(crate) fn read_own(entry: &Entry, nonce: Nonce) -> Option<Self> {
+        Self::read(entry).ok().filter(|found| found.nonce == nonce)
+    }
+}
+
+/// What precedes the first line feed and, if there is one, what follows it.
+pub(crate) fn split_line(bytes: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
+    (parts.next().unwrap_or_default(), parts.next())
+}
