@@ -1,0 +1,29 @@
+//! The tests, one module for each part of the contract.
+//!
+//! None reads the client's wall clock, or assumes that anything happens soon. What depends on time
+//! is judged by the store's own timestamps, or by a monotonic clock around the request.
+
+mod addresses;
+mod events;
+mod failures;
+mod history;
+mod listing;
+mod prelude;
+mod reconcile;
+mod samples;
+mod steps;
+mod ttl;
+mod writes;
+
+use crate::Rule;
+
+pub(crate) const GROUPS: &[&[Rule]] = &[
+    addresses::RULES,
+    writes::RULES,
+    ttl::RULES,
+    listing::RULES,
+    events::RULES,
+    history::RULES,
+    reconcile::RULES,
+    failures::RULES,
+];
