@@ -1,0 +1,78 @@
+use crate::BackendKind;
+use kv_core::backend::Secret;
+use kv_core::{Error, ErrorKind, Options, Result, Store};
+use std::path::PathBuf;
+
+/// Opens a store from a URL, with settings.
+///
+/// ```no_run
+/// use kv_core::{Bucket, Options};
+///
+/// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+/// let store = kv_connect::Builder::new("nats://localhost:4222?replicas=3")
+///     .options(Options::new().bucket(Bucket::new("billing")?))
+///     .credentials_file("billing.creds")
+///     .open()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Builder {
+    url: Secret,
+    options: Options,
+    credentials_file: Option<PathBuf>,
+}
+
+impl Builder {
+    /// A store at `url`, in one of the [crate's](crate) forms. It is checked on opening.
+    pub fn new(url: impl AsRef<str>) -> Self {
+        Self {
+            url: Secret::new(url.as_ref().trim_start_matches('\u{feff}').trim()),
+            options: Options::new(),
+            credentials_file: None,
+        }
+    }
+
+    /// The bucket, timeout and other settings that every backend takes.
+    pub fn options(mut self, options: Options) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// A file of credentials for a Redis or NATS server, in a form that the backend's crate lists.
+    ///
+    /// Memory and SQLite need none and do not read it, so the URL alone can change the backend.
+    pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials_file = Some(path.into());
+        self
+    }
+
+    /// Opens the store, and creates its bucket if that is missing.
+    pub async fn open(self) -> Result<Store> {
+        let url = self.url.expose();
+        match BackendKind::of(url)? {
+            #[cfg(feature = "memory")]
+            BackendKind::Memory => {
+                if !matches!(url.split_once(':'), Some((_, "" | "//"))) {
+                    return Err(Error::invalid("nothing may follow memory: in a store URL"));
+                }
+                Ok(kv_memory::Builder::new().options(self.options).open())
+            }
+            #[cfg(feature = "sqlite")]
+            BackendKind::Sqlite => {
+                let builder = kv_sqlite::Builder::new(url).options(self.options);
+                builder.open().await
+            }
+            #[allow(unreachable_patterns, reason = "every feature may be on")]
+            kind => Err(switched_off(kind)),
+        }
+    }
+}
+
+fn switched_off(kind: BackendKind) -> Error {
+    let message = format!(
+        "this program was built without the {kind} backend: turn on kv-connect's feature \"{kind}\""
+    );
+    Error::new(ErrorKind::Unsupported, message)
+}

@@ -1,0 +1,77 @@
+//! Each URL form reaches its backend, and a wrong one gets a clear error without its secrets.
+
+use kv_connect::{BackendKind, Builder};
+use kv_core::ErrorKind;
+
+/// Opens a bucket of our own choosing, and checks that it works and is on `backend`.
+#[cfg(any(
+    feature = "memory",
+    feature = "sqlite",
+    feature = "redis",
+    feature = "nats"
+))]
+async fn assert_opens(builder: Builder, backend: &str) {
+    let options = kv_core::Options::new().bucket("chosen".parse().unwrap());
+    let store = builder.options(options).open().await.unwrap();
+    assert_eq!(store.bucket().as_str(), "chosen");
+    assert_eq!(store.info().await.unwrap().backend, backend);
+    store.cluster().put("key", "value").await.unwrap();
+}
+
+#[cfg(feature = "memory")]
+#[tokio::test]
+async fn memory_opens_however_it_is_typed_and_takes_no_options() {
+    for url in ["memory:", "memory://", "\u{feff} MEMORY:\r\n"] {
+        assert_opens(Builder::new(url), "memory").await;
+    }
+    let error = kv_connect::open("memory:?shards=2").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn sqlite_opens_and_needs_no_credentials() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}", folder.path().join("store.db").display());
+    let builder = Builder::new(url).credentials_file(folder.path().join("absent.json"));
+    assert_opens(builder, "sqlite").await;
+}
+
+#[test]
+fn every_scheme_names_its_backend() {
+    for (scheme, kind) in [
+        ("sqlite", BackendKind::Sqlite),
+        ("redis", BackendKind::Redis),
+        ("REDISS", BackendKind::Redis),
+        ("redis+unix", BackendKind::Redis),
+        ("redis+cluster", BackendKind::Redis),
+        ("redis+sentinel", BackendKind::Redis),
+        ("nats", BackendKind::Nats),
+        ("tls", BackendKind::Nats),
+    ] {
+        assert_eq!(BackendKind::of(&format!("{scheme}://")).unwrap(), kind);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_url_lists_the_forms_and_shows_no_secret() {
+    for url in [
+        "",
+        "hunter2",
+        "state.db",
+        "hunter2:x@localhost",
+        "hunter2@localhost:4222",
+        "user:hunter2@localhost://",
+        "etcd://user:hunter2@localhost",
+    ] {
+        let builder = Builder::new(url);
+        assert!(!format!("{builder:?}").contains("hunter2"));
+        let error = builder.open().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        let message = error.to_string();
+        assert!(message.contains("sqlite:PATH"), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+    let error = kv_connect::open("etcd://").await.unwrap_err();
+    assert!(error.to_string().contains("\"etcd\""), "{error}");
+}

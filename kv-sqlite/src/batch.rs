@@ -1,0 +1,98 @@
+//! Lets concurrent writes share one commit.
+
+use crate::failure::{Failure, Fallible};
+use crate::session::{SWEEP_ENTRIES, Session};
+use crate::transaction::Transaction;
+use crate::worker::Job;
+use kv_core::backend::{Outcome, Write};
+use kv_core::{Error, ErrorKind, Result};
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+use tokio::sync::oneshot;
+
+/// No more than a commit sweeps, so that writers remove entries at least as fast as they add them.
+const BATCH_WRITES: usize = SWEEP_ENTRIES;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(crate) struct PendingWrite {
+    address: Vec<u8>,
+    write: Write<'static>,
+    deadline: Instant,
+    reply: oneshot::Sender<Result<Outcome>>,
+}
+
+impl PendingWrite {
+    pub(crate) fn new(
+        address: Vec<u8>,
+        write: Write<'static>,
+        deadline: Instant,
+    ) -> (Self, oneshot::Receiver<Result<Outcome>>) {
+        let (reply, answer) = oneshot::channel();
+        let pending = Self {
+            address,
+            write,
+            deadline,
+            reply,
+        };
+        (pending, answer)
+    }
+
+    fn apply(&self, transaction: &mut Transaction<'_>) -> Fallible<Result<Outcome>> {
+        if self.reply.is_closed() {
+            let message = "the write was abandoned before its turn";
+            return Ok(Err(Error::new(ErrorKind::Unavailable, message)));
+        }
+        transaction.apply(&self.address, &self.write)
+    }
+
+    fn answer(self, result: Result<Outcome>) {
+        let _ = self.reply.send(result);
+    }
+}
+
+/// Commits `first` with the writes that arrive before it is done. It gives back the first other job.
+pub(crate) fn commit(session: &Session, first: PendingWrite, queue: &Receiver<Job>) -> Option<Job> {
+    let deadline = first.deadline;
+    let mut batch = vec![first];
+    let mut held_over = None;
+    let committed = session.transact(deadline, |transaction| {
+        // This keeps a store tidy even if no process lives long enough to sweep it when idle.
+        transaction.sweep(SWEEP_ENTRIES)?;
+        let (mut outcomes, mut bytes) = (Vec::new(), 0);
+        while let Some(pending) = batch.get(outcomes.len()) {
+            outcomes.push(pending.apply(transaction)?);
+            bytes += pending.write.action.value().map_or(0, <[u8]>::len);
+            if batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
+                match queue.try_recv() {
+                    Ok(Job::Write(next)) => batch.push(next),
+                    other => held_over = other.ok(),
+                }
+            }
+        }
+        Ok(outcomes)
+    });
+    match committed {
+        Ok(outcomes) => {
+            for (pending, outcome) in batch.into_iter().zip(outcomes) {
+                pending.answer(outcome);
+            }
+        }
+        Err(failure) => recover(session, batch, failure),
+    }
+    held_over
+}
+
+/// One write that does not fit on the disk, or one damaged row, must not fail the other writes.
+fn recover(session: &Session, batch: Vec<PendingWrite>, failure: Failure) {
+    let path = &session.shared.path;
+    let error = failure.naming(path);
+    for pending in batch {
+        let result = match error.kind() {
+            ErrorKind::Full | ErrorKind::Corrupt | ErrorKind::InvalidInput => session
+                .transact(pending.deadline, |transaction| pending.apply(transaction))
+                .unwrap_or_else(|failure| Err(failure.naming(path))),
+            _ => Err(error.clone()),
+        };
+        pending.answer(result);
+    }
+}

@@ -1,0 +1,68 @@
+//! The database file as the operating system sees it.
+
+use crate::failure::{Failure, Fallible, not_a_database};
+use kv_core::{Error, ErrorKind};
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::path::Path;
+
+/// Creates the file if it is missing, for its user alone, and gives a connection to it.
+///
+/// `path` must be absolute, or SQLite could take it for a URI.
+pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
+    create_if_missing(path).map_err(|cause| describe(&cause))?;
+    let metadata = fs::metadata(path).map_err(|cause| describe(&cause))?;
+    if !metadata.is_file() {
+        return Err(Error::invalid("it is not a file; name one, as in sqlite:state.db").into());
+    }
+    // SQLite takes a file of one byte for an empty one, and would overwrite it.
+    if metadata.len() == 1 {
+        return Err(not_a_database());
+    }
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Ok(Connection::open_with_flags(path, flags)?)
+}
+
+fn create_if_missing(path: &Path) -> io::Result<()> {
+    // Closing a descriptor drops every lock that the process holds on the file, so no other thread
+    // may reach SQLite while the one that creates the file is open.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = CREATING.lock();
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(_) if path.exists() => Ok(()),
+        created => created.map(drop),
+    }
+}
+
+fn describe(cause: &io::Error) -> Failure {
+    let kind = match cause.kind() {
+        io::ErrorKind::NotFound => {
+            let message = "its folder does not exist; create it, or use another path";
+            return Error::new(ErrorKind::Unavailable, message).into();
+        }
+        io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
+        io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Full,
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, format!("cannot create the file: {cause}")).into()
+}
+
+/// Refuses a file that is no longer at its path: no process that opens the path would see its
+/// writes, or be kept out by its locks.
+#[cfg(unix)]
+pub(crate) fn check_in_place(connection: &Connection) -> Fallible<()> {
+    let mut moved = 0;
+    // A database in memory has no file to ask about, and answers with an error.
+    let _ = connection.file_control(Some("main"), rusqlite::FileControl::HasMoved(&mut moved));
+    if moved == 0 {
+        return Ok(());
+    }
+    let message = "the file was removed or replaced while it was open; open the store again";
+    Err(Error::new(ErrorKind::Corrupt, message).into())
+}

@@ -1,0 +1,60 @@
+//! The history as watches read it.
+
+use crate::bucket_row::BucketRow;
+use crate::session::{Session, Shared};
+use crate::transaction::now;
+use crate::worker::Worker;
+use crate::{entries, history};
+use kv_core::Result;
+use kv_core::backend::{Log, LogPage, Position, TailedLog};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// SQLite cannot wake another process, so a watch polls: often after an event, and then less so.
+const SHORTEST_POLL: Duration = Duration::from_millis(1);
+const LONGEST_POLL: Duration = Duration::from_millis(20);
+
+pub(crate) struct SqliteLog {
+    pub(crate) reader: Worker,
+    pub(crate) writer: Worker,
+    pub(crate) shared: Arc<Shared>,
+}
+
+impl Log for SqliteLog {
+    async fn head(&self, _shard: usize) -> Result<Position> {
+        let bucket = self.reader.read(BucketRow::watched).await?;
+        Ok(bucket.position(bucket.revision))
+    }
+
+    async fn read(&self, _shard: usize, after: Position) -> Result<LogPage> {
+        let reading = self.reader.read(move |connection, name| {
+            history::read(connection, &BucketRow::watched(connection, name)?, after)
+        });
+        reading.await
+    }
+}
+
+impl TailedLog for SqliteLog {
+    async fn follow(&self, _shard: usize, after: Position) -> Result<LogPage> {
+        let mut pause = SHORTEST_POLL;
+        loop {
+            let committed = self.shared.committed.notified();
+            let polling = self.reader.read(move |connection, name| {
+                let page =
+                    history::read(connection, &BucketRow::watched(connection, name)?, after)?;
+                let due = page.is_empty() && entries::any_overdue(connection, name, now())?;
+                Ok((page, due))
+            });
+            let (page, sweep_is_due) = polling.await?;
+            if !page.is_empty() {
+                return Ok(page);
+            }
+            // A handle that cannot write still hears of the expiry once another has swept.
+            if sweep_is_due && let Err(error) = self.writer.call(Session::sweep).await {
+                tracing::debug!(target: "kv_sqlite", %error, "a watch could not sweep");
+            }
+            let _ = tokio::time::timeout(pause, committed).await;
+            pause = (pause + pause / 4).min(LONGEST_POLL);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Recognises a store's file, and lays out a blank one.
+
+use crate::failure::Fallible;
+use kv_core::{Error, ErrorKind};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+/// `kvst`, in the header field that SQLite keeps for telling applications' files apart.
+const APPLICATION_ID: i64 = 0x6b76_7374;
+
+/// Makes sure that the database is a store in WAL mode. Anything else is refused before a write.
+///
+/// It may fail as busy at any step, and can then be repeated.
+pub(crate) fn install(connection: &Connection) -> Fallible<()> {
+    let reading = Transaction::new_unchecked(connection, TransactionBehavior::Deferred)?;
+    let blank = is_blank(&reading)?;
+    reading.commit()?;
+    if blank {
+        // This takes effect only before the first page is written, which the switch to WAL does.
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    if blank || !connection.is_readonly("main")? {
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    }
+    if blank {
+        let writing = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+        if is_blank(&writing)? {
+            writing.execute_batch(include_str!("schema.sql"))?;
+            writing.pragma_update(None, "application_id", APPLICATION_ID)?;
+            writing.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        }
+        writing.commit()?;
+    }
+    Ok(())
+}
+
+fn is_blank(connection: &Connection) -> Fallible<bool> {
+    let application = number(connection, "PRAGMA application_id")?;
+    if application == APPLICATION_ID {
+        return check_version(connection).map(|()| false);
+    }
+    if application == 0
+        && number(connection, "PRAGMA user_version")? == 0
+        && number(connection, "SELECT count(*) FROM sqlite_schema")? == 0
+    {
+        return Ok(true);
+    }
+    let message = "it is another program's database, and was left as it is; use another path";
+    Err(Error::new(ErrorKind::Corrupt, message).into())
+}
+
+pub(crate) fn check_version(connection: &Connection) -> Fallible<()> {
+    let version = number(connection, "PRAGMA user_version")?;
+    if version == i64::from(FORMAT_VERSION) {
+        return Ok(());
+    }
+    let message = format!(
+        "it has format {version}, and this release reads only format {FORMAT_VERSION}; it was \
+         left as it is, so upgrade to a newer release"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message).into())
+}
+
+/// Runs a query that gives one integer.
+pub(crate) fn number(connection: &Connection, sql: &str) -> Fallible<i64> {
+    let mut query = connection.prepare_cached(sql)?;
+    Ok(query.query_row([], |row| row.get(0))?)
+}

@@ -1,0 +1,62 @@
+//! `sqlite:PATH[?synchronous=…]`.
+
+use crate::Synchronous;
+use kv_core::backend::StoreUrl;
+use kv_core::{Error, Result};
+use std::path::PathBuf;
+
+pub(crate) fn parse(url: &str) -> Result<(PathBuf, Option<Synchronous>)> {
+    let (_, rest) = (url.trim().split_once(':'))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"))
+        .ok_or_else(|| Error::invalid("a SQLite URL has the form sqlite:PATH"))?;
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let escaped = path.strip_prefix("//");
+    let parsed: StoreUrl = format!("sqlite:///{}?{query}", escaped.unwrap_or("")).parse()?;
+    parsed.allow_parameters(&["synchronous"])?;
+    let path = escaped.and(parsed.path().strip_prefix('/')).unwrap_or(path);
+    match path {
+        "" => Err(Error::invalid(
+            "the URL needs a path, as in sqlite:state.db",
+        )),
+        ":memory:" => Err(Error::invalid("for a store in memory, use the URL memory:")),
+        _ => {
+            let synchronous = parsed.parameter("synchronous").map(str::parse);
+            Ok((path.into(), synchronous.transpose()?))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_literal_unless_it_follows_two_slashes() {
+        for (url, path) in [
+            ("sqlite:state.db", "state.db"),
+            (" SQLite:/var/a b/100%25@x#.db\r\n", "/var/a b/100%25@x#.db"),
+            (r"sqlite:C:\data\kv.db", r"C:\data\kv.db"),
+            ("sqlite://state.db", "state.db"),
+            ("sqlite:///var/why%3F@x.db", "/var/why?@x.db"),
+        ] {
+            assert_eq!(parse(url).unwrap(), (path.into(), None), "{url}");
+        }
+        let full = parse("sqlite:a.db?Synchronous=FULL").unwrap();
+        assert_eq!(full, ("a.db".into(), Some(Synchronous::Full)));
+    }
+
+    #[test]
+    fn a_wrong_url_names_its_fault() {
+        for (url, fault) in [
+            ("state.db", "sqlite:PATH"),
+            ("sqlite:", "needs a path"),
+            ("sqlite://", "needs a path"),
+            ("sqlite::memory:", "memory:"),
+            ("sqlite:a.db?shards=2", "\"shards\""),
+            ("sqlite:a.db?synchronous=off", "normal or full"),
+        ] {
+            let message = parse(url).unwrap_err().to_string();
+            assert!(message.contains(fault), "{url}: {message}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A thread that owns a connection, so that no async thread waits for the disk or a lock.
+
+use crate::batch::{self, PendingWrite};
+use crate::failure::Fallible;
+use crate::session::{Session, Shared};
+use kv_core::backend::{Outcome, Write};
+use kv_core::{Bucket, Error, ErrorKind, Result};
+use rusqlite::Connection;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause between two steps of a long job, in which other processes can take the write lock.
+pub(crate) const STEP_PAUSE: Duration = Duration::from_millis(1);
+/// Free pages up to this many are kept for reuse.
+const SPARE_PAGES: i64 = 1024;
+
+pub(crate) enum Job {
+    Write(PendingWrite),
+    Call(Box<dyn FnOnce(&Session) + Send>),
+    Stop,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Reader,
+    /// It also tidies the bucket from time to time.
+    Writer,
+}
+
+/// Sends jobs to a worker's thread.
+#[derive(Clone)]
+pub(crate) struct Worker {
+    jobs: Sender<Job>,
+    shared: Arc<Shared>,
+}
+
+/// Ends the thread when it is dropped, and waits for it to close its connection.
+///
+/// The last connection to close folds the write-ahead log into the file. If the process could exit
+/// first, whoever opens the file next would have to read that log.
+pub(crate) struct WorkerThread {
+    worker: Worker,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub(crate) fn start(session: Session, role: Role) -> Fallible<(Self, WorkerThread)> {
+        let (jobs, queue) = mpsc::channel();
+        let shared = session.shared.clone();
+        let thread = std::thread::Builder::new()
+            .name("kv-sqlite".to_owned())
+            .spawn(move || serve(&session, &queue, role))
+            .map_err(|cause| {
+                let message = format!("cannot start a thread: {cause}");
+                Error::new(ErrorKind::Unavailable, message)
+            })?;
+        let worker = Self { jobs, shared };
+        let thread = Some(thread);
+        Ok((worker.clone(), WorkerThread { worker, thread }))
+    }
+
+    /// Makes a write, in one commit with the others that are waiting.
+    pub(crate) async fn write(&self, address: Vec<u8>, write: Write<'static>) -> Result<Outcome> {
+        let (pending, answer) = PendingWrite::new(address, write, self.shared.deadline());
+        self.send(Job::Write(pending))?;
+        let lost = |_| Error::new(ErrorKind::OutcomeUnknown, "the SQLite writer has stopped");
+        answer.await.map_err(lost)?
+    }
+
+    /// Runs `call` on the worker's thread, with the time at which it must stop waiting for a lock.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Session, Instant) -> Fallible<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let deadline = self.shared.deadline();
+        self.send(Job::Call(Box::new(move |session| {
+            if !reply.is_closed() {
+                let result = call(session, deadline);
+                let _ = reply.send(result.map_err(|it| it.naming(&session.shared.path)));
+            }
+        })))?;
+        answer.await.map_err(|_| closed())?
+    }
+
+    /// Runs `read` on one snapshot of the file.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl Fn(&Connection, &Bucket) -> Fallible<T> + Send + 'static,
+    ) -> Result<T> {
+        let reading = self.call(move |session, deadline| session.read(deadline, read));
+        // Twice the time that it may wait for a lock, so that this only catches a stalled disk.
+        let limit = self.shared.timeout * 2;
+        let stalled = |_| {
+            let message = format!("the disk did not answer within {limit:?}");
+            Error::new(ErrorKind::Unavailable, message)
+        };
+        let answer = tokio::time::timeout(limit, reading).await;
+        answer.map_err(stalled)?
+    }
+
+    fn send(&self, job: Job) -> Result<()> {
+        self.jobs.send(job).map_err(|_| closed())
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Other, "the SQLite store is closed")
+}
+
+impl Drop for WorkerThread {
+    fn drop(&mut self) {
+        self.worker.shared.start_closing();
+        let _ = self.worker.send(Job::Stop);
+        // A task that a reply wakes can run, and drop the store, on the worker's own thread.
+        let elsewhere = |it: &JoinHandle<()>| it.thread().id() != std::thread::current().id();
+        if let Some(thread) = self.thread.take().filter(elsewhere) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(session: &Session, queue: &Receiver<Job>, role: Role) {
+    let mut next_tidy = Instant::now() + TIDY_INTERVAL;
+    let mut has_written = false;
+    let mut held_over = None;
+    loop {
+        let job = match (held_over.take(), role) {
+            (Some(job), _) => Ok(job),
+            (None, Role::Reader) => queue.recv().map_err(RecvTimeoutError::from),
+            (None, Role::Writer) => queue.recv_timeout(next_tidy - Instant::now()),
+        };
+        match job {
+            Ok(Job::Write(first)) => {
+                if !std::mem::replace(&mut has_written, true) {
+                    note_failure(session.fold_inherited_log());
+                }
+                held_over = batch::commit(session, first, queue);
+            }
+            Ok(Job::Call(call)) => call(session),
+            Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                let more = note_failure(tidy(session)).unwrap_or(false);
+                next_tidy = Instant::now() + if more { STEP_PAUSE } else { TIDY_INTERVAL };
+            }
+        }
+    }
+}
+
+/// Takes one step of the work that nobody waits for, and says whether more may remain.
+fn tidy(session: &Session) -> Fallible<bool> {
+    let deadline = Instant::now() + 10 * STEP_PAUSE;
+    Ok(session.sweep(deadline)? > 0 || session.shrink(deadline, SPARE_PAGES)?)
+}
+
+fn note_failure<T>(result: Fallible<T>) -> Option<T> {
+    let note = |failure| tracing::debug!(target: "kv_sqlite", ?failure, "tidying was put off");
+    result.map_err(note).ok()
+}

@@ -1,0 +1,62 @@
+use crate::scratch::{Scratch, patient, until};
+use futures::future::try_join_all;
+use kv_core::{HistoryLimits, Maintenance, Scope, Store};
+use std::time::Duration;
+
+const ENTRIES: &str = "SELECT count(*) FROM entries";
+
+async fn put_in_new_scopes(store: &Store, name: &str, scopes: usize, bytes: usize, ttl: Duration) {
+    let put = |number| async move {
+        let run = store.scope(Scope::execution(format!("{name}-{number}"))?);
+        run.put("key", vec![0; bytes]).ttl(ttl).await
+    };
+    try_join_all((0..scopes).map(put)).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_idle_handle_sweeps_and_gives_the_space_back() {
+    let scratch = Scratch::new();
+    let options = patient().history(HistoryLimits::new(10, 1000));
+    let store = scratch.open_with(options).await.unwrap();
+    put_in_new_scopes(&store, "run", 600, 20_000, Duration::from_millis(500)).await;
+    until("all is swept", || scratch.number(ENTRIES) == 0).await;
+    until("the file shrinks", || {
+        scratch.number("PRAGMA page_count") < 1100
+    })
+    .await;
+
+    store.maintain(Maintenance::Routine).await.unwrap();
+    drop(store);
+    assert!(scratch.size("") < 100_000);
+}
+
+#[tokio::test]
+async fn short_lived_handles_keep_entries_and_history_bounded() {
+    let scratch = Scratch::new();
+    let ttl = Duration::from_millis(1);
+    for round in 0..20 {
+        let options = patient().history(HistoryLimits::new(100, 1 << 20));
+        let store = scratch.open_with(options).await.unwrap();
+        put_in_new_scopes(&store, &round.to_string(), 100, 10, ttl).await;
+        drop(store);
+        tokio::time::sleep(ttl).await;
+    }
+    assert!(scratch.number(ENTRIES) <= 100);
+    let events = scratch.number("SELECT revision - trimmed FROM buckets");
+    assert!((100..130).contains(&events), "{events} events are kept");
+    let uncounted = "SELECT sum(bytes) - (SELECT history_bytes FROM buckets) FROM history";
+    assert_eq!(scratch.number(uncounted), 0);
+}
+
+#[tokio::test]
+async fn a_destroyed_bucket_leaves_no_row_and_its_revisions_never_return() {
+    let scratch = Scratch::new();
+    let (store, survivor) = (scratch.open().await, scratch.open().await);
+    let (id, revision) = (store.id(), store.cluster().put("key", "").await.unwrap());
+    store.destroy().await.unwrap();
+    for table in ["buckets", "entries", "history"] {
+        assert_eq!(scratch.number(&format!("SELECT count(*) FROM {table}")), 0);
+    }
+    assert!(survivor.cluster().put("key", "").await.unwrap() > revision);
+    assert_ne!(survivor.id(), id);
+}

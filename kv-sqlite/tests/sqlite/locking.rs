@@ -1,0 +1,101 @@
+use crate::scratch::{Scratch, assert_fails, patient};
+use futures::future::join_all;
+use kv_core::{ErrorKind, Filter, Options};
+use std::collections::HashSet;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::time::timeout;
+
+const A_WHILE: Duration = Duration::from_millis(100);
+
+/// This runs on one thread, so it would hang if the waiting write blocked it.
+#[tokio::test]
+async fn while_a_write_waits_for_the_lock_opening_and_reading_go_on() {
+    let scratch = Scratch::new();
+    let cluster = scratch.open().await.cluster();
+    cluster.put("key", "old").await.unwrap();
+    let neighbour = scratch.connect();
+    neighbour.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let mut put = pin!(cluster.put("key", "new"));
+    assert!(timeout(A_WHILE, &mut put).await.is_err());
+    for reader in [&cluster, &scratch.open().await.cluster()] {
+        assert_eq!(reader.get("key").await.unwrap().unwrap().value(), "old");
+    }
+    neighbour.execute_batch("COMMIT").unwrap();
+    put.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_write_that_never_got_the_lock_is_unavailable_and_never_applied() {
+    let scratch = Scratch::new();
+    let other = scratch.open().await.cluster();
+    let hasty = Options::new().timeout(Duration::from_secs(1));
+    let hasty = scratch.open_with(hasty).await.unwrap();
+    let neighbour = scratch.connect();
+    neighbour.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    // The backend's own answer, which on a loaded machine may come after the store's timeout.
+    let unhurried = kv_core::Store::new(hasty.backend().clone(), patient()).cluster();
+    for result in join_all((0..20).map(|_| unhurried.increment("count"))).await {
+        assert_fails(result, ErrorKind::Unavailable, "kept it locked");
+    }
+    neighbour.execute_batch("COMMIT").unwrap();
+    assert_eq!(unhurried.increment("count").await.unwrap(), 1);
+    assert_eq!(other.increment("count").await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn writes_that_wait_together_share_a_commit() {
+    let scratch = Scratch::new();
+    let store = scratch.open().await;
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    let cluster = store.cluster();
+    let neighbour = scratch.connect();
+    neighbour.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let mut writes = pin!(join_all((0..64).map(|_| cluster.increment("count"))));
+    assert!(timeout(A_WHILE, &mut writes).await.is_err());
+    neighbour.execute_batch("COMMIT").unwrap();
+    writes.await;
+    let mut commit_times = HashSet::new();
+    for _ in 0..64 {
+        commit_times.insert(watch.recv().await.unwrap().time());
+    }
+    assert_eq!(commit_times.len(), 1);
+}
+
+#[tokio::test]
+async fn an_entry_is_not_reported_expired_while_its_renewal_is_committing() {
+    let scratch = Scratch::new();
+    let writer = scratch.open().await.cluster();
+    let ttl = Duration::from_millis(1);
+    writer.put("lease", "mine").ttl(ttl).await.unwrap();
+    drop(writer);
+    let renewal = scratch.connect();
+    let renew = "BEGIN IMMEDIATE; UPDATE entries SET expires_at = NULL";
+    renewal.execute_batch(renew).unwrap();
+    tokio::time::sleep(ttl).await;
+
+    let cluster = scratch.open().await.cluster();
+    let mut get = pin!(cluster.get("lease"));
+    let mut list = pin!(cluster.list("").to_vec());
+    assert!(timeout(A_WHILE, &mut get).await.is_err());
+    assert!(timeout(A_WHILE, &mut list).await.is_err());
+    renewal.execute_batch("COMMIT").unwrap();
+    assert_eq!(get.await.unwrap().unwrap().value(), "mine");
+    assert_eq!(list.await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn dropping_a_store_does_not_wait_for_the_lock() {
+    let scratch = Scratch::new();
+    let timeout_of_a_day = Options::new().timeout(Duration::from_secs(86_400));
+    let cluster = scratch.open_with(timeout_of_a_day).await.unwrap().cluster();
+    let neighbour = scratch.connect();
+    neighbour.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(timeout(A_WHILE, cluster.put("key", "")).await.is_err());
+    drop(cluster);
+    neighbour.execute_batch("COMMIT").unwrap();
+    assert_eq!(scratch.number("SELECT count(*) FROM entries"), 0);
+}

@@ -1,0 +1,9 @@
+//! What is particular to SQLite. The contract itself is checked by the conformance suite.
+
+mod child;
+mod damage;
+mod files;
+mod housekeeping;
+mod locking;
+mod processes;
+mod scratch;
