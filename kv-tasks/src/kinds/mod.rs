@@ -1,0 +1,70 @@
+//! The four kinds of task. Each turns its fields into an operation without I/O, and then runs it.
+
+pub(crate) mod concurrency_lock;
+pub(crate) mod kv_storage;
+pub(crate) mod nats_kv_store;
+pub(crate) mod trigger;
+
+use crate::fields::{AnyField, Fields, Planned};
+use crate::retry::RETRY;
+use crate::stores::{BUCKET, CREDENTIALS_PATH, URL};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    NatsKvStore,
+    KvStorage,
+    Trigger,
+    ConcurrencyLock,
+}
+
+/// What a task does to a store.
+pub(crate) enum Plan {
+    NatsKvStore(nats_kv_store::Operation),
+    KvStorage(kv_storage::Operation),
+    ConcurrencyLock(concurrency_lock::Operation),
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 4] = [
+        Self::NatsKvStore,
+        Self::KvStorage,
+        Self::Trigger,
+        Self::ConcurrencyLock,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::NatsKvStore => "nats_kv_store",
+            Self::KvStorage => "kv_storage",
+            Self::Trigger => "kv_storage_trigger",
+            Self::ConcurrencyLock => "concurrency_lock",
+        }
+    }
+
+    pub(crate) fn fields(self) -> impl Iterator<Item = &'static dyn AnyField> {
+        const REPLACEABLE: &[&dyn AnyField] = &[&URL, &CREDENTIALS_PATH];
+        self.checked_fields().chain(REPLACEABLE.iter().copied())
+    }
+
+    /// The fields but for those that a run may replace without rendering them.
+    pub(crate) fn checked_fields(self) -> impl Iterator<Item = &'static dyn AnyField> {
+        const COMMON: &[&dyn AnyField] = &[&BUCKET, &RETRY];
+        let own = match self {
+            Self::NatsKvStore => nats_kv_store::FIELDS,
+            Self::KvStorage => kv_storage::FIELDS,
+            Self::Trigger => trigger::FIELDS,
+            Self::ConcurrencyLock => concurrency_lock::FIELDS,
+        };
+        own.iter().chain(COMMON).copied()
+    }
+
+    /// A trigger has no plan: it is the source of the execution, and passes its event on.
+    pub(crate) fn plan(self, fields: &Fields<'_>) -> Planned<Option<Plan>> {
+        Ok(Some(match self {
+            Self::NatsKvStore => Plan::NatsKvStore(nats_kv_store::plan(fields)?),
+            Self::KvStorage => Plan::KvStorage(kv_storage::plan(fields)?),
+            Self::ConcurrencyLock => Plan::ConcurrencyLock(concurrency_lock::plan(fields)?),
+            Self::Trigger => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,250 @@
+//! `nats_kv_store`: text values in the cluster scope.
+
+use crate::convert::{self, choice, mismatch, stored_text};
+use crate::fields::{AnyField, Field, Fields, Planned};
+use crate::stores::BUCKET;
+use kv_core::limits::check_key;
+use kv_core::{Error, Reconciled, Result, ScopedStore, Store, Value};
+use serde_json::{Map, Value as Json, json};
+use std::collections::HashSet;
+
+const OPERATION: Field<Verb> = Field::new("operation", verb);
+const KEY: Field<String> = Field::new("key", convert::key);
+const KEY_PREFIX: Field<String> = Field::new("key_prefix", key_prefix);
+const PRUNE: Field<bool> = Field::new("prune", convert::flag);
+const ALLOW_EMPTY: Field<bool> = Field::new("allow_empty", convert::flag);
+const INCLUDE_VALUES: Field<bool> = Field::new("include_values", convert::flag);
+const CONTENT: Field<Value> = Field::new("content", content);
+const ENTRIES: Field<Vec<(String, Value)>> = Field::new("entries", entries).text_levels(3);
+
+pub(super) const FIELDS: &[&dyn AnyField] = &[
+    &OPERATION,
+    &KEY,
+    &KEY_PREFIX,
+    &PRUNE,
+    &ALLOW_EMPTY,
+    &INCLUDE_VALUES,
+    &CONTENT,
+    &ENTRIES,
+];
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Get,
+    Put,
+    List,
+    Delete,
+}
+
+pub(crate) enum Operation {
+    Get {
+        key: String,
+    },
+    Put {
+        key: String,
+        content: Value,
+    },
+    PutEntries(PutEntries),
+    List {
+        prefix: String,
+        include_values: bool,
+    },
+    Delete {
+        key: String,
+    },
+}
+
+pub(crate) struct PutEntries {
+    prefix: String,
+    entries: Vec<(String, Value)>,
+    prune: bool,
+    allow_empty: bool,
+    /// What the attempts so far have written.
+    done: Reconciled,
+}
+
+fn verb(value: &Json) -> Result<Verb> {
+    let verbs = [
+        ("get", Verb::Get),
+        ("put", Verb::Put),
+        ("list", Verb::List),
+        ("delete", Verb::Delete),
+    ];
+    choice("operation", value, &verbs)
+}
+
+fn key_prefix(value: &Json) -> Result<String> {
+    match value.as_str() {
+        Some("") => Ok(String::new()),
+        _ => convert::key(value),
+    }
+}
+
+fn content(value: &Json) -> Result<Value> {
+    match value {
+        Json::Null => Err(mismatch("a value", value)),
+        Json::String(text) => Ok(text.as_str().into()),
+        other => Ok(other.to_string().into()),
+    }
+}
+
+fn entries(value: &Json) -> Result<Vec<(String, Value)>> {
+    let items = value
+        .as_array()
+        .ok_or_else(|| mismatch("a list of {key, value}", value))?;
+    let mut keys = HashSet::new();
+    let mut entry = |item: &Json| {
+        let members = item
+            .as_object()
+            .ok_or_else(|| mismatch("{key, value}", item))?;
+        let member = |name| {
+            members
+                .get(name)
+                .ok_or_else(|| Error::invalid(format!("{name} is missing")))
+        };
+        let key = convert::key(member("key")?).map_err(|error| error.context("key"))?;
+        let value = content(member("value")?).map_err(|error| error.context("value"))?;
+        match keys.insert(key.clone()) {
+            true => Ok((key, value)),
+            false => Err(Error::invalid(format!(
+                "the key {key:?} is listed more than once"
+            ))),
+        }
+    };
+    (items.iter().zip(1..))
+        .map(|(item, place)| {
+            entry(item).map_err(|error| error.context(format_args!("entry {place}")))
+        })
+        .collect()
+}
+
+pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
+    fields.need(&[&OPERATION, &BUCKET])?;
+    Ok(match fields.require(&OPERATION)? {
+        Verb::Get => Operation::Get {
+            key: fields.require(&KEY)?,
+        },
+        Verb::Put if fields.has(&KEY) && fields.has(&ENTRIES) => {
+            return Err(fields.fault(&ENTRIES, "a put takes key or entries, not both"));
+        }
+        Verb::Put if fields.has(&KEY) || fields.has(&CONTENT) => Operation::Put {
+            key: fields.require(&KEY)?,
+            content: fields.or_event_data(&CONTENT)?,
+        },
+        Verb::Put => Operation::PutEntries(PutEntries::plan(fields)?),
+        Verb::List => Operation::List {
+            prefix: fields.get(&KEY_PREFIX)?.unwrap_or_default(),
+            include_values: fields.get(&INCLUDE_VALUES)?.unwrap_or(false),
+        },
+        Verb::Delete => Operation::Delete {
+            key: fields.require(&KEY)?,
+        },
+    })
+}
+
+impl Operation {
+    pub(crate) async fn run(&mut self, store: &Store) -> Result<Json> {
+        let cluster = store.cluster();
+        Ok(match self {
+            Self::Get { key } => {
+                let entry = cluster.get(key).await?;
+                let content = entry.as_ref().map(|entry| stored_text(key, entry.value()));
+                json!({"key": key, "content": content.transpose()?, "found": entry.is_some()})
+            }
+            Self::Put { key, content } => {
+                let revision = cluster.put(key, &*content).await?;
+                json!({"key": key, "revision": revision})
+            }
+            Self::PutEntries(put) => put.run(&cluster).await?,
+            Self::List {
+                prefix,
+                include_values: false,
+            } => {
+                let listed = cluster.keys(prefix).to_vec().await?;
+                listing(prefix, listed.iter().map(|info| info.key()))
+            }
+            Self::List {
+                prefix,
+                include_values: true,
+            } => {
+                let items = cluster.list(prefix).to_vec().await?;
+                let values = (items.iter()).map(|item| {
+                    Ok((
+                        item.key().into(),
+                        stored_text(item.key(), item.value())?.into(),
+                    ))
+                });
+                let mut output = listing(prefix, items.iter().map(|item| item.key()));
+                output["values"] = values.collect::<Result<Map<_, _>>>()?.into();
+                output
+            }
+            Self::Delete { key } => {
+                cluster.delete(key).await?;
+                json!({"key": key})
+            }
+        })
+    }
+}
+
+fn listing<'a>(prefix: &str, keys: impl Iterator<Item = &'a str>) -> Json {
+    let keys: Vec<_> = keys.collect();
+    json!({"prefix": prefix, "count": keys.len(), "keys": keys})
+}
+
+impl PutEntries {
+    /// The store would refuse the same mistakes, but only after the earlier tasks have run.
+    fn plan(fields: &Fields<'_>) -> Planned<Self> {
+        let prune = fields.get(&PRUNE)?.unwrap_or(false);
+        let prefix = fields.get(&KEY_PREFIX)?.unwrap_or_default();
+        if prune && !prefix.ends_with(['.', '/']) {
+            let message = format!("must end in \".\" or \"/\" to prune, which {prefix:?} does not");
+            return Err(fields.fault(&KEY_PREFIX, message));
+        }
+        let allow_empty = fields.get(&ALLOW_EMPTY)?.unwrap_or(false);
+        let entries = fields.or_event_data(&ENTRIES)?;
+        if prune && entries.is_empty() && !allow_empty {
+            let message =
+                format!("there are none; set allow_empty to prune every key under {prefix:?}");
+            return Err(fields.fault(&ENTRIES, message));
+        }
+        for ((key, _), place) in entries.iter().zip(1..) {
+            let checked = check_key(&format!("{prefix}{key}"));
+            checked.map_err(|error| {
+                fields.blame(&ENTRIES, error.context(format_args!("entry {place}")))
+            })?;
+        }
+        Ok(Self {
+            prefix,
+            entries,
+            prune,
+            allow_empty,
+            done: Reconciled::default(),
+        })
+    }
+
+    async fn run(&mut self, cluster: &ScopedStore) -> Result<Json> {
+        let reconcile = cluster.reconcile(&self.prefix, self.entries.iter().cloned());
+        match reconcile
+            .prune(self.prune)
+            .allow_empty(self.allow_empty)
+            .await
+        {
+            Ok(done) => self.record(&done),
+            Err(failure) => {
+                self.record(&failure.done);
+                return Err(failure.into());
+            }
+        }
+        self.done.unchanged = self.entries.len() - self.done.put.len();
+        Ok(json!(self.done))
+    }
+
+    fn record(&mut self, attempt: &Reconciled) {
+        let Reconciled { put, deleted, .. } = &mut self.done;
+        for (all, more) in [(put, &attempt.put), (deleted, &attempt.deleted)] {
+            all.extend_from_slice(more);
+            all.sort();
+            all.dedup();
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Every limit on flows and events. What exceeds one is refused before any task runs.
+
+/// The largest flow, in bytes: both as written and with its aliases expanded.
+pub const MAX_FLOW_BYTES: usize = 1 << 20;
+/// The largest event file, and the longest text that a template renders, in bytes.
+pub const MAX_EVENT_BYTES: usize = 16 << 20;
+/// How deeply a flow's lists and maps may nest.
+pub const MAX_FLOW_DEPTH: usize = 32;
+/// The most YAML aliases in a flow.
+pub const MAX_ALIASES: usize = 1000;
+/// The most scalars, lists and maps in a flow, with its aliases expanded.
+pub const MAX_FLOW_NODES: usize = 100_000;
+/// How deeply a template's blocks and subexpressions may nest.
+pub const MAX_TEMPLATE_DEPTH: usize = 16;
+/// The most task runs that one execution can have. A task with several parents runs once for each
+/// run of each of them.
+pub const MAX_TASK_RUNS: usize = 1000;

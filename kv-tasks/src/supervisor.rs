@@ -1,0 +1,74 @@
+use crate::report::Report;
+use crate::task::Task;
+use futures::FutureExt;
+use futures::future::{self, BoxFuture, Either, MaybeDone};
+use kv_core::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+/// Why a run ends early.
+pub(crate) enum Interruption {
+    Stopped,
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Interruption {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub(crate) type Interruptible<T> = Result<T, Interruption>;
+
+/// The caller's side of a run: it hears reports, and may ask for a stop.
+pub(crate) struct Supervisor<'a> {
+    stop: MaybeDone<BoxFuture<'a, ()>>,
+    observe: &'a mut (dyn FnMut(Report) + Send),
+}
+
+impl<'a> Supervisor<'a> {
+    pub(crate) fn new(
+        stop: BoxFuture<'a, ()>,
+        observe: &'a mut (dyn FnMut(Report) + Send),
+    ) -> Self {
+        let stop = future::maybe_done(stop);
+        Self { stop, observe }
+    }
+
+    pub(crate) fn report(&mut self, report: Report) {
+        (self.observe)(report);
+    }
+
+    pub(crate) fn check_stop(&mut self) -> Interruptible<()> {
+        match (&mut self.stop).now_or_never() {
+            Some(()) => Err(Interruption::Stopped),
+            None => Ok(()),
+        }
+    }
+
+    /// Awaits `wait`, which must be safe to drop.
+    pub(crate) async fn unless_stopped<T>(
+        &mut self,
+        wait: impl Future<Output = T>,
+    ) -> Interruptible<T> {
+        match future::select(&mut self.stop, pin!(wait)).await {
+            Either::Left(_) => Err(Interruption::Stopped),
+            Either::Right((result, _)) => Ok(result),
+        }
+    }
+
+    /// Waits before `task` is tried again after `error`, or fails if it must not be.
+    pub(crate) async fn back_off(
+        &mut self,
+        task: &Task,
+        error: Error,
+        delays: &mut impl Iterator<Item = Duration>,
+    ) -> Interruptible<()> {
+        let error = task.blame(error);
+        let Some(delay) = delays.next().filter(|_| error.is_safe_to_retry()) else {
+            return Err(error.into());
+        };
+        self.report(Report::Retrying { error, delay });
+        self.unless_stopped(tokio::time::sleep(delay)).await
+    }
+}

@@ -1,0 +1,64 @@
+use crate::fields::{Fields, so_far};
+use crate::kinds::{Kind, trigger};
+use crate::report::Branch;
+use crate::template::Template;
+use crate::variables::Variables;
+use kv_core::{Error, Result};
+use std::sync::Arc;
+
+/// One task of a flow.
+pub(crate) struct Task {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    /// Without any, the task gets the execution's first event.
+    pub(crate) parents: Vec<Parent>,
+    pub(crate) fields: Vec<Given>,
+    pub(crate) origin: Arc<str>,
+    pub(crate) line: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Parent {
+    /// The parent's place in the flow.
+    pub(crate) task: usize,
+    /// Which output to follow, of a task that has two.
+    pub(crate) branch: Branch,
+}
+
+/// A field that the flow sets.
+pub(crate) struct Given {
+    pub(crate) name: &'static str,
+    pub(crate) template: Template,
+    pub(crate) line: u64,
+}
+
+impl Task {
+    pub(crate) fn given(&self, name: &str) -> Option<&Given> {
+        self.fields.iter().find(|given| given.name == name)
+    }
+
+    /// Finds every mistake that shows with the variables that are known so far.
+    pub(crate) fn check(&self, variables: &Variables) -> Result<()> {
+        let fields = Fields::new(self, variables);
+        for field in self.kind.checked_fields() {
+            field.check(&fields)?;
+        }
+        match self.kind {
+            Kind::Trigger => so_far(trigger::plan(&fields)).map(drop),
+            kind => so_far(kind.plan(&fields)).map(drop),
+        }
+    }
+
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        self.blame_at(self.line, error)
+    }
+
+    pub(crate) fn blame_field(&self, field: &str, error: Error) -> Error {
+        let line = self.given(field).map_or(self.line, |given| given.line);
+        self.blame_at(line, error.context(field))
+    }
+
+    fn blame_at(&self, line: u64, error: Error) -> Error {
+        error.context(format_args!("{}:{line}: task {:?}", self.origin, self.name))
+    }
+}
