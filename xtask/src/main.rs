@@ -3,6 +3,7 @@
 //! Each command has a file of its own. They only launch things, so this crate compiles quickly.
 
 mod cargo;
+mod faults;
 mod lint;
 mod test;
 
@@ -17,11 +18,14 @@ enum Task {
     Test(test::Arguments),
     /// Check formatting, clippy's lints and the API documentation
     Lint,
+    /// Check the contract under crashes, cuts and failover, or soak the backends
+    Faults(faults::Arguments),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test(arguments) => test::run(&arguments),
         Task::Lint => lint::run(),
+        Task::Faults(arguments) => faults::run(&arguments),
     }
 }

@@ -1,0 +1,129 @@
+//! Judges a [`History`] against the contract.
+//!
+//! No check here depends on how fast the machine is: each compares moments only for their order,
+//! or against a TTL in the direction in which a delay makes it more lenient.
+
+mod counters;
+mod events;
+mod linearizable;
+mod locks;
+mod model;
+mod writes;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::History;
+
+/// A promise that a history can break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Rule {
+    /// Each key's operations, its expiries among them, fit one order that respects real time.
+    Linearizable,
+    /// The same, for the reads made while a deposed NATS leader could still answer.
+    FreshReads,
+    /// The search for an order ran out of time, so nothing is known.
+    Undecided,
+    /// A scope's writes have distinct revisions, which rise with time.
+    RevisionsRise,
+    /// No write is applied twice, or after an error that said it was not.
+    AtMostOnce,
+    /// What was acknowledged stays: in each counter, and in the events that watchers get.
+    Durable,
+    /// A watch's events are in order, without gaps or repeats, unless it reports `Lagged`.
+    Events,
+    /// A listing that succeeds holds every key that was there throughout.
+    WholeListing,
+    /// No more guards are valid at once than the lock admits.
+    Exclusion,
+    /// Each grant of a lock has a higher token than the one before.
+    TokensRise,
+    /// Every call comes back by its deadline.
+    Deadline,
+    /// Every handle works again after a fault, and meanwhile gives only transient errors.
+    Recovery,
+}
+
+impl Rule {
+    /// Whether the deployment is documented as not keeping this rule through what it suffered.
+    fn is_waived_in(self, history: &History) -> bool {
+        match self {
+            Self::FreshReads => true,
+            Self::Linearizable
+            | Self::Undecided
+            | Self::RevisionsRise
+            | Self::Durable
+            | Self::Exclusion
+            | Self::TokensRise => history.failed_over,
+            Self::AtMostOnce
+            | Self::Events
+            | Self::WholeListing
+            | Self::Deadline
+            | Self::Recovery => false,
+        }
+    }
+}
+
+/// A broken rule, with the evidence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// What shows that it was broken.
+    pub evidence: String,
+}
+
+impl Rule {
+    pub(crate) fn broken(self, evidence: impl Into<String>) -> Violation {
+        Violation {
+            rule: self,
+            evidence: evidence.into(),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.evidence)
+    }
+}
+
+/// What the checks found.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    /// Broken promises. The history passes if there are none.
+    pub violations: Vec<Violation>,
+    /// Breaches of rules that this deployment does not promise through these faults.
+    pub waived: Vec<Violation>,
+    /// How many acknowledged writes are missing from the events that the store replayed at the end.
+    pub lost_writes: usize,
+}
+
+/// Runs every check, with five minutes for the search on each key.
+pub fn check(history: &History) -> Verdict {
+    check_within(history, Duration::from_secs(300))
+}
+
+/// Runs every check. A key whose search takes longer than `limit` is [`Rule::Undecided`].
+pub fn check_within(history: &History, limit: Duration) -> Verdict {
+    let mut found = history.reported.clone();
+    for operations in history.by_key().values() {
+        found.extend(linearizable::check(operations, &history.strikes, limit));
+        found.extend(counters::check(operations, &history.strikes));
+        found.extend(writes::check_values(operations));
+    }
+    found.extend(writes::check_revisions(history));
+    found.extend(events::check(history));
+    found.extend(locks::check(&history.tenures));
+    found.sort_by_key(|violation| violation.rule);
+
+    let waived = |violation: &Violation| violation.rule.is_waived_in(history);
+    let (waived, violations) = found.into_iter().partition(waived);
+    Verdict {
+        violations,
+        waived,
+        lost_writes: events::lost_writes(history),
+    }
+}

@@ -1,0 +1,109 @@
+//! Takes turns at a lock and a semaphore, and journals the moments at which each guard is valid.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use kv_lock::{Guard, Lock};
+use tokio::time::{sleep, timeout};
+
+use super::{RETRY_PAUSE, Session, Stop};
+use crate::Moment;
+use crate::check::Rule;
+use crate::history::Record;
+
+pub(crate) const MUTEX: &str = "mutex";
+
+/// Shorter than the longest faults, so that holders lose their locks.
+const TTL: Duration = Duration::from_millis(1200);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
+const WAIT: Duration = Duration::from_secs(2);
+const LAST_ATTEMPTS: u32 = 40;
+
+pub(super) async fn run(session: &Session, mut rng: Rng, stop: &Stop) -> Result<()> {
+    let mut holder = |name, capacity| Holder {
+        session,
+        name,
+        capacity,
+        rng: rng.fork(),
+    };
+    let (mutex, semaphore) = (holder(MUTEX, 1), holder("semaphore", 2));
+    tokio::try_join!(mutex.run(stop), semaphore.run(stop)).map(drop)
+}
+
+struct Holder<'a> {
+    session: &'a Session,
+    name: &'static str,
+    capacity: u32,
+    rng: Rng,
+}
+
+impl Holder<'_> {
+    async fn run(mut self, stop: &Stop) -> Result<()> {
+        let lock = Lock::new(&self.session.store, self.name)?;
+        let lock = lock.ttl(TTL)?.limit(self.capacity)?;
+        while !stop.is_due() {
+            let attempt = match self.rng.u8(..10) {
+                0 | 1 => lock.try_acquire().await,
+                2 => {
+                    let dropped_after = Duration::from_millis(self.rng.u64(..20));
+                    let acquired = timeout(dropped_after, lock.acquire()).await;
+                    acquired.ok().transpose()
+                }
+                _ => lock.acquire_within(WAIT).await,
+            };
+            if let Some(guard) = self.granted(attempt)? {
+                // Some holds are long enough to need renewals, and to meet a fault.
+                let most = if self.rng.u8(..12) == 0 { 120 } else { 4 };
+                let samples = self.rng.u32(1..most);
+                self.hold(guard, samples, stop).await?;
+            }
+            sleep(Duration::from_millis(self.rng.u64(20..200))).await;
+        }
+        // Whatever the faults left behind, the lock must still pass from hand to hand.
+        for _ in 0..LAST_ATTEMPTS {
+            if let Some(guard) = self.granted(lock.acquire_within(WAIT).await)? {
+                return self.hold(guard, 1, stop).await;
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+        let evidence = format!("the {} is stuck: {:?}", self.name, lock.status().await);
+        self.session.report(Rule::Recovery, evidence)
+    }
+
+    fn granted(&self, attempt: kv_core::Result<Option<Guard>>) -> Result<Option<Guard>> {
+        attempt.or_else(|error| {
+            self.session
+                .expect_transient(self.name, &error)
+                .map(|()| None)
+        })
+    }
+
+    async fn hold(&mut self, guard: Guard, samples: u32, stop: &Stop) -> Result<()> {
+        let grant = self.rng.u64(..);
+        for _ in 0..samples {
+            // Loss is final, so a guard that is valid now was valid a moment ago.
+            let at = Moment::now();
+            if !guard.is_held() {
+                break;
+            }
+            self.session.journal.record(&Record::Held {
+                lock: self.name.into(),
+                capacity: self.capacity as usize,
+                grant,
+                token: guard.token().get(),
+                at,
+            })?;
+            if stop.is_due() {
+                break;
+            }
+            sleep(SAMPLE_INTERVAL).await;
+        }
+        if self.rng.u8(..4) > 0
+            && let Err(error) = guard.release().await
+        {
+            self.session.expect_transient("a release", &error)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+use std::fs;
+
+use anyhow::{Context, Result};
+use kv_testbed::{Nats, NatsCluster, Process, Proxy, Redis, RedisCluster, RedisSentinel};
+use tempfile::TempDir;
+
+use crate::Target;
+
+/// How many clients run at once.
+pub(crate) const CLIENTS: usize = 4;
+
+/// A target's servers or file. A single server has a proxy for each client, so that one can be cut
+/// off while the others go on; in a cluster, each server has one.
+pub(crate) enum Deployment {
+    Memory,
+    Sqlite(TempDir),
+    Redis(Box<Redis>, Vec<Proxy>),
+    RedisSentinel(Box<RedisSentinel>),
+    RedisCluster(RedisCluster),
+    Nats(Box<Nats>, Vec<Proxy>),
+    NatsCluster(NatsCluster),
+}
+
+/// A server of either kind.
+#[derive(Clone, Copy)]
+pub(crate) enum Server<'a> {
+    Redis(&'a Redis),
+    Nats(&'a Nats),
+}
+
+impl<'a> Server<'a> {
+    pub(crate) fn process(self) -> &'a Process {
+        match self {
+            Self::Redis(redis) => redis,
+            Self::Nats(nats) => nats,
+        }
+    }
+
+    pub(crate) fn restart(self) -> Result<()> {
+        match self {
+            Self::Redis(redis) => redis.restart(),
+            Self::Nats(nats) => nats.restart(),
+        }
+    }
+
+    fn proxy(self) -> Option<&'a Proxy> {
+        match self {
+            Self::Redis(redis) => redis.proxy(),
+            Self::Nats(nats) => nats.proxy(),
+        }
+    }
+}
+
+impl Deployment {
+    pub(crate) fn start(target: Target) -> Result<Self> {
+        let redis = Redis::builder().durable();
+        let nats = Nats::builder().durable();
+        let proxies =
+            |server| -> Result<_> { (0..CLIENTS).map(|_| Proxy::start(server)).collect() };
+        Ok(match target {
+            Target::Memory => Self::Memory,
+            Target::Sqlite => Self::Sqlite(tempfile::tempdir()?),
+            Target::Redis => {
+                let server = redis.start()?;
+                let proxies = proxies(server.address())?;
+                Self::Redis(server.into(), proxies)
+            }
+            Target::RedisSentinel => Self::RedisSentinel(redis.proxied().start_sentinel()?.into()),
+            Target::RedisCluster => Self::RedisCluster(redis.proxied().start_cluster()?),
+            Target::Nats => {
+                let server = nats.start()?;
+                let proxies = proxies(server.address())?;
+                Self::Nats(server.into(), proxies)
+            }
+            Target::NatsCluster => Self::NatsCluster(nats.proxied().start_cluster()?),
+        })
+    }
+
+    /// The store URL for one of the clients.
+    pub(crate) fn url(&self, client: usize) -> String {
+        match self {
+            Self::Memory => "memory:".into(),
+            Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("kv.db").display()),
+            Self::Redis(server, proxies) => server.url_via(&proxies[client]),
+            Self::RedisSentinel(sentinel) => sentinel.url(),
+            Self::RedisCluster(cluster) => cluster.url() + "?shards=4",
+            Self::Nats(server, proxies) => server.url_via(&proxies[client]),
+            Self::NatsCluster(cluster) => cluster.url() + "?replicas=3",
+        }
+    }
+
+    /// The servers that hold data.
+    pub(crate) fn servers(&self) -> Vec<Server<'_>> {
+        match self {
+            Self::Memory | Self::Sqlite(_) => Vec::new(),
+            Self::Redis(server, _) => vec![Server::Redis(server)],
+            Self::RedisSentinel(sentinel) => sentinel.nodes().iter().map(Server::Redis).collect(),
+            Self::RedisCluster(cluster) => cluster.nodes().iter().map(Server::Redis).collect(),
+            Self::Nats(server, _) => vec![Server::Nats(server)],
+            Self::NatsCluster(cluster) => cluster.nodes().iter().map(Server::Nats).collect(),
+        }
+    }
+
+    pub(crate) fn proxies(&self) -> Vec<&Proxy> {
+        match self {
+            Self::Redis(_, proxies) | Self::Nats(_, proxies) => proxies.iter().collect(),
+            _ => (self.servers().into_iter())
+                .filter_map(Server::proxy)
+                .collect(),
+        }
+    }
+
+    /// Waits until the servers are fit for the next fault.
+    pub(crate) fn settle(&self, bucket: &str) -> Result<()> {
+        match self {
+            Self::RedisSentinel(sentinel) => sentinel.wait_until_settled(),
+            Self::RedisCluster(cluster) => cluster.wait_until_settled(),
+            Self::NatsCluster(cluster) => cluster.wait_until_current(&stream(bucket)),
+            _ => Ok(()),
+        }
+    }
+
+    /// How often a replica has been promoted. On a busy machine that also happens unasked.
+    pub(crate) fn promotions(&self) -> Result<usize> {
+        let Self::RedisSentinel(deployment) = self else {
+            return Ok(0);
+        };
+        (deployment.sentinels().iter())
+            .map(|sentinel| Ok(sentinel.log()?.matches("+selected-slave").count()))
+            .sum()
+    }
+
+    pub(crate) fn usage(&self, bucket: &str) -> Result<ServerUsage> {
+        let mut usage = ServerUsage::default();
+        if let Self::Sqlite(folder) = self {
+            for file in fs::read_dir(folder)? {
+                usage.bytes += file?.metadata()?.len();
+            }
+        }
+        for server in self.servers() {
+            match server {
+                Server::Redis(redis) => {
+                    for key in redis.command(&["KEYS", "*"])?.items() {
+                        let key = key.text().context("a key is not text")?;
+                        let size = redis.command(&["MEMORY", "USAGE", key, "SAMPLES", "0"])?;
+                        usage.bytes += size.integer().unwrap_or_default().unsigned_abs();
+                    }
+                }
+                Server::Nats(nats) => {
+                    let subject = format!("$JS.API.STREAM.INFO.{}", stream(bucket));
+                    let state = &nats.request(&subject, "")?["state"];
+                    let number = |name| state[name].as_u64().context("the stream has no state");
+                    return Ok(ServerUsage {
+                        bytes: number("bytes")?,
+                        consumers: number("consumer_count")?,
+                    });
+                }
+            }
+        }
+        Ok(usage)
+    }
+}
+
+/// What a bucket takes up on its servers.
+#[derive(Default)]
+pub(crate) struct ServerUsage {
+    /// In Redis's memory, in NATS's stream, or in SQLite's files.
+    pub(crate) bytes: u64,
+    /// NATS's consumers.
+    pub(crate) consumers: u64,
+}
+
+/// The NATS stream that holds a bucket.
+pub(crate) fn stream(bucket: &str) -> String {
+    format!("KV_{bucket}")
+}

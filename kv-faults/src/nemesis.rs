@@ -1,0 +1,173 @@
+//! Causes faults, and heals them.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use kv_testbed::{NatsCluster, Proxy, RedisCluster, RedisSentinel, wait_for};
+use serde::{Deserialize, Serialize};
+
+use crate::client::MUTEX;
+use crate::client::keys::Family;
+use crate::clock::{TICK, until_next_tick};
+use crate::crew::Crew;
+use crate::deployment::{CLIENTS, Deployment, stream};
+
+/// Something that goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Fault {
+    /// A client gets SIGKILL, or in memory its task is aborted, and another takes its place.
+    KillClient,
+    /// Every client gets SIGKILL, so that the next to open the file must recover it.
+    KillAllClients,
+    /// A client gets SIGSTOP, at times for longer than its locks' TTL.
+    PauseClient,
+    /// A server gets SIGKILL, and is restarted on its data.
+    KillServer,
+    /// A server gets SIGSTOP.
+    PauseServer,
+    /// Traffic is held back in each direction.
+    Delay,
+    /// Open connections are reset.
+    Reset,
+    /// Open connections are reset, and new ones refused.
+    Refuse,
+    /// Traffic stops, and afterwards either arrives late or is lost with its connection.
+    Blackhole,
+    /// Requests reach the server, and their connections are reset in place of the reply.
+    DropReply,
+    /// The primary gets SIGKILL, the sentinels promote the replica, and the old primary rejoins.
+    Failover,
+    /// The sentinels promote the replica while the old primary still takes writes.
+    Switchover,
+    /// A slot in use moves to another Cluster node, one key at a time.
+    MigrateSlot,
+    /// The stream's leader gets SIGKILL, and is restarted once another has been elected.
+    KillLeader,
+    /// The stream's leader gets SIGSTOP, and wakes once another has been elected.
+    FreezeLeader,
+}
+
+pub(crate) struct Nemesis<'a> {
+    pub(crate) deployment: &'a Deployment,
+    pub(crate) bucket: &'a str,
+    pub(crate) rng: Rng,
+}
+
+impl Nemesis<'_> {
+    /// Causes a fault, and returns once it is healed.
+    pub(crate) fn strike(&mut self, fault: Fault, crew: &mut Crew<'_>) -> Result<()> {
+        let lasting = Duration::from_millis(self.rng.u64(100..1800));
+        let client = self.rng.usize(..CLIENTS);
+        // Early in a burst, when requests are in flight.
+        sleep(until_next_tick() + Duration::from_micros(self.rng.u64(500..5000)));
+        match (fault, self.deployment) {
+            (Fault::KillClient, _) => crew.replace(client..client + 1),
+            (Fault::KillAllClients, _) => crew.replace(0..CLIENTS),
+            (Fault::PauseClient, _) => crew.pause(client, lasting),
+            (Fault::KillServer | Fault::PauseServer, deployment) => {
+                let server =
+                    (self.rng.choice(deployment.servers())).context("there is no server")?;
+                if fault == Fault::KillServer {
+                    server.process().kill()?;
+                    sleep(lasting / 2);
+                    server.restart()
+                } else {
+                    server.process().pause()?;
+                    sleep(lasting);
+                    server.process().resume()
+                }
+            }
+            (Fault::Delay | Fault::Reset | Fault::Refuse | Fault::Blackhole, _) => {
+                self.disturb_network(fault, lasting);
+                Ok(())
+            }
+            (Fault::DropReply, _) => self.drop_replies(),
+            (Fault::Failover, Deployment::RedisSentinel(sentinel)) => {
+                sentinel.fail_over()?.restart()
+            }
+            (Fault::Switchover, Deployment::RedisSentinel(sentinel)) => switch_over(sentinel),
+            (Fault::MigrateSlot, Deployment::RedisCluster(cluster)) => self.migrate(cluster),
+            (Fault::KillLeader, Deployment::NatsCluster(cluster)) => {
+                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                leader.kill()?;
+                cluster.stream_leader(&stream(self.bucket))?;
+                leader.restart()
+            }
+            (Fault::FreezeLeader, Deployment::NatsCluster(cluster)) => self.freeze_leader(cluster),
+            _ => bail!("{fault:?} does not apply to this deployment"),
+        }
+    }
+
+    /// Disturbs the traffic through one proxy, or through all.
+    pub(crate) fn disturb_network(&mut self, fault: Fault, lasting: Duration) {
+        let mut proxies = self.deployment.proxies();
+        if self.rng.bool() {
+            self.rng.shuffle(&mut proxies);
+            proxies.truncate(1);
+        }
+        let each = |act: &dyn Fn(&Proxy)| proxies.iter().for_each(|proxy| act(proxy));
+        let delay = Duration::from_millis(self.rng.u64(10..300));
+        match fault {
+            Fault::Delay => each(&|proxy| proxy.delay(delay)),
+            Fault::Refuse => each(&Proxy::refuse),
+            Fault::Blackhole => each(&Proxy::blackhole),
+            _ => return each(&Proxy::reset),
+        }
+        sleep(lasting);
+        if self.rng.bool() && fault == Fault::Blackhole {
+            each(&Proxy::reset);
+        }
+        each(&Proxy::heal);
+    }
+
+    /// Drops replies about a counter, a put and the lock, where a blind retry would do most harm.
+    fn drop_replies(&self) -> Result<()> {
+        let proxies = self.deployment.proxies();
+        let dropped = || -> u64 { proxies.iter().map(|proxy| proxy.dropped_replies()).sum() };
+        let before = dropped();
+        wait_for("a reply to drop", || {
+            for bait in [Family::Counter.prefix(), "value-", MUTEX] {
+                proxies.iter().for_each(|proxy| proxy.drop_reply_to(bait));
+                sleep(3 * TICK);
+            }
+            ensure!(dropped() > before, "no client made a request");
+            Ok(())
+        })?;
+        proxies.iter().for_each(|proxy| proxy.heal());
+        Ok(())
+    }
+
+    fn migrate(&mut self, cluster: &RedisCluster) -> Result<()> {
+        let slot = (self.rng.choice(cluster.occupied_slots()?)).context("no slot is in use")?;
+        let pause = Duration::from_millis(self.rng.u64(..300));
+        cluster.migrate_slot_with(slot, || sleep(pause))
+    }
+
+    fn freeze_leader(&self, cluster: &NatsCluster) -> Result<()> {
+        let stream = stream(self.bucket);
+        let old = cluster.stream_leader(&stream)?;
+        old.pause()?;
+        wait_for("another leader", || {
+            let leader = cluster.stream_leader(&stream)?;
+            ensure!(leader.id() != old.id(), "the old one is still named");
+            Ok(())
+        })?;
+        // Time for the others to write what the old leader will not know of.
+        sleep(5 * TICK);
+        old.resume()
+    }
+}
+
+fn switch_over(deployment: &RedisSentinel) -> Result<()> {
+    let old = deployment.primary()?.address();
+    let order = ["SENTINEL", "FAILOVER", RedisSentinel::NAME];
+    wait_for("a sentinel to begin the failover", || {
+        deployment.sentinels()[0].command(&order)
+    })?;
+    wait_for("the sentinels to name the new primary", || {
+        ensure!(deployment.primary()?.address() != old, "they name the old");
+        Ok(())
+    })
+}

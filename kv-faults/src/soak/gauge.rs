@@ -1,0 +1,58 @@
+use std::fmt;
+
+/// One resource, sampled at even intervals.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    /// What is measured, and in which unit.
+    pub name: &'static str,
+    /// How much growth counts as noise.
+    pub noise: u64,
+    /// The readings.
+    pub samples: Vec<u64>,
+}
+
+impl Gauge {
+    /// The names of the columns that a gauge displays as.
+    pub const HEADING: &str = "                      first third  middle third  last third";
+
+    /// A gauge with no readings yet.
+    pub fn new(name: &'static str, noise: u64) -> Self {
+        Self {
+            name,
+            noise,
+            samples: Vec::new(),
+        }
+    }
+
+    /// Whether the median of the last third stays, but for noise, within the peak of the middle
+    /// third. So warming up and periodic clean-up pass, and steady growth does not.
+    pub fn levels_off(&self) -> bool {
+        let peak = self.third(1).last().copied().unwrap_or_default();
+        self.median(2) <= peak + self.noise
+    }
+
+    fn median(&self, third: usize) -> u64 {
+        let sorted = self.third(third);
+        sorted.get(sorted.len() / 2).copied().unwrap_or_default()
+    }
+
+    fn third(&self, index: usize) -> Vec<u64> {
+        let edge = |index| self.samples.len() * index / 3;
+        let mut samples = self.samples[edge(index)..edge(index + 1)].to_vec();
+        samples.sort_unstable();
+        samples
+    }
+}
+
+/// Shows the median of each third.
+impl fmt::Display for Gauge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, middle, last] = [0, 1, 2].map(|third| self.median(third));
+        write!(f, "{:22}{first:11}  {middle:12}  {last:10}  ", self.name)?;
+        if self.levels_off() {
+            f.write_str("level")
+        } else {
+            write!(f, "GROWS: {:?}", self.samples)
+        }
+    }
+}
