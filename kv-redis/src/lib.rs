@@ -1,1 +1,62 @@
-//! The Redis and Valkey backend for kv-core.
+//! The Redis and Valkey backend for [`kv_core`]: one server, Sentinel or Cluster.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = kv_testbed::Redis::start()?;
+//! # let url = server.url();
+//! let store = kv_redis::open(&url).await?; // such as "redis://127.0.0.1:6379"
+//! let shared = store.cluster();
+//!
+//! shared.put("greeting", "hello").await?;
+//! assert_eq!(shared.increment("visits").await?, 1);
+//! # Ok(()) }
+//! ```
+//!
+//! It needs Redis 6.2 or later, or Valkey, with no module or special setting. Concurrent calls on
+//! one store are batched, so share a store rather than opening many.
+//!
+//! # URLs
+//!
+//! | Deployment | Form |
+//! |---|---|
+//! | One server | `redis://[USER:PASSWORD@]HOST[:PORT][/DB]` |
+//! | Unix socket | `redis+unix://[USER:PASSWORD@]/PATH[?db=DB]` |
+//! | Sentinel | `redis+sentinel://[USER:PASSWORD@]HOST[:PORT],…/NAME[/DB]` |
+//! | Cluster | `redis+cluster://[USER:PASSWORD@]HOST[:PORT],…` |
+//!
+//! `rediss` in place of `redis` turns TLS on.
+//!
+//! | Parameter | Meaning |
+//! |---|---|
+//! | `shards` | See [`Builder::shards`] |
+//! | `wait_replicas` | See [`Builder::wait_replicas`] |
+//! | `ca` | A PEM file of the authorities to trust, in place of the system's |
+//! | `cert`, `key` | PEM files of a client certificate and its key |
+//! | `sentinel_username`, `sentinel_password` | The sentinels' own credentials |
+
+mod backend;
+mod batcher;
+mod builder;
+mod credentials;
+mod format;
+mod info;
+mod log;
+mod net;
+mod plan;
+mod read;
+mod scan;
+mod scripts;
+mod shard;
+mod sweeper;
+mod url;
+mod write;
+
+pub use builder::Builder;
+/// The driver, whose `Client` [`Builder::from_client`] takes.
+pub use redis;
+pub use url::SCHEMES;
+
+/// Opens the default bucket at `url`, and creates it if it is missing.
+pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {
+    Builder::new(url).open().await
+}

@@ -1,0 +1,208 @@
+//! Joins the concurrent calls on one shard into batches.
+//!
+//! A call that finds a lane free leaves at once. Whatever arrives while the lanes are busy goes in
+//! the next batch. A lane is a task only while there is work.
+
+use crate::net::Effort;
+use crate::shard::Shard;
+use kv_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+/// With two batches in flight, the server works on one while the client prepares the other.
+const LANES: usize = 2;
+/// Lua's `unpack` fails near 8,000 items, and a script holds up the whole server.
+const MOST_JOBS: usize = 256;
+const MOST_BYTES: usize = 512 << 10;
+/// How often a batch that cannot be sent is formed anew, without the calls that were dropped.
+const REGROUP: Duration = Duration::from_millis(500);
+
+/// Sends one kind of batch, one at a time.
+pub(crate) trait Lane: Default + Send + Sized + 'static {
+    type Job: Send + Sync;
+    type Output: Send + Sync;
+
+    fn batcher(shard: &Shard) -> &Batcher<Self>;
+
+    fn bytes(job: &Self::Job) -> usize;
+
+    /// Gives an answer for each call, or `None` for one that had no effect and must go again.
+    fn run(
+        &mut self,
+        shard: &Arc<Shard>,
+        calls: &[Call<Self>],
+        effort: Effort,
+    ) -> impl Future<Output = Result<Answers<Self::Output>>> + Send;
+}
+
+pub(crate) type Answers<T> = Vec<Option<Result<T>>>;
+
+pub(crate) struct Call<L: Lane> {
+    pub(crate) job: L::Job,
+    deadline: Instant,
+    caller: oneshot::Sender<Result<L::Output>>,
+}
+
+pub(crate) struct Batcher<L: Lane>(Mutex<Queue<L>>);
+
+struct Queue<L: Lane> {
+    /// In order of their deadlines.
+    waiting: VecDeque<Call<L>>,
+    idle: Vec<L>,
+    running: usize,
+    /// How many of the running lanes are about to take a batch.
+    gathering: usize,
+}
+
+impl<L: Lane> Default for Batcher<L> {
+    fn default() -> Self {
+        Self(Mutex::new(Queue {
+            waiting: VecDeque::new(),
+            idle: Vec::new(),
+            running: 0,
+            gathering: 0,
+        }))
+    }
+}
+
+impl<L: Lane> Queue<L> {
+    /// A lane to start, if calls are waiting that no other is about to take.
+    fn spare_lane(&mut self) -> Option<L> {
+        if self.gathering > 0 || self.running == LANES || self.waiting.is_empty() {
+            return None;
+        }
+        self.running += 1;
+        self.gathering += 1;
+        Some(self.idle.pop().unwrap_or_default())
+    }
+
+    fn take(&mut self) -> Vec<Call<L>> {
+        let mut calls = Vec::with_capacity(self.waiting.len().min(MOST_JOBS));
+        let mut bytes = 0;
+        while calls.len() < MOST_JOBS
+            && bytes < MOST_BYTES
+            && let Some(call) = self.waiting.pop_front()
+        {
+            if !call.caller.is_closed() {
+                bytes += L::bytes(&call.job);
+                calls.push(call);
+            }
+        }
+        calls
+    }
+}
+
+/// Queues a job and waits for its answer.
+pub(crate) async fn submit<L: Lane>(shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
+    let (caller, answer) = oneshot::channel();
+    let call = Call {
+        job,
+        deadline: Instant::now() + shard.settings.timeout,
+        caller,
+    };
+    let spare = {
+        let mut queue = L::batcher(shard).0.lock();
+        queue.waiting.push_back(call);
+        queue.spare_lane()
+    };
+    Runner::start(shard, spare);
+    answer.await.unwrap_or_else(|_| {
+        let message = "the runtime that was sending the request has shut down";
+        Err(Error::new(ErrorKind::OutcomeUnknown, message))
+    })
+}
+
+/// A lane's place among the running, which is given up even if its runtime shuts down.
+struct Runner<L: Lane> {
+    shard: Arc<Shard>,
+    lane: Option<L>,
+    gathering: bool,
+}
+
+impl<L: Lane> Runner<L> {
+    fn start(shard: &Arc<Shard>, lane: Option<L>) {
+        if lane.is_some() {
+            let runner = Self {
+                shard: shard.clone(),
+                lane,
+                gathering: true,
+            };
+            tokio::spawn(runner.run());
+        }
+    }
+
+    async fn run(mut self) {
+        loop {
+            let calls = self.take();
+            let (Some(first), Some(last), Some(lane)) =
+                (calls.first(), calls.last(), &mut self.lane)
+            else {
+                return;
+            };
+            let effort = Effort::new(first.deadline.min(Instant::now() + REGROUP), last.deadline);
+            let answers = lane.run(&self.shard, &calls, effort).await;
+
+            let crowded = calls.len() > 1;
+            self.gathering = true;
+            L::batcher(&self.shard).0.lock().gathering += 1;
+            self.answer(calls, answers);
+            if crowded {
+                // The callers that were just woken are likely to call again.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Takes the next batch. If there is none, the lane goes back to the idle.
+    fn take(&mut self) -> Vec<Call<L>> {
+        let mut queue = L::batcher(&self.shard).0.lock();
+        queue.gathering -= 1;
+        self.gathering = false;
+        let calls = queue.take();
+        if calls.is_empty() {
+            queue.running -= 1;
+            queue.idle.extend(self.lane.take());
+        }
+        let spare = queue.spare_lane();
+        drop(queue);
+        Self::start(&self.shard, spare);
+        calls
+    }
+
+    fn answer(&self, calls: Vec<Call<L>>, answers: Result<Answers<L::Output>>) {
+        let answers = answers.unwrap_or_else(|error| {
+            let (now, passing) = (Instant::now(), error.kind() == ErrorKind::Unavailable);
+            let is_over = |call: &Call<L>| !passing || call.deadline <= now;
+            let answer = |call| is_over(call).then(|| Err(error.clone()));
+            calls.iter().map(answer).collect()
+        });
+        let mut again = Vec::new();
+        for (call, answer) in calls.into_iter().zip(answers) {
+            match answer {
+                Some(answer) => drop(call.caller.send(answer)),
+                None => again.push(call),
+            }
+        }
+        if !again.is_empty() {
+            let waiting = &mut L::batcher(&self.shard).0.lock().waiting;
+            for call in again.into_iter().rev() {
+                let place = waiting.partition_point(|other| other.deadline < call.deadline);
+                waiting.insert(place, call);
+            }
+        }
+    }
+}
+
+impl<L: Lane> Drop for Runner<L> {
+    fn drop(&mut self) {
+        if self.lane.is_some() {
+            let mut queue = L::batcher(&self.shard).0.lock();
+            queue.running -= 1;
+            queue.gathering -= usize::from(self.gathering);
+        }
+    }
+}

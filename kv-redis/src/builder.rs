@@ -1,0 +1,184 @@
+use crate::backend::RedisBackend;
+use crate::credentials::Credentials;
+use crate::format::{Keys, State};
+use crate::net::{Deployment, Effort, Topology};
+use crate::shard::{Bounds, Opened, Settings, Shard};
+use crate::url::Target;
+use futures::future::try_join_all;
+use kv_core::backend::Secret;
+use kv_core::limits::MAX_SHARDS;
+use kv_core::{Error, Options, Result, Store};
+use parking_lot::Mutex;
+use redis::{Client, ConnectionAddr, ConnectionInfo};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Opens a store with settings other than the defaults.
+///
+/// ```no_run
+/// use kv_core::{Bucket, Options};
+///
+/// # async fn example() -> kv_core::Result<()> {
+/// let store = kv_redis::Builder::new("redis+cluster://10.0.0.1,10.0.0.2")
+///     .options(Options::new().bucket(Bucket::new("billing")?))
+///     .credentials_file("/run/secrets/redis.json")
+///     .shards(6)
+///     .open()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use = "a builder does nothing until it is opened"]
+pub struct Builder {
+    source: Source,
+    options: Options,
+    credentials_file: Option<PathBuf>,
+    shards: Option<usize>,
+    wait_replicas: Option<u32>,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    Url(Secret),
+    Client(Box<Client>),
+    ClusterNodes(Vec<Client>),
+}
+
+impl Builder {
+    /// For the servers at `url`. The [crate's docs](crate#urls) give the forms.
+    pub fn new(url: impl AsRef<str>) -> Self {
+        Self::of(Source::Url(Secret::new(url.as_ref())))
+    }
+
+    /// For one server, with the address, credentials, database and TLS settings of your own client.
+    /// The store makes its own connections.
+    pub fn from_client(client: Client) -> Self {
+        Self::of(Source::Client(Box::new(client)))
+    }
+
+    /// Like [`Self::from_client`], with clients for one or more nodes of a Cluster. The other nodes
+    /// are reached with the same settings.
+    pub fn from_cluster_nodes(nodes: impl IntoIterator<Item = Client>) -> Self {
+        Self::of(Source::ClusterNodes(nodes.into_iter().collect()))
+    }
+
+    fn of(source: Source) -> Self {
+        Self {
+            source,
+            options: Options::new(),
+            credentials_file: None,
+            shards: None,
+            wait_replicas: None,
+        }
+    }
+
+    /// The bucket, timeout and other settings that every backend takes.
+    pub fn options(mut self, options: Options) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// A JSON file with `"password"` and perhaps `"username"`, which replace those in the URL.
+    pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials_file = Some(path.into());
+        self
+    }
+
+    /// How many shards a new bucket gets, from 1 to 1,024, in place of the URL's `shards`. The
+    /// default is 1. More spread the scopes over the nodes of a Cluster.
+    ///
+    /// An existing bucket keeps its count, and asking for another is an error.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.shards = Some(shards);
+        self
+    }
+
+    /// Makes each write wait until this many replicas have it, in place of the URL's
+    /// `wait_replicas`. If too few confirm in time, its outcome is unknown. The default is 0.
+    pub fn wait_replicas(mut self, replicas: u32) -> Self {
+        self.wait_replicas = Some(replicas);
+        self
+    }
+
+    /// Connects, and creates the bucket if it is missing.
+    pub async fn open(self) -> Result<Store> {
+        let target = self.target()?;
+        let wanted = self.shards.or(target.shards);
+        if let Some(count) = wanted.filter(|count| !(1..=MAX_SHARDS).contains(count)) {
+            let message = format!("a bucket has 1 to {MAX_SHARDS} shards, not {count}");
+            return Err(Error::invalid(message));
+        }
+        let (bucket, timeout) = (self.options.get_bucket(), self.options.backend_timeout());
+        let (history, bounds) = match self.options.get_history() {
+            Some(history) => (history, Bounds::Replace),
+            None => (Default::default(), Bounds::Keep),
+        };
+        choose_tls_provider(&target.topology);
+
+        let effort = Effort::within(timeout).connecting_once();
+        let keys = Keys::new(bucket, 0, 1);
+        let link = Deployment::find(target.topology, keys.data(), timeout).await?;
+        let seed = State::seed(wanted.unwrap_or(1), history);
+        let opened = Opened::fetch(&link, &keys, seed, Bounds::Keep, effort).await?;
+        let count = opened.state.shards;
+        if let Some(wanted) = wanted.filter(|wanted| *wanted != count) {
+            return Err(Error::invalid(format!(
+                "the bucket {bucket} was created with shards={count}, which cannot change to \
+                 {wanted}: leave the setting out, or choose another bucket"
+            )));
+        }
+
+        let settings = Settings {
+            bucket: bucket.clone(),
+            shards: count,
+            timeout,
+            wait_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
+            history: Mutex::new(history),
+        };
+        let shards = Shard::all(settings, link);
+        // Otherwise the other shards are left until they are used, so that one node of a Cluster
+        // cannot keep the store from opening.
+        if bounds == Bounds::Replace || (opened.created && count > 1) {
+            try_join_all(shards.iter().map(|shard| shard.open(bounds, effort))).await?;
+        } else {
+            shards[0].adopt(&opened)?;
+        }
+        let backend = Arc::new(RedisBackend::new(shards));
+        Ok(Store::new(backend, self.options))
+    }
+
+    fn target(&self) -> Result<Target> {
+        let login = self.credentials_file.as_deref().map(Credentials::read);
+        let login = login.transpose()?;
+        let server = |client: &Client| -> ConnectionInfo {
+            let info = client.get_connection_info().clone();
+            let Some(login) = &login else { return info };
+            let settings = login.apply_to(info.redis_settings().clone());
+            info.set_redis_settings(settings)
+        };
+        let topology = match &self.source {
+            Source::Url(url) => return Target::parse(url.expose(), login.as_ref()),
+            Source::Client(client) => Topology::Single(server(client)),
+            Source::ClusterNodes(nodes) => Topology::Cluster(nodes.iter().map(server).collect()),
+        };
+        Ok(Target {
+            topology,
+            shards: None,
+            wait_replicas: None,
+        })
+    }
+}
+
+/// The driver panics if the program links two providers, or none, and has not chosen.
+fn choose_tls_provider(topology: &Topology) {
+    let servers = match topology {
+        Topology::Single(server) => std::slice::from_ref(server),
+        Topology::Sentinel { sentinels, .. } => sentinels,
+        Topology::Cluster(seeds) => seeds,
+    };
+    let uses_tls = |server: &ConnectionInfo| matches!(server.addr(), ConnectionAddr::TcpTls { .. });
+    if servers.iter().any(uses_tls) {
+        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+    }
+}
