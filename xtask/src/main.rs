@@ -2,6 +2,7 @@
 //!
 //! Each command has a file of its own. They only launch things, so this crate compiles quickly.
 
+mod bench;
 mod cargo;
 mod faults;
 mod lint;
@@ -20,6 +21,8 @@ enum Task {
     Lint,
     /// Check the contract under crashes, cuts and failover, or soak the backends
     Faults(faults::Arguments),
+    /// Measure every backend beside its bare driver and its peers
+    Bench(bench::Arguments),
 }
 
 fn main() -> Result<()> {
@@ -27,5 +30,6 @@ fn main() -> Result<()> {
         Task::Test(arguments) => test::run(&arguments),
         Task::Lint => lint::run(),
         Task::Faults(arguments) => faults::run(&arguments),
+        Task::Bench(arguments) => bench::run(&arguments),
     }
 }

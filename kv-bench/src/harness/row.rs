@@ -1,0 +1,157 @@
+use super::Side;
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use std::any::Any;
+use std::fmt;
+use std::rc::Rc;
+
+/// Which table a row is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    /// It has a [`Target`] against a peer.
+    Targets,
+    /// It is reported without one.
+    Reports,
+    /// Its peer is the same work at a tenth of the size, or a limit.
+    Growth,
+}
+
+/// What a row's figures count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    /// Operations a second: more is better.
+    PerSecond,
+    /// A wait: less is better.
+    Seconds,
+    /// Memory for one entry: less is better.
+    Bytes,
+}
+
+impl Unit {
+    /// The figure or its inverse, so that more is better and every ratio is ours over the peer's.
+    pub fn score(self, figure: f64) -> f64 {
+        match self {
+            Self::PerSecond => figure,
+            Self::Seconds | Self::Bytes => figure.recip(),
+        }
+    }
+}
+
+/// The ratios that a row aims for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Target {
+    /// The least that is acceptable.
+    pub must: f64,
+    /// What tuning works toward.
+    pub goal: f64,
+}
+
+/// The two things that a row compares.
+#[derive(Debug)]
+pub struct Sides {
+    pub(super) ours: Side,
+    pub(super) peer: Side,
+    pub(super) kept: Vec<Box<dyn Any>>,
+}
+
+impl Sides {
+    /// Ours, and the peer's.
+    pub fn new(ours: Side, peer: Side) -> Self {
+        let kept = Vec::new();
+        Self { ours, peer, kept }
+    }
+
+    /// Keeps a server or a folder until both sides are gone.
+    #[must_use]
+    pub fn keeping(mut self, resource: impl Any) -> Self {
+        self.kept.push(Box::new(resource));
+        self
+    }
+}
+
+type SetUp = dyn Fn() -> LocalBoxFuture<'static, Result<Sides>>;
+
+/// One comparison.
+#[derive(Clone)]
+#[must_use]
+pub struct Row {
+    pub(crate) id: String,
+    pub(crate) work: String,
+    pub(crate) peer: String,
+    pub(crate) section: Section,
+    pub(crate) unit: Unit,
+    pub(crate) target: Option<Target>,
+    pub(super) rounds: usize,
+    pub(super) set_up: Rc<SetUp>,
+}
+
+impl Row {
+    /// A row of [`Section::Reports`] in [`Unit::PerSecond`]. `work` and `peer` are a few words each.
+    ///
+    /// `set_up` runs once, only if the row is chosen, on the one-thread runtime that then runs both
+    /// sides. It starts the servers that the row needs.
+    pub fn new(
+        id: impl Into<String>,
+        work: impl Into<String>,
+        peer: impl Into<String>,
+        set_up: impl AsyncFn() -> Result<Sides> + 'static,
+    ) -> Self {
+        let set_up = Rc::new(set_up);
+        Self {
+            id: id.into(),
+            work: work.into(),
+            peer: peer.into(),
+            section: Section::Reports,
+            unit: Unit::PerSecond,
+            target: None,
+            rounds: 9,
+            set_up: Rc::new(move || {
+                let set_up = set_up.clone();
+                Box::pin(async move { set_up().await })
+            }),
+        }
+    }
+
+    /// Gives the row a target, and moves it to [`Section::Targets`] unless it is one of growth.
+    pub fn target(mut self, must: f64, goal: f64) -> Self {
+        self.target = Some(Target { must, goal });
+        if self.section == Section::Reports {
+            self.section = Section::Targets;
+        }
+        self
+    }
+
+    /// Moves the row to [`Section::Growth`].
+    pub fn growth(mut self) -> Self {
+        self.section = Section::Growth;
+        self
+    }
+
+    /// What the sides' [figures](Side::figure) count.
+    pub fn unit(mut self, unit: Unit) -> Self {
+        self.unit = unit;
+        self
+    }
+
+    /// How many rounds each side runs, in place of nine.
+    pub fn rounds(mut self, rounds: usize) -> Self {
+        self.rounds = rounds.max(1);
+        self
+    }
+
+    /// The row's name.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether the row compares the speed of single operations with a peer's, as criterion can.
+    pub fn suits_criterion(&self) -> bool {
+        self.unit == Unit::PerSecond && self.section != Section::Growth
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Row").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,185 @@
+use super::stage::runtime;
+use anyhow::{Result, anyhow};
+use futures::future::{LocalBoxFuture, try_join_all};
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use tokio::task::{LocalSet, spawn_local};
+
+/// Some operations to run.
+#[derive(Clone)]
+pub(super) struct Pass {
+    pub(super) numbers: Range<u64>,
+    /// Reading the clock costs as much as a get in memory, so it gets a pass of its own.
+    pub(super) times_each: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Timing {
+    pub(super) elapsed: Duration,
+    /// In seconds.
+    pub(super) latencies: Vec<f64>,
+}
+
+type Run<Input, Output> = Box<dyn Fn(Input) -> LocalBoxFuture<'static, Result<Output>>>;
+
+pub(super) enum Kind {
+    Operations {
+        run: Run<Pass, Timing>,
+        /// The fewest that keep every task busy.
+        least: u64,
+        /// The size of a round, if it is not to be calibrated.
+        round: Option<u64>,
+    },
+    Figure(Run<(), f64>),
+    FigureInChild(Run<(), f64>),
+}
+
+/// One contender in a [`Row`](super::Row).
+///
+/// An operation is given its number, which counts up across rounds. It should pass what it reads to
+/// [`std::hint::black_box`], and fail if that is not what it expects.
+pub struct Side(pub(super) Kind);
+
+impl Side {
+    /// Runs `operation` from this many concurrent tasks.
+    pub fn operations(tasks: u64, operation: impl AsyncFn(u64) -> Result<()> + 'static) -> Self {
+        let operation = Rc::new(operation);
+        Self(Kind::Operations {
+            run: Box::new(move |pass| Box::pin(in_tasks(tasks, operation.clone(), pass))),
+            least: if tasks == 1 { 1 } else { 4 * tasks },
+            round: None,
+        })
+    }
+
+    /// For work that uses its store up, such as adding keys. Before each round of `round`
+    /// operations, numbered from zero, `prepare` makes a new operation, outside the clock.
+    pub fn fresh<Operation: AsyncFn(u64) -> Result<()> + 'static>(
+        tasks: u64,
+        round: u64,
+        prepare: impl AsyncFn() -> Result<Operation> + 'static,
+    ) -> Self {
+        let run = shared(async move |pass: Pass| {
+            let mut total = Timing::default();
+            for start in pass.numbers.clone().step_by(round as usize) {
+                let numbers = 0..round.min(pass.numbers.end - start);
+                let pass = Pass { numbers, ..pass };
+                let timing = in_tasks(tasks, Rc::new(prepare().await?), pass).await?;
+                total.elapsed += timing.elapsed;
+                total.latencies.extend(timing.latencies);
+            }
+            Ok(total)
+        });
+        let (least, round) = (round, Some(round));
+        Self(Kind::Operations { run, least, round })
+    }
+
+    /// Runs `operation` on this many threads, each with a runtime and one task.
+    pub fn threads(
+        threads: u64,
+        operation: impl AsyncFn(u64) -> Result<()> + Sync + 'static,
+    ) -> Self {
+        Self(Kind::Operations {
+            run: shared(async move |pass| in_threads(threads, &operation, &pass)),
+            least: 1000 * threads,
+            round: None,
+        })
+    }
+
+    /// Each call of `measure` is a round, and gives a figure in the row's [unit](super::Row::unit).
+    pub fn figure(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
+        Self(Kind::Figure(shared(async move |()| measure().await)))
+    }
+
+    /// Like [`Self::figure`], with each round in a new process, as [`super::resident_bytes`] needs.
+    /// That process sets the row up again, so the set-up should leave all work to `measure`.
+    pub fn figure_in_child(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
+        Self(Kind::FigureInChild(shared(async move |()| measure().await)))
+    }
+
+    /// A fixed figure to compare ours with.
+    pub fn limit(figure: f64) -> Self {
+        Self::figure(async move || Ok(figure))
+    }
+}
+
+impl fmt::Debug for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Side").finish_non_exhaustive()
+    }
+}
+
+fn shared<Input: 'static, Output>(
+    run: impl AsyncFn(Input) -> Result<Output> + 'static,
+) -> Run<Input, Output> {
+    let run = Rc::new(run);
+    Box::new(move |input| {
+        let run = run.clone();
+        Box::pin(async move { run(input).await })
+    })
+}
+
+/// Runs the operations whose numbers it can take from `next`, and gives their latencies if asked.
+async fn work(
+    operation: &impl AsyncFn(u64) -> Result<()>,
+    next: &Cell<u64>,
+    pass: &Pass,
+) -> Result<Vec<f64>> {
+    let mut latencies = Vec::new();
+    while next.get() < pass.numbers.end {
+        let number = next.replace(next.get() + 1);
+        let started = pass.times_each.then(Instant::now);
+        operation(number).await?;
+        if let Some(started) = started {
+            latencies.push(started.elapsed().as_secs_f64());
+        }
+    }
+    Ok(latencies)
+}
+
+async fn in_tasks(
+    tasks: u64,
+    operation: Rc<impl AsyncFn(u64) -> Result<()> + 'static>,
+    pass: Pass,
+) -> Result<Timing> {
+    let next = Rc::new(Cell::new(pass.numbers.start));
+    let started = Instant::now();
+    let running = (0..tasks).map(|_| {
+        let (operation, next, pass) = (operation.clone(), next.clone(), pass.clone());
+        let task = spawn_local(async move { work(&*operation, &next, &pass).await });
+        async { task.await? }
+    });
+    let latencies = try_join_all(running).await?;
+    Ok(Timing {
+        elapsed: started.elapsed(),
+        latencies: latencies.concat(),
+    })
+}
+
+fn in_threads(
+    threads: u64,
+    operation: &(impl AsyncFn(u64) -> Result<()> + Sync),
+    pass: &Pass,
+) -> Result<Timing> {
+    let Range { start, end } = pass.numbers;
+    let boundary = |thread| start + (end - start) * thread / threads;
+    let run_share = |thread| {
+        let numbers = boundary(thread)..boundary(thread + 1);
+        let (next, pass) = (Cell::new(numbers.start), Pass { numbers, ..*pass });
+        LocalSet::new().block_on(&runtime()?, work(operation, &next, &pass))
+    };
+    let started = Instant::now();
+    let latencies = std::thread::scope(|scope| {
+        let spawn = |thread| scope.spawn(move || run_share(thread));
+        let running: Vec<_> = (0..threads).map(spawn).collect();
+        let joined = running.into_iter().map(|thread| thread.join());
+        let joined = joined.map(|it| it.map_err(|_| anyhow!("a thread panicked"))?);
+        joined.collect::<Result<Vec<_>>>()
+    })?;
+    Ok(Timing {
+        elapsed: started.elapsed(),
+        latencies: latencies.concat(),
+    })
+}

@@ -1,0 +1,28 @@
+//! Shows measurements: as tables, as JSON, as a chart, and in the manual.
+
+mod chart;
+mod json;
+mod number;
+mod page;
+mod table;
+
+pub use json::json_line;
+pub use page::{check_page, update_page, write_files};
+pub use table::tables;
+
+#[cfg(test)]
+fn example(id: &str, ours: f64) -> crate::harness::Measurement {
+    use crate::harness::{Measurement, Row, Sample};
+    let row = Row::new(id, "put", "bare <driver>", async || {
+        anyhow::bail!("not run")
+    });
+    let sample = |figure| Sample {
+        figures: vec![figure],
+        p99: Some(0.0025),
+    };
+    Measurement {
+        row: row.target(2.0, 8.0),
+        ours: sample(ours),
+        peer: sample(1000.0),
+    }
+}

@@ -1,0 +1,41 @@
+//! Every row, in a file for each subject.
+
+mod sqlite;
+pub mod workloads;
+
+use crate::harness::Row;
+
+/// The rows, in the order of the tables: memory, Redis, NATS, SQLite, locks, and then growth.
+pub fn all() -> Vec<Row> {
+    let mut rows = Vec::new();
+    // Memory.
+
+    // Redis.
+
+    // NATS.
+
+    // SQLite.
+    rows.extend(sqlite::rows());
+
+    // Locks.
+
+    // Growth in memory.
+
+    // Growth on the durable backends.
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn every_row_has_an_id_of_its_own_that_is_safe_in_a_shell_and_a_chart() {
+        let mut seen = HashSet::new();
+        for row in super::all() {
+            let plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+            assert!(row.id.chars().all(plain), "{row:?}");
+            assert!(seen.insert(row.id.clone()), "{row:?} is there twice");
+        }
+    }
+}
