@@ -64,6 +64,14 @@ impl Builder {
                 let builder = kv_sqlite::Builder::new(url).options(self.options);
                 builder.open().await
             }
+            #[cfg(feature = "redis")]
+            BackendKind::Redis => {
+                let mut builder = kv_redis::Builder::new(url).options(self.options);
+                if let Some(path) = self.credentials_file {
+                    builder = builder.credentials_file(path);
+                }
+                builder.open().await
+            }
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             kind => Err(switched_off(kind)),
         }

@@ -37,6 +37,26 @@ async fn sqlite_opens_and_needs_no_credentials() {
     assert_opens(builder, "sqlite").await;
 }
 
+/// Checks that a running server refuses `url`, and that the error hides the password in it.
+#[cfg(any(feature = "redis", feature = "nats"))]
+async fn assert_denied(url: String) {
+    let error = kv_connect::open(url).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PermissionDenied, "{error}");
+    assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn redis_opens_with_a_credentials_file_and_hides_a_wrong_password() {
+    let server = kv_testbed::Redis::builder().password("right").start();
+    let server = server.unwrap();
+    let credentials = server.folder().join("credentials.json");
+    std::fs::write(&credentials, r#"{"password": "right"}"#).unwrap();
+    let builder = Builder::new(format!("redis://{}", server.address()));
+    assert_opens(builder.credentials_file(credentials), "redis").await;
+    assert_denied(format!("redis://:hunter2@{}", server.address())).await;
+}
+
 #[test]
 fn every_scheme_names_its_backend() {
     for (scheme, kind) in [
