@@ -25,10 +25,14 @@
 //! | `KV_CONFORMANCE_CASES` | How many sequences the model runs (default 12) |
 //! | `KV_CONFORMANCE_BACKEND` | The fixtures to run, by name, with commas between (default all) |
 
+#[cfg(test)]
+mod broken;
 mod context;
 mod failure;
 mod fixture;
+mod interrupt;
 mod layer;
+mod model;
 mod rule;
 mod rules;
 mod runner;
@@ -40,3 +44,7 @@ pub use fixture::Fixture;
 pub use rule::Rule;
 pub use runner::run;
 pub use settings::Settings;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-backend.md")]
+struct Manual;

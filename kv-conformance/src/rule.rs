@@ -34,13 +34,27 @@ impl Rule {
     ///
     /// It blocks, on a Tokio runtime of its own, so it must not be called from async code.
     pub fn check(&self, fixture: &Fixture, settings: &Settings) -> Result<(), Failure> {
+        self.check_until(fixture, settings, std::future::pending())
+    }
+
+    /// Like [`Self::check`], but `interrupted` ends the test early.
+    pub(crate) fn check_until(
+        &self,
+        fixture: &Fixture,
+        settings: &Settings,
+        interrupted: impl Future<Output = ()>,
+    ) -> Verdict {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .build()?;
         let cx = Context::new(fixture.clone(), settings.clone());
         let verdict = runtime.block_on(async {
-            let verdict = without_panic((self.test)(&cx)).await;
+            let verdict = tokio::select! {
+                biased;
+                () = interrupted => Err(Failure::new("interrupted")),
+                verdict = without_panic((self.test)(&cx)) => verdict,
+            };
             verdict.and(without_panic(cx.clean_up()).await)
         });
         // A backend that is stuck in a blocking call must not hold up the report.

@@ -1,3 +1,4 @@
+use crate::interrupt::Interrupt;
 use crate::settings::variable;
 use crate::{Fixture, Rule, Settings};
 use libtest_mimic::{Arguments, Trial};
@@ -9,6 +10,7 @@ const RULES_AT_ONCE: usize = 8;
 /// Runs every rule against each fixture, as the `main` of a test target with `harness = false`.
 ///
 /// It reads the command line as `cargo test` does, and the [variables](crate) that the crate lists.
+/// Ctrl-C stops the tests and removes their buckets; a second one ends the process at once.
 #[must_use = "return this from `main`, or a failure goes unnoticed"]
 pub fn run(fixtures: impl IntoIterator<Item = Fixture>) -> ExitCode {
     let mut arguments = Arguments::from_args();
@@ -33,10 +35,13 @@ fn trials(mut fixtures: Vec<Fixture>) -> Result<Vec<Trial>, String> {
             ));
         }
     }
+    let interrupt = Interrupt::listen().map_err(|it| format!("cannot handle Ctrl-C: {it}"))?;
     let trial = |fixture: &Fixture, rule: Rule| {
         let (fixture, settings) = (fixture.clone(), settings.clone());
         let name = format!("{}::{}", fixture.name(), rule.name());
-        Trial::test(name, move || Ok(rule.check(&fixture, &settings)?))
+        let interrupted = interrupt.clone().wait();
+        let check = move || Ok(rule.check_until(&fixture, &settings, interrupted)?);
+        Trial::test(name, check)
     };
     let each = |fixture| Rule::all().map(move |rule| trial(fixture, rule));
     Ok(fixtures.iter().flat_map(each).collect())

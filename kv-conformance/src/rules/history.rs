@@ -21,21 +21,6 @@ pub(super) const RULES: &[Rule] = rules![
     e7_following_starts_over_after_a_lag_and_says_so,
 ];
 
-/// What tells one event from another, whichever watch gave it.
-fn identities(events: &[Event]) -> Vec<(&Scope, Revision, EventKind, &str, &OldValue)> {
-    let each = events.iter();
-    let each = each.map(|it| {
-        (
-            it.scope(),
-            it.revision(),
-            it.kind(),
-            it.key(),
-            it.old_value(),
-        )
-    });
-    each.collect()
-}
-
 fn saved_and_restored(cursor: &Cursor) -> Verdict<Cursor> {
     Ok(cursor.to_string().parse()?)
 }
@@ -63,8 +48,9 @@ async fn e5_another_handle_resumes_from_the_saved_cursor_of_any_event(cx: &Conte
     ensure_eq!(all.len(), 11, "the number of events after the first cursor");
     for (seen, event) in (1..).zip(&all) {
         let rest = resume(&saved_and_restored(event.cursor())?).await?;
-        let wanted = identities(&all[seen..]);
-        ensure_eq!(identities(&rest), wanted, "the events after {event:?}");
+        let [rest, wanted] =
+            [&rest, &all[seen..]].map(|it| Vec::from_iter(it.iter().map(contents)));
+        ensure_eq!(rest, wanted, "the events after {event:?}");
     }
     Ok(())
 }

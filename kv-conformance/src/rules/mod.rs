@@ -8,16 +8,18 @@ mod events;
 mod failures;
 mod history;
 mod listing;
-mod prelude;
+pub(crate) mod prelude;
 mod reconcile;
-mod samples;
-mod steps;
+pub(crate) mod samples;
+pub(crate) mod steps;
 mod ttl;
 mod writes;
 
 use crate::Rule;
 
 pub(crate) const GROUPS: &[&[Rule]] = &[
+    // It takes the longest, so it starts first.
+    crate::model::RULES,
     addresses::RULES,
     writes::RULES,
     ttl::RULES,

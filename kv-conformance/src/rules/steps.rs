@@ -192,11 +192,11 @@ pub(crate) async fn ensure_size_costs_nothing(
     what: &str,
 ) -> Verdict {
     let (mut when_small, mut reading_all) = (Duration::MAX, Duration::MAX);
-    for _ in 0..3 {
+    for _ in 0..5 {
         when_small = when_small.min(attempt().await?);
     }
     fill(scoped, &numbered("crowd.", 2000)).await?;
-    for _ in 0..3 {
+    for _ in 0..5 {
         let started = Instant::now();
         keys_of(scoped, "").await?;
         reading_all = reading_all.min(started.elapsed());
@@ -229,4 +229,11 @@ pub(crate) async fn first_after(
 /// The end of a scope's history. No watch is left to sweep it.
 pub(crate) async fn cursor_of(scoped: &ScopedStore) -> Verdict<Cursor> {
     Ok(scoped.watch("").await?.cursor().clone())
+}
+
+/// All of an event but its cursor, which may differ from watch to watch.
+pub(crate) fn contents(event: &Event) -> impl PartialEq + Debug {
+    let what = (event.scope(), event.key(), event.kind(), event.revision());
+    let values = (event.old_value(), event.value());
+    (what, values, event.time(), event.expires_at())
 }
