@@ -4,6 +4,7 @@
 
 mod bench;
 mod cargo;
+mod conformance;
 mod faults;
 mod lint;
 mod test;
@@ -19,6 +20,8 @@ enum Task {
     Test(test::Arguments),
     /// Check formatting, clippy's lints and the API documentation
     Lint,
+    /// Check backends against the contract, and print a table of rules by backend
+    Conformance(conformance::Arguments),
     /// Check the contract under crashes, cuts and failover, or soak the backends
     Faults(faults::Arguments),
     /// Measure every backend beside its bare driver and its peers
@@ -29,6 +32,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test(arguments) => test::run(&arguments),
         Task::Lint => lint::run(),
+        Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Faults(arguments) => faults::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
     }
