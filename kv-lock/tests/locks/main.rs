@@ -1,0 +1,15 @@
+//! kv-lock on the memory store, mostly on a paused clock and behind a faulty link, which lets a
+//! test name the very millisecond and request at which something goes wrong. kv-conformance checks
+//! the same rules on every backend.
+
+mod cancellation;
+mod election;
+mod examples;
+mod formats;
+mod guard;
+mod link;
+mod lost_replies;
+mod queue;
+mod semaphore;
+mod simulation;
+mod steps;
