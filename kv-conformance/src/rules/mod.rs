@@ -8,6 +8,7 @@ mod events;
 mod failures;
 mod history;
 mod listing;
+mod locks;
 pub(crate) mod prelude;
 mod reconcile;
 pub(crate) mod samples;
@@ -28,4 +29,9 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     history::RULES,
     reconcile::RULES,
     failures::RULES,
+    locks::CHECK,
+    locks::GUARD,
+    locks::WAITING,
+    locks::SEMAPHORE,
+    locks::ELECTION,
 ];

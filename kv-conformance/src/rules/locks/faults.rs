@@ -1,0 +1,98 @@
+//! A client's line to the backend, which a test can cut.
+
+use crate::layer::{Address, Inner, Layer};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use kv_core::backend::{Outcome, Reply, Scan, Subscription, Write};
+use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use tokio::sync::watch;
+
+/// Clones control the same line.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Line {
+    is_cut: watch::Sender<bool>,
+    writes_to_refuse: Arc<AtomicUsize>,
+    replies_to_lose: Arc<AtomicUsize>,
+    listings: Arc<AtomicUsize>,
+}
+
+impl Line {
+    /// Holds up every request and event until the line is mended.
+    pub(super) fn cut(&self) {
+        self.is_cut.send_replace(true);
+    }
+
+    pub(super) fn mend(&self) {
+        self.is_cut.send_replace(false);
+    }
+
+    pub(super) fn refuse_writes(&self, count: usize) {
+        self.writes_to_refuse.store(count, Ordering::SeqCst);
+    }
+
+    /// Applies the next write, and reports that its outcome is unknown.
+    pub(super) fn lose_reply(&self) {
+        self.replies_to_lose.store(1, Ordering::SeqCst);
+    }
+
+    /// How many listings there have been.
+    pub(super) fn listings(&self) -> usize {
+        self.listings.load(Ordering::SeqCst)
+    }
+
+    fn whole(&self) -> impl Future<Output = ()> + Send + use<> {
+        let line = self.is_cut.clone();
+        async move { drop(line.subscribe().wait_for(|is_cut| !is_cut).await) }
+    }
+}
+
+fn take_one(count: &AtomicUsize) -> bool {
+    let less = |left: usize| left.checked_sub(1);
+    let before = count.try_update(Ordering::SeqCst, Ordering::SeqCst, less);
+    before.is_ok()
+}
+
+impl Layer for Line {
+    fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
+        let get = move |()| inner.get(at.0, at.1).into_future();
+        Reply::later(self.whole().then(get))
+    }
+
+    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
+        Reply::later(async move {
+            self.whole().await;
+            if take_one(&self.writes_to_refuse) {
+                return Err(Error::new(ErrorKind::Unavailable, "the write was refused"));
+            }
+            let outcome = inner.apply(at.0, at.1, it).await;
+            if take_one(&self.replies_to_lose) {
+                return Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost"));
+            }
+            outcome
+        })
+    }
+
+    fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
+        self.listings.fetch_add(1, Ordering::SeqCst);
+        let inner = inner.clone();
+        let items = self.whole().map(move |()| inner.scan(scan));
+        items.flatten_stream().boxed()
+    }
+
+    fn watch<'a>(
+        &'a self,
+        inner: &'a Inner,
+        filter: Filter,
+        after: Option<Cursor>,
+    ) -> Reply<'a, Subscription> {
+        Reply::later(async move {
+            self.whole().await;
+            let (start, updates) = inner.watch(filter, after).await?.into_parts();
+            let line = self.clone();
+            let updates = updates.then(move |update| line.whole().map(|()| update));
+            Ok(Subscription::new(start, updates))
+        })
+    }
+}
