@@ -110,8 +110,8 @@ async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {
     loop {
         let events: u64 = shard.run(&TRIM, false, shard.effort()).await?.parse()?;
         reclaimed.events += events;
-        // A step that stops short of its 1,024 entries has reached the bounds.
-        if events < 1024 {
+        // A short step has reached the bounds. While others write, none may ever be empty.
+        if events < 512 {
             return Ok(());
         }
     }

@@ -60,3 +60,7 @@ pub use url::SCHEMES;
 pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {
     Builder::new(url).open().await
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/redis.md")]
+struct Manual;

@@ -17,7 +17,8 @@ pub(crate) struct LogEntry<'a> {
 
 impl<'a> LogEntry<'a> {
     pub(crate) fn read(stored: &'a [u8]) -> Result<Self> {
-        Self::parse(Fields(stored)).ok_or_else(damaged_log)
+        let entry = Self::parse(Fields(stored)).filter(|it| it.first > it.previous.0);
+        entry.ok_or_else(damaged_log)
     }
 
     fn parse(mut fields: Fields<'a>) -> Option<Self> {

@@ -19,3 +19,6 @@ pub(crate) fn damaged(what: impl std::fmt::Display) -> Error {
     let message = format!("{what} is damaged, or was written by another program");
     Error::new(ErrorKind::Corrupt, message)
 }
+
+#[cfg(test)]
+mod tests;

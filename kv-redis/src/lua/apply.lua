@@ -80,17 +80,18 @@ for i = 1, count do
   local old = latest[address]
   if old == nil then old = stored[2 + i] end
 
-  local old_revision, old_deadline, expired = nil, 0, false
+  local old_revision, old_deadline, expired, damaged = nil, 0, false, false
   if old then
-    old_deadline = -1
     if #old >= RECORD_BYTES then old_revision, old_deadline = decode('<dxxxxxxxxd', old) end
-    if old_deadline > 0 and old_deadline <= now then
+    damaged = not (old_revision and old_revision >= 1 and old_revision <= revision
+      and old_deadline >= 0 and old_deadline <= NEVER and old_deadline % 1 == 0)
+    if old_deadline > 0 and old_deadline <= now and not damaged then
       remove(address, old, old_deadline)
       old, old_revision, old_deadline, expired = false, nil, 0, true
     end
   end
 
-  if not (old_deadline >= 0) then
+  if damaged then
     if action == DELETE and condition == ALWAYS then remove(address, '?', -1) else outcome = 'd' end
   elseif condition ~= ALWAYS and condition ~= (old_revision or IF_ABSENT) then
     outcome = old and 'e' or 'r'

@@ -1,5 +1,5 @@
--- Trims the log to its bounds, entry by entry. Gives the number of events removed: call it again
--- until that is 0.
+-- Trims the log to its bounds, entry by entry, up to 1,024 entries a call. Gives the number of
+-- events removed.
 --
 -- ARGV: '1' to make room on a full server, by halving a log of more than 64 KiB.
 

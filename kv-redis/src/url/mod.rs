@@ -19,8 +19,6 @@ pub const SCHEMES: &[&str] = &[
     "rediss+cluster",
     "redis+sentinel",
     "rediss+sentinel",
-    "valkey",
-    "valkeys",
 ];
 
 const REDIS_PORT: u16 = 6379;
@@ -46,7 +44,7 @@ impl Target {
             )));
         }
         let (protocol, form) = url.scheme().split_once('+').unwrap_or((url.scheme(), ""));
-        let tls = matches!(protocol, "rediss" | "valkeys");
+        let tls = protocol == "rediss";
         let mut known = vec!["shards", "wait_replicas"];
         known.extend(match form {
             "cluster" => &[][..],
@@ -240,3 +238,6 @@ fn pem(name: &str, path: &str) -> Result<Vec<u8>> {
     }
     Ok(text.trim_start_matches('\u{feff}').into())
 }
+
+#[cfg(test)]
+mod tests;

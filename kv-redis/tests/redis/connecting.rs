@@ -1,0 +1,201 @@
+use crate::setup::*;
+use kv_core::{Bucket, ErrorKind, Filter, Options, Store};
+use kv_redis::{Builder, redis};
+use kv_testbed::{Port, Redis};
+use std::fs;
+
+const PASSWORD: &str = "p@ss/word:with?signs";
+
+async fn assert_works(store: &Store) {
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    store.cluster().put("a", "1").await.unwrap();
+    assert_eq!(text(&store.cluster(), "a").await.unwrap(), "1");
+    assert_eq!(keys(&store.cluster()).await, ["a"]);
+    assert_eq!(next(&mut watch).await.unwrap().key(), "a");
+}
+
+#[tokio::test]
+async fn a_unix_socket_works_with_a_password_and_a_database() {
+    let server = Redis::builder().unix_socket().password(PASSWORD);
+    let server = server.start().unwrap();
+    assert_works(&open(format!("{}?db=2", server.url())).await).await;
+    let stored = server.command_in(2, &["EXISTS", DATA]).unwrap();
+    assert_eq!(stored.integer(), Some(1));
+}
+
+#[tokio::test]
+async fn tls_trusts_the_private_ca_that_it_is_given_and_no_other() {
+    let server = Redis::builder().tls().start().unwrap();
+    assert_works(&open(server.url()).await).await;
+
+    let without = format!("rediss://{}", server.address());
+    let refused = Builder::new(without).options(patient()).open().await;
+    assert_fails(refused, ErrorKind::PermissionDenied, "certificate");
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_presented() {
+    let server = Redis::builder().tls().config("tls-auth-clients yes");
+    let server = server.start().unwrap();
+    assert!(kv_redis::open(server.url()).await.is_err());
+
+    let file = |name| server.folder().join(name).display().to_string();
+    let (cert, key) = (file("server.pem"), file("server.key"));
+    assert_works(&open(format!("{}&cert={cert}&key={key}", server.url())).await).await;
+}
+
+#[tokio::test]
+async fn databases_are_apart_and_one_out_of_range_is_named() {
+    let (server, zero) = start().await;
+    assert_works(&open(format!("{}/3", server.url())).await).await;
+    assert_eq!(text(&zero.cluster(), "a").await, None);
+
+    let missing = kv_redis::open(format!("{}/99", server.url())).await;
+    assert_fails(missing, ErrorKind::InvalidInput, "out of range");
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password_is_named_and_not_shown() {
+    let server = Redis::builder().password(PASSWORD).start().unwrap();
+    assert_works(&open(server.url()).await).await;
+
+    for login in [":hunter2@", "nobody:hunter2@", "nobody@", ""] {
+        let builder = Builder::new(format!("redis://{login}{}", server.address()));
+        assert!(!format!("{builder:?}").contains("hunter2"));
+        let refused = builder.options(patient()).open().await;
+        let error = assert_fails(refused, ErrorKind::PermissionDenied, "password");
+        assert!(!format!("{error:?}").contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn a_user_with_only_the_documented_permissions_can_do_everything() {
+    let manual = include_str!("../../../docs/redis.md");
+    let rules = manual.split("ACL SETUSER worker on >PASSWORD ").nth(1);
+    let rules = rules.unwrap().split("```").next().unwrap();
+    let rules = rules.split_whitespace().collect::<Vec<_>>().join(" ");
+    let server = Redis::builder().acl_user("worker", PASSWORD, &rules);
+    let server = server.start().unwrap();
+
+    let store = open(server.url()).await;
+    assert_works(&store).await;
+    let scope = store.cluster();
+    let mut watch = scope.watch("brief").await.unwrap();
+    scope.put("brief", "").ttl(SHORT / 100).await.unwrap();
+    next(&mut watch).await.unwrap();
+    next(&mut watch).await.unwrap();
+    run(&server, &format!("DEL {INDEX}"));
+    store.maintain(Default::default()).await.unwrap();
+    let info = store.info().await.unwrap();
+    assert!(info.server_version.is_some());
+    assert!(info.warnings[0].contains("denies INFO"), "{info:?}");
+    store.destroy().await.unwrap();
+    assert_eq!(number(&server, "DBSIZE"), 0);
+}
+
+#[tokio::test]
+async fn a_credentials_file_replaces_the_urls_however_it_was_saved() {
+    let server = Redis::builder().acl_user("worker", PASSWORD, "~* +@all");
+    let server = server.start().unwrap();
+    let file = server.folder().join("credentials.json");
+    let open = async |login: &str, contents: String| {
+        fs::write(&file, contents).unwrap();
+        let builder = Builder::new(format!("redis://{login}{}", server.address()));
+        let builder = builder.options(patient()).credentials_file(&file);
+        builder.open().await
+    };
+
+    let both =
+        format!("\u{feff}{{\r\n\"username\": \"worker\",\r\n\"password\": {PASSWORD:?}}}\r\n");
+    assert_works(&open("other:wrong@", both).await.unwrap()).await;
+    let alone = format!("{{\"password\": {PASSWORD:?}}}");
+    open("worker@", alone).await.unwrap();
+    for bad in ["hunter2", "\"hunter2\"", "{\"pasword\": \"hunter2\"}", ""] {
+        let error = assert_fails(open("", bad.into()).await, ErrorKind::InvalidInput, "JSON");
+        assert!(!error.to_string().contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn the_callers_own_client_gives_the_settings() {
+    let server = Redis::builder().password(PASSWORD).start().unwrap();
+    let client = redis::Client::open(format!("{}/1", server.url())).unwrap();
+    let builder = Builder::from_client(client).options(patient());
+    assert!(!format!("{builder:?}").contains(PASSWORD));
+    assert_works(&builder.open().await.unwrap()).await;
+    let stored = server.command_in(1, &["EXISTS", DATA]).unwrap();
+    assert_eq!(stored.integer(), Some(1));
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_reported_without_waiting_for_the_timeout() {
+    let port = Port::reserve().unwrap();
+    for form in ["redis://@", "redis+cluster://@", "redis+sentinel://@/main"] {
+        let url = form.replace('@', &port.address().to_string());
+        let opening = Builder::new(url).options(Options::new().timeout(HOUR));
+        let opened = tokio::time::timeout(PATIENCE, opening.open()).await;
+        let error = assert_fails(opened.unwrap(), ErrorKind::Unavailable, "refused");
+        assert!(error.to_string().contains(&port.address().to_string()));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_is_named() {
+    let server = Redis::start().unwrap();
+    server.pause().unwrap();
+    let opening = Builder::new(server.url()).options(Options::new().timeout(SHORT / 10));
+    assert_fails(opening.open().await, ErrorKind::Unavailable, "not answer");
+}
+
+#[tokio::test]
+async fn the_shard_count_is_fixed_at_creation() {
+    let server = Redis::start().unwrap();
+    open(format!("{}?shards=4", server.url())).await;
+    let info = open(server.url()).await.info().await.unwrap();
+    assert_eq!(info.details["shards"], "4");
+
+    for (shards, cause) in [(2, "shards=4"), (0, "1 to 1024"), (1025, "1 to 1024")] {
+        let refused = Builder::new(server.url()).shards(shards).open().await;
+        assert_fails(refused, ErrorKind::InvalidInput, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_bucket_has_four_keys_for_each_shard_and_leaves_others_alone() {
+    let server = Redis::start().unwrap();
+    run(&server, "MSET a theirs kv:a theirs");
+    let options = patient().bucket(Bucket::new("orders").unwrap());
+    let store = open_with(format!("{}?shards=2", server.url()), options).await;
+    assert_works(&store).await;
+    store.cluster().clear("").await.unwrap();
+    assert_eq!(run(&server, "KEYS kv:{orders:*").items().len(), 8);
+    assert_eq!(number(&server, "DBSIZE"), 10);
+
+    store.destroy().await.unwrap();
+    assert_eq!(number(&server, "DBSIZE"), 2);
+    assert_eq!(number(&server, "EXISTS a kv:a"), 2);
+}
+
+#[tokio::test]
+async fn info_warns_of_eviction_and_of_missing_persistence() {
+    let careless = Redis::builder().config("maxmemory-policy allkeys-lru");
+    let careless = careless.start().unwrap();
+    let info = open(careless.url()).await.info().await.unwrap();
+    assert!(info.warnings[0].contains("allkeys-lru"), "{info:?}");
+    assert!(info.warnings[1].contains("appendonly off"), "{info:?}");
+
+    let careful = Redis::builder().durable().start().unwrap();
+    let info = open(careful.url()).await.info().await.unwrap();
+    assert_eq!((info.warnings, info.format_version), (vec![], Some(1)));
+}
+
+#[test]
+fn a_store_outlives_the_runtime_that_opened_it() {
+    let server = Redis::start().unwrap();
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let store = runtime().block_on(open(server.url()));
+    for count in 1..=3 {
+        let counted = runtime().block_on(store.cluster().increment("runs"));
+        assert_eq!(counted.unwrap(), count);
+    }
+}
