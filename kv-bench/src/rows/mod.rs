@@ -1,5 +1,6 @@
 //! Every row, in a file for each subject.
 
+mod redis;
 mod sqlite;
 pub mod workloads;
 
@@ -11,6 +12,7 @@ pub fn all() -> Vec<Row> {
     // Memory.
 
     // Redis.
+    rows.extend(redis::rows());
 
     // NATS.
 
