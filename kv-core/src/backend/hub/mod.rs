@@ -80,6 +80,11 @@ impl LogPage {
         self.end = position;
     }
 
+    /// The position after the page.
+    pub fn end(&self) -> Position {
+        self.end
+    }
+
     /// Whether the page has no event.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()

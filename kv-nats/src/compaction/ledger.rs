@@ -1,0 +1,78 @@
+//! What all clients must agree on about compaction, kept in the stream itself.
+
+use crate::bucket::Bucket;
+use crate::jetstream::{Attempt, StreamState};
+use crate::record::{Life, Met};
+use crate::subject::LEDGER;
+use kv_core::{Error, ErrorKind, HistoryLimits, Timestamp};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+/// Less surplus than this is never worth a round.
+const LEAST_SURPLUS: u64 = 64;
+
+/// It is stored as a delete marker with a body, so that stock clients do not list it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Ledger {
+    /// Every message after this is kept, with the one that it replaced. It only rises.
+    pub(crate) horizon: u64,
+    /// Where a round that ran out of time goes on.
+    pub(super) resume: Option<u64>,
+    /// The size that the last round left.
+    pub(super) bytes: u64,
+    /// When enough of the kept entries will be overdue to be worth a round.
+    pub(super) due: Option<Timestamp>,
+    /// Until when others should leave the work to whoever wrote this.
+    pub(super) busy_until: Option<Timestamp>,
+    #[serde(skip)]
+    sequence: u64,
+}
+
+impl Ledger {
+    pub(crate) async fn read(bucket: &Bucket, until: Instant) -> Attempt<Self> {
+        let Some(record) = bucket.last(LEDGER, until).await? else {
+            return Ok(Self::default());
+        };
+        // Someone deleted it as if it were a key. Watches still notice the gaps below its horizon.
+        let body: &[u8] = if record.value.is_empty() {
+            b"{}"
+        } else {
+            &record.value
+        };
+        let ledger = serde_json::from_slice(body).map_err(|_| {
+            let message =
+                format!("the bucket's key {LEDGER} is damaged: delete it with a NATS client");
+            Error::new(ErrorKind::Corrupt, message)
+        })?;
+        let sequence = record.sequence;
+        Ok(Self { sequence, ..ledger })
+    }
+
+    /// Stores this in place of what was read. It is false if someone else did so first.
+    pub(super) async fn write(&mut self, bucket: &Bucket, until: Instant) -> Attempt<bool> {
+        let body = serde_json::to_vec(self).unwrap_or_default().into();
+        let swap = bucket.swap(
+            LEDGER,
+            self.sequence,
+            Met::Nothing,
+            Life::Ended,
+            &body,
+            until,
+        );
+        let stored = swap.await?;
+        self.sequence = stored.unwrap_or(self.sequence);
+        Ok(stored.is_some())
+    }
+
+    /// How many rounds' worth of surplus has gathered. A round reads all that is kept, so it waits
+    /// for a surplus of that size, which makes its cost per write a constant.
+    pub(super) fn backlog(&self, state: &StreamState, limits: HistoryLimits) -> u64 {
+        let history = state.last_seq.saturating_sub(self.horizon);
+        let kept = state.messages.saturating_sub(history);
+        let step = limits.events().max(kept).max(LEAST_SURPLUS);
+        let by_count = history.saturating_sub(limits.events()) / step;
+        let size = limits.bytes().max(self.bytes).max(LEAST_SURPLUS * 256);
+        by_count.max(state.bytes.saturating_sub(size) / size)
+    }
+}

@@ -1,0 +1,149 @@
+//! The second pass of a round: removes what the census did not keep, and expires what is overdue.
+//!
+//! A subject's messages go oldest first, each once the one before is gone. So whenever this is cut
+//! short, a value that is left still has its marker.
+
+use super::census::Census;
+use super::span::Span;
+use crate::bucket::Bucket;
+use crate::jetstream::{Attempt, Lookup, unavailable};
+use futures::{StreamExt, TryStreamExt, stream};
+use kv_core::{Reclaimed, StoreId, Timestamp};
+use std::collections::HashMap;
+use tokio::time::Instant;
+
+const WINDOW_MESSAGES: usize = 16_384;
+/// Removing one message is cheap. A purge removes many, but loads whole blocks of the stream.
+const PURGE_FROM: usize = 16;
+const REMOVALS_AT_ONCE: usize = 64;
+/// A purge holds up the stream's writers, who wait behind all that are queued.
+const PURGES_AT_ONCE: usize = 4;
+
+/// How surplus messages may be removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Removal {
+    Never,
+    /// One by one, or by a purge where a subject has many.
+    Cheapest,
+    Purge,
+    /// The census began in the middle, so a subject may have messages that it did not see.
+    PurgeUnseen,
+}
+
+pub(super) struct Sweep<'a> {
+    pub(super) bucket: &'a Bucket,
+    pub(super) id: StoreId,
+    pub(super) now: Timestamp,
+    pub(super) stop_at: Option<Instant>,
+}
+
+/// One subject's messages in one window.
+#[derive(Default)]
+struct Trail {
+    surplus: Vec<u64>,
+    keeper: Option<(u64, Option<Timestamp>)>,
+}
+
+impl Sweep<'_> {
+    /// Gives the sequence before which everything is done.
+    pub(super) async fn run(
+        &self,
+        census: &Census,
+        removal: Removal,
+        done: &mut Reclaimed,
+    ) -> Attempt<u64> {
+        let mut span = Span::new(self.bucket, census.range.clone());
+        while !span.is_done() {
+            let start = span.reached();
+            let (mut trails, mut count) = (HashMap::<String, Trail>::new(), 0);
+            while count < WINDOW_MESSAGES
+                && let Some(batch) = span.next().await?
+            {
+                count += batch.len();
+                for message in batch {
+                    let (record, trail) =
+                        (message.record, trails.entry(message.subject).or_default());
+                    if census.keeps(record.sequence) {
+                        trail.keeper = Some((record.sequence, record.state.deadline()));
+                    } else if removal != Removal::Never {
+                        trail.surplus.push(record.sequence);
+                    }
+                }
+            }
+            // In stream order, so that the server works through one block at a time.
+            let mut trails: Vec<_> = trails.into_iter().collect();
+            trails.sort_unstable_by_key(|(_, trail)| trail.surplus.first().copied());
+            let purges = matches!(removal, Removal::Purge | Removal::PurgeUnseen);
+            let at_once = if purges {
+                PURGES_AT_ONCE
+            } else {
+                REMOVALS_AT_ONCE
+            };
+            let steps =
+                stream::iter(trails).map(|(subject, trail)| self.clear(subject, trail, removal));
+            let mut steps = steps.buffer_unordered(at_once);
+            while let Some((removed, expired)) = steps.try_next().await? {
+                done.events += removed;
+                done.expired += u64::from(expired);
+                let has_progressed =
+                    done.events + done.expired > 0 || start > *census.range.start();
+                if has_progressed && self.stop_at.is_some_and(|it| Instant::now() >= it) {
+                    return Ok(start);
+                }
+            }
+        }
+        Ok(span.reached())
+    }
+
+    async fn clear(&self, subject: String, trail: Trail, removal: Removal) -> Attempt<(u64, bool)> {
+        let bucket = self.bucket;
+        let mut removed = 0;
+        let mut purge_before = trail.surplus.last().map(|last| last + 1);
+        if removal == Removal::Cheapest && trail.surplus.len() < PURGE_FROM {
+            for sequence in trail.surplus {
+                self.check_stream().await?;
+                removed += u64::from(bucket.stream.remove(sequence, bucket.deadline()).await?);
+            }
+            purge_before = None;
+        } else if let (Removal::PurgeUnseen, None, Some((keeper, _))) =
+            (removal, purge_before, trail.keeper)
+        {
+            let first = bucket
+                .read(Lookup::From(&subject, 1), bucket.deadline())
+                .await?;
+            purge_before = first
+                .filter(|first| first.sequence < keeper)
+                .map(|_| keeper);
+        }
+        if let Some(sequence) = purge_before {
+            removed += self.purge(Some(&subject), sequence).await?;
+        }
+        let expired = match trail.keeper {
+            Some((sequence, Some(deadline))) if deadline <= self.now => {
+                self.check_stream().await?;
+                bucket
+                    .expire(&subject, sequence, deadline, bucket.deadline())
+                    .await?
+            }
+            _ => false,
+        };
+        Ok((removed, expired))
+    }
+
+    pub(super) async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
+        self.check_stream().await?;
+        self.bucket
+            .stream
+            .purge(subject, before, self.bucket.deadline())
+            .await
+    }
+
+    /// In a stream that was created anew, the same sequences would be someone's live entries.
+    async fn check_stream(&self) -> Attempt<()> {
+        self.bucket.keep_current(self.bucket.deadline()).await?;
+        if self.bucket.facts().id == self.id {
+            return Ok(());
+        }
+        Err(unavailable("the bucket was created anew during its maintenance").into())
+    }
+}

@@ -1,0 +1,106 @@
+//! From a URL to a connected client.
+
+use crate::credentials;
+use crate::link::Signals;
+use async_nats::{Client, ConnectError, ConnectErrorKind, ServerAddr};
+use kv_core::backend::StoreUrl;
+use kv_core::{Error, ErrorKind, Result};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// After this many failures the driver's task ends, and the next request dials afresh. Otherwise
+/// it would outlive a store that is dropped while its server is down.
+const RECONNECTS: usize = 24;
+
+#[derive(Debug)]
+pub(crate) struct Dialer {
+    url: StoreUrl,
+    servers: Vec<ServerAddr>,
+    credentials_file: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Dialer {
+    pub(crate) fn new(
+        url: StoreUrl,
+        credentials_file: Option<PathBuf>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let scheme = url.scheme();
+        if !matches!(scheme, "nats" | "tls") || url.hosts().is_empty() {
+            return Err(Error::invalid(format!(
+                "{url} is not a NATS URL: write nats://HOST:PORT or tls://HOST:PORT"
+            )));
+        }
+        if !matches!(url.path(), "" | "/") {
+            let message = "a NATS URL has no path: the bucket is a setting of its own";
+            return Err(Error::invalid(message));
+        }
+        let servers = url.hosts().iter().map(|host| {
+            let server = format!("{scheme}://{host}").parse();
+            server.map_err(|_| Error::invalid(format!("{host:?} is not a host name or address")))
+        });
+        Ok(Self {
+            servers: servers.collect::<Result<_>>()?,
+            url,
+            credentials_file,
+            timeout,
+        })
+    }
+
+    pub(crate) fn url(&self) -> &StoreUrl {
+        &self.url
+    }
+
+    /// Tries each server once. Files are read each time, so renewed credentials are picked up.
+    pub(crate) async fn dial(&self, signals: Arc<Signals>) -> Result<Client> {
+        let mut options = credentials::from_url(&self.url);
+        if let Some(path) = &self.credentials_file {
+            options = credentials::add_file(options, path).await?;
+        }
+        if let Some(ca) = self.url.parameter("ca") {
+            tokio::fs::metadata(ca).await.map_err(|cause| {
+                Error::invalid(format!("cannot read the CA file {ca:?}: {cause}"))
+            })?;
+            options = options.add_root_certificates(ca.into());
+        }
+        // One silent server must leave time for the next.
+        let attempts = self.servers.len().min(3) as u32;
+        let (quickest, slowest) = (Duration::from_secs(1), Duration::from_secs(10));
+        options
+            .name("kv")
+            .connection_timeout((self.timeout / attempts).clamp(quickest, slowest))
+            .ping_interval((self.timeout / 4).clamp(quickest, slowest))
+            .max_reconnects(RECONNECTS.max(self.servers.len()))
+            .reconnect_delay_callback(|attempt| {
+                let longest = (attempt.saturating_sub(1) as u64 * 20).min(250);
+                Duration::from_millis(fastrand::u64(longest / 2..=longest))
+            })
+            .event_callback(move |event| {
+                signals.note(event);
+                async {}
+            })
+            .connect(&self.servers)
+            .await
+            .map_err(|cause| self.explain(&cause))
+    }
+
+    fn explain(&self, cause: &ConnectError) -> Error {
+        let (kind, cause) = match cause.kind() {
+            ConnectErrorKind::AuthorizationViolation => (
+                ErrorKind::PermissionDenied,
+                "the server refused the credentials, or needs some".to_owned(),
+            ),
+            ConnectErrorKind::Authentication => (
+                ErrorKind::InvalidInput,
+                "the nkey seed in the credentials file is not valid".to_owned(),
+            ),
+            ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
+                (ErrorKind::InvalidInput, cause.to_string())
+            }
+            _ => (ErrorKind::Unavailable, cause.to_string()),
+        };
+        Error::new(kind, format!("cannot connect to {}: {cause}", self.url))
+    }
+}

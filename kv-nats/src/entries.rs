@@ -1,0 +1,345 @@
+//! Reads and writes of one key.
+//!
+//! A plain put is one message. Every other write reads the key, decides here, and stores the
+//! result by compare-and-swap on the key's last message.
+
+use crate::bucket::Bucket;
+use crate::jetstream::{Attempt, Fault, Lookup, Published, REPEAT_AFTER};
+use crate::jetstream::{outcome_unknown, unavailable};
+use crate::link::pause;
+use crate::record::{Life, Met, Record, Stamp, State};
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use kv_core::backend::{Action, Condition, Current, Effect, Outcome, TtlRule, Write};
+use kv_core::{Entry, Error, ErrorKind, Revision, Timestamp};
+use tokio::time::{Instant, timeout_at};
+
+/// A swap that fails this often in a row waits a moment before each further try.
+const EAGER_TRIES: u32 = 4;
+
+impl Bucket {
+    pub(crate) async fn get(&self, subject: &str, until: Instant) -> Attempt<Option<Entry>> {
+        let last = self.last(subject, until).await?;
+        self.settle(subject, last, until).await
+    }
+
+    /// The live entry of a key whose last message was just read.
+    ///
+    /// An overdue one is reported absent only once its marker is stored, because that is what
+    /// makes a conditional write fail that is still on its way.
+    pub(crate) async fn settle(
+        &self,
+        subject: &str,
+        mut last: Option<Record>,
+        until: Instant,
+    ) -> Attempt<Option<Entry>> {
+        let mut tries = 0;
+        loop {
+            let Some(record) = &last else { return Ok(None) };
+            let Met::Overdue { sequence, deadline } = self.judge(Some(record), until).await? else {
+                return Ok(record.entry()?);
+            };
+            match Box::pin(self.expire(subject, sequence, deadline, until)).await {
+                Ok(true) => return Ok(None),
+                Ok(false) => {}
+                Err(error) if cannot_write(&error) => return Ok(None),
+                Err(error) if error.is_transient() && Instant::now() < until => {}
+                Err(error) => return Err(error.into()),
+            }
+            yield_to_rivals(&mut tries, until).await?;
+            last = self.last(subject, until).await?;
+        }
+    }
+
+    /// Marks an overdue entry as expired. It is false if the key has moved on.
+    pub(crate) async fn expire(
+        &self,
+        subject: &str,
+        sequence: u64,
+        deadline: Timestamp,
+        until: Instant,
+    ) -> kv_core::Result<bool> {
+        let (met, empty) = (Met::Overdue { sequence, deadline }, Bytes::new());
+        let swap = self.swap(subject, sequence, met, Life::Ended, &empty, until);
+        match swap.await.map_err(Error::from) {
+            // No caller's write is in doubt.
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                Err(unavailable("NATS did not confirm an entry's expiry"))
+            }
+            stored => Ok(stored?.is_some()),
+        }
+    }
+
+    pub(crate) async fn apply(
+        &self,
+        subject: &str,
+        write: &Write<'_>,
+        until: Instant,
+    ) -> Attempt<Outcome> {
+        let (Condition::Always, Action::Put(value), Some(life)) =
+            (write.condition, &write.action, fixed_life(write.ttl))
+        else {
+            return Box::pin(self.read_and_swap(subject, write, until)).await;
+        };
+        let value = Bytes::copy_from_slice(value);
+        let put = self.send(subject, life, || life.headers(), &value, until);
+        match put.await? {
+            Published::Stored(sequence) => Ok(Outcome::Applied(Revision::new(sequence))),
+            Published::Lost(cause) => Err(outcome_unknown(cause).into()),
+            Published::Conflict => Err(contended()),
+        }
+    }
+
+    async fn read_and_swap(
+        &self,
+        subject: &str,
+        write: &Write<'_>,
+        until: Instant,
+    ) -> Attempt<Outcome> {
+        self.check_writable()?;
+        let lane = self.lanes.enter(subject);
+        let turn = timeout_at(until, lane.slot.lock()).await;
+        let mut handed_on = turn.map_err(|_| contended())?;
+        let mut tries = 0;
+        loop {
+            // What was handed on may be out of date, which only a swap would reveal.
+            let (last, is_read) = match handed_on.take() {
+                Some(guess) => (Some(guess), false),
+                None => (self.last(subject, until).await?, true),
+            };
+            let met = self.judge(last.as_ref(), until).await?;
+            let live = last.as_ref().filter(|_| matches!(met, Met::Live { .. }));
+            let (life, value, count) = match plan(write, live) {
+                Ok(Plan::Swap { life, value, count }) => (life, value, count),
+                _ if !is_read => continue,
+                Err(error) => return Err(error.into()),
+                Ok(Plan::Answer(outcome)) => {
+                    if let Met::Overdue { sequence, deadline } = met
+                        && !self.expire(subject, sequence, deadline, until).await?
+                    {
+                        yield_to_rivals(&mut tries, until).await?;
+                        continue;
+                    }
+                    return Ok(outcome);
+                }
+            };
+            let after = last.map_or(0, |last| last.sequence);
+            if let Some(sequence) = self.swap(subject, after, met, life, &value, until).await? {
+                *handed_on = guess(sequence, life, value);
+                let revision = Revision::new(sequence);
+                return Ok(match count {
+                    Some(count) => Outcome::Counted(count, revision),
+                    None => Outcome::Applied(revision),
+                });
+            }
+            yield_to_rivals(&mut tries, until).await?;
+        }
+    }
+
+    async fn judge(&self, last: Option<&Record>, until: Instant) -> Attempt<Met> {
+        let Some(&Record {
+            sequence, state, ..
+        }) = last.filter(|it| it.state.has_value())
+        else {
+            return Ok(Met::Nothing);
+        };
+        Ok(match state.deadline() {
+            Some(deadline) if self.has_passed(deadline, until).await? => {
+                Met::Overdue { sequence, deadline }
+            }
+            _ => Met::Live { sequence },
+        })
+    }
+
+    /// Stores a message directly after the subject's message `after`, at most once, and gives its
+    /// sequence, or `None` if another came first.
+    pub(crate) async fn swap(
+        &self,
+        subject: &str,
+        after: u64,
+        met: Met,
+        life: Life,
+        value: &Bytes,
+        until: Instant,
+    ) -> Attempt<Option<u64>> {
+        let stamp = Stamp {
+            id: write_id(),
+            met,
+        };
+        let headers = || Some(life.swap_headers(after, stamp));
+        let facts = self.facts();
+        // A second copy is harmless only while its condition cannot come true again, as "no
+        // message" can once a marker is removed.
+        let can_repeat = after > 0;
+        let patience = |tries: u32| match can_repeat && facts.clustered && facts.is_deep() {
+            true => until.min(Instant::now() + REPEAT_AFTER * (tries + 1)),
+            false => until,
+        };
+        let cause = match self.send(subject, life, headers, value, patience(0)).await {
+            Ok(Published::Stored(sequence)) => return Ok(Some(sequence)),
+            Ok(Published::Conflict) => return Ok(None),
+            Ok(Published::Lost(cause)) => cause,
+            Err(Fault::Failed(error)) if error.is_safe_to_retry() && Instant::now() < until => {
+                return Ok(None);
+            }
+            Err(fault) => return Err(fault),
+        };
+
+        let resolve = async {
+            let mut tries = 0;
+            while pause(tries, until).await {
+                tries += 1;
+                let next = self.read(Lookup::From(subject, after + 1), until).await?;
+                // The answer must come from the same stream as the write went to.
+                if self.refresh(until).await?.0.id != facts.id {
+                    break;
+                }
+                match next {
+                    Some(next) if next.stamp == Some(stamp) => return Ok(Some(next.sequence)),
+                    _ if !can_repeat => break,
+                    // Old messages go first, so if `after` is still there, `next` did follow it.
+                    Some(_) => match self.read(Lookup::At(after), until).await? {
+                        Some(_) => return Ok(None),
+                        None => break,
+                    },
+                    None => {}
+                }
+                let again = self.send(subject, life, headers, value, patience(tries));
+                if let Ok(Published::Stored(sequence)) = again.await {
+                    return Ok(Some(sequence));
+                }
+            }
+            Err(contended())
+        };
+        let resolved = Box::pin(resolve).await;
+        resolved.map_err(|_| outcome_unknown(cause).into())
+    }
+
+    async fn send(
+        &self,
+        subject: &str,
+        life: Life,
+        headers: impl Fn() -> Option<HeaderMap>,
+        value: &Bytes,
+        until: Instant,
+    ) -> Attempt<Published> {
+        self.check_writable()?;
+        if let Life::For(ttl) = life
+            && let Some(max_age) = self.facts().max_age().filter(|it| *it < ttl.as_duration())
+        {
+            return Err(Fault::Failed(Error::invalid(format!(
+                "the TTL is longer than the bucket's max_age of {max_age:?}, at which the server \
+                 would remove the entry"
+            ))));
+        }
+        let before = self.newest();
+        match self.stream.publish(subject, headers, value, until).await {
+            Ok(Published::Stored(sequence)) => {
+                self.note_write(before, sequence, until).await;
+                Ok(Published::Stored(sequence))
+            }
+            Err(Fault::Refused(refusal)) if refusal.is_too_large() => {
+                Err(Fault::Failed(Error::invalid(format!(
+                    "the value and its headers exceed the bucket's max_value_size of {} bytes",
+                    self.facts().config.max_msg_size
+                ))))
+            }
+            published => published,
+        }
+    }
+}
+
+enum Plan {
+    Answer(Outcome),
+    Swap {
+        life: Life,
+        value: Bytes,
+        count: Option<i64>,
+    },
+}
+
+fn plan(write: &Write<'_>, live: Option<&Record>) -> kv_core::Result<Plan> {
+    let current = live.map(|record| {
+        let revision = Revision::new(record.sequence);
+        Current::new(&record.value, revision, record.state.deadline())
+    });
+    let entry = || live.map_or(Ok(None), Record::entry);
+    // The time would only give a new TTL its deadline, and that is the server's to do.
+    Ok(match write.effect(current, Timestamp::from_micros(0))? {
+        Effect::Reject => Plan::Answer(Outcome::Rejected(entry()?)),
+        Effect::Nothing => Plan::Answer(Outcome::Absent),
+        Effect::Remove => Plan::Swap {
+            life: Life::Ended,
+            value: Bytes::new(),
+            count: None,
+        },
+        Effect::Store { value, expires_at } => Plan::Swap {
+            life: match (fixed_life(write.ttl), write.ttl, live) {
+                (Some(life), ..) => life,
+                (None, TtlRule::AfterIfNew(ttl), None) => Life::For(ttl),
+                // A deadline that cannot be read cannot be kept.
+                _ => entry().map(|_| expires_at.map_or(Life::Forever, Life::Until))?,
+            },
+            count: match value {
+                kv_core::backend::NewValue::Count(count) => Some(count),
+                kv_core::backend::NewValue::Bytes(_) => None,
+            },
+            value: value.with_bytes(Bytes::copy_from_slice),
+        },
+    })
+}
+
+/// The life that a rule gives, if that does not depend on the current entry.
+fn fixed_life(rule: TtlRule) -> Option<Life> {
+    match rule {
+        TtlRule::None => Some(Life::Forever),
+        TtlRule::After(ttl) => Some(Life::For(ttl)),
+        TtlRule::At(deadline) => Some(Life::Until(deadline)),
+        TtlRule::Keep | TtlRule::AfterIfNew(_) => None,
+    }
+}
+
+/// A message just stored, as far as the next swap needs it. Its time is not known, and so neither
+/// is a deadline that counts from it.
+fn guess(sequence: u64, life: Life, value: Bytes) -> Option<Record> {
+    let state = match life {
+        Life::Forever => State::Value(None),
+        Life::Until(deadline) => State::Value(Some(deadline)),
+        Life::Ended => State::Marker,
+        Life::For(_) => return None,
+    };
+    Some(Record {
+        sequence,
+        time: Timestamp::from_micros(0),
+        state,
+        value,
+        stamp: None,
+    })
+}
+
+/// Unique even among processes that seed their random numbers alike.
+fn write_id() -> u64 {
+    kv_core::StoreId::random().get()
+}
+
+/// Whether this handle is unable to store a marker, however often it tries.
+pub(crate) fn cannot_write(error: &Error) -> bool {
+    use ErrorKind::{Full, InvalidInput, PermissionDenied, ReadOnly};
+    matches!(
+        error.kind(),
+        ReadOnly | PermissionDenied | Full | InvalidInput
+    )
+}
+
+async fn yield_to_rivals(tries: &mut u32, until: Instant) -> Attempt<()> {
+    *tries += 1;
+    let in_time = match tries.checked_sub(EAGER_TRIES) {
+        Some(excess) => pause(excess.min(2), until).await,
+        None => Instant::now() < until,
+    };
+    in_time.then_some(()).ok_or_else(contended)
+}
+
+fn contended() -> Fault {
+    unavailable("the key was busy with other writes for too long; this one was not applied").into()
+}

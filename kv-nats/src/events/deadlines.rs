@@ -1,0 +1,129 @@
+//! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
+
+use super::log::EventLog;
+use crate::listing::READS_AT_ONCE;
+use crate::subject;
+use futures::{StreamExt, stream};
+use kv_core::{Result, Timestamp};
+use parking_lot::Mutex;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+/// Timers are set afresh this often, since they only estimate the server's clock.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Deadlines {
+    index: Mutex<Index>,
+    sooner: Notify,
+}
+
+#[derive(Default)]
+struct Index {
+    by_subject: HashMap<Arc<str>, (u64, Timestamp)>,
+    by_time: BTreeSet<(Timestamp, Arc<str>)>,
+    /// Past this size, the keys of ended watches are weeded out.
+    weed_at: usize,
+}
+
+impl Deadlines {
+    /// Notes a subject's message, unless a later one is known. A stale deadline only costs a read.
+    pub(super) fn note(&self, subject: &str, sequence: u64, deadline: Option<Timestamp>) {
+        let mut index = self.index.lock();
+        if index
+            .by_subject
+            .get(subject)
+            .is_some_and(|known| known.0 > sequence)
+        {
+            return;
+        }
+        if let Some((subject, (_, old))) = index.by_subject.remove_entry(subject) {
+            index.by_time.remove(&(old, subject));
+        }
+        let Some(deadline) = deadline else { return };
+        if index.by_time.first().is_none_or(|first| deadline < first.0) {
+            self.sooner.notify_one();
+        }
+        let subject = Arc::<str>::from(subject);
+        index.by_time.insert((deadline, subject.clone()));
+        index.by_subject.insert(subject, (sequence, deadline));
+    }
+
+    fn first(&self) -> Option<Timestamp> {
+        self.index.lock().by_time.first().map(|first| first.0)
+    }
+
+    /// The earliest of the entries that are due. Each stays until it is dealt with.
+    fn due(&self, now: Timestamp) -> Vec<(Arc<str>, u64)> {
+        let index = self.index.lock();
+        let due = index.by_time.iter().take_while(|it| it.0 <= now);
+        let due = due.filter_map(|it| Some((it.1.clone(), index.by_subject.get(&it.1)?.0)));
+        due.take(READS_AT_ONCE * 8).collect()
+    }
+
+    fn weed(&self, log: &EventLog) {
+        let mut index = self.index.lock();
+        if log.interests.is_empty() {
+            *index = Index::default();
+        } else if index.by_subject.len() > index.weed_at {
+            let Index {
+                by_subject,
+                by_time,
+                weed_at,
+            } = &mut *index;
+            by_subject.retain(|subject, _| {
+                subject::address(subject).is_some_and(|it| log.interests.cover(&it.0, &it.1))
+            });
+            by_time.retain(|(_, subject)| by_subject.contains_key(subject));
+            *weed_at = by_subject.len() * 2 + 1024;
+        }
+    }
+}
+
+pub(super) async fn sweep(log: Arc<EventLog>) {
+    loop {
+        log.close_idle_readers();
+        log.deadlines.weed(&log);
+        match expire_due(&log).await {
+            Ok(idle) => {
+                drop(timeout(idle.min(LONGEST_SLEEP), log.deadlines.sooner.notified()).await)
+            }
+            Err(error) => {
+                tracing::debug!(target: "kv_nats", %error, "cannot expire watched keys");
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// Gives the time until more is due.
+async fn expire_due(log: &EventLog) -> Result<Duration> {
+    let (bucket, deadlines) = (&log.bucket, &log.deadlines);
+    let Some(first) = deadlines.first().filter(|_| !bucket.read_only) else {
+        return Ok(LONGEST_SLEEP);
+    };
+    let now = bucket.estimate(bucket.deadline()).await?;
+    let reads = stream::iter(deadlines.due(now)).map(|(subject, sequence)| async move {
+        // Reading an overdue entry is what expires it.
+        match bucket
+            .get(&subject, bucket.deadline())
+            .await
+            .map_err(kv_core::Error::from)
+        {
+            Err(error) if error.is_transient() => return Err(error),
+            Ok(Some(live)) => {
+                deadlines.note(&subject, sequence, None);
+                deadlines.note(&subject, live.revision().get(), live.expires_at());
+            }
+            Ok(None) | Err(_) => deadlines.note(&subject, sequence, None),
+        }
+        Ok(())
+    });
+    let outcomes: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).collect().await;
+    outcomes.into_iter().collect::<Result<()>>()?;
+    Ok(first.saturating_duration_since(now))
+}

@@ -1,0 +1,265 @@
+//! Finds out what a key held before a message.
+
+use super::log::EventLog;
+use crate::bucket::Bucket;
+use crate::jetstream::{Attempt, Lookup};
+use crate::record::{Met, Record, State};
+use bytes::Bytes;
+use kv_core::{OldValue, Scope, Timestamp};
+use std::collections::HashMap;
+
+const RECENT_SUBJECTS: usize = 200_000;
+const RECENT_VALUE_BYTES: usize = 8 << 20;
+
+/// A message, perhaps without its value.
+#[derive(Debug, Clone)]
+pub(super) struct Seen {
+    pub(super) sequence: u64,
+    pub(super) state: State,
+    time: Timestamp,
+    value: Option<Bytes>,
+}
+
+impl Seen {
+    pub(super) fn without_value(record: &Record) -> Self {
+        Self {
+            sequence: record.sequence,
+            state: record.state,
+            time: record.time,
+            value: None,
+        }
+    }
+
+    fn of(record: &Record) -> Self {
+        Self {
+            // A copy, since the original keeps the driver's whole read buffer alive.
+            value: Some(Bytes::copy_from_slice(&record.value)),
+            ..Self::without_value(record)
+        }
+    }
+}
+
+/// The last message of each watched subject that a reader has passed, within bounds.
+pub(super) struct Recent {
+    subjects: HashMap<String, Seen>,
+    value_bytes: usize,
+    /// No watched message after this sequence was forgotten.
+    complete_after: u64,
+}
+
+impl Recent {
+    pub(super) fn new(complete_after: u64) -> Self {
+        Self {
+            subjects: HashMap::new(),
+            value_bytes: 0,
+            complete_after,
+        }
+    }
+
+    pub(super) fn forget(&mut self, subject: &str) -> Option<Seen> {
+        let seen = self.subjects.remove(subject)?;
+        self.value_bytes -= seen.value.as_ref().map_or(0, Bytes::len);
+        Some(seen)
+    }
+
+    /// Remembers a message, and poses the question of what it replaced.
+    pub(super) fn inquire(
+        &mut self,
+        subject: String,
+        scope: Scope,
+        key: String,
+        record: Record,
+    ) -> Inquiry {
+        let (previous, complete_after) = (self.forget(&subject), self.complete_after);
+        if self.subjects.len() >= RECENT_SUBJECTS {
+            *self = Self::new(record.sequence - 1);
+        } else if self.value_bytes > RECENT_VALUE_BYTES {
+            self.subjects
+                .values_mut()
+                .for_each(|seen| seen.value = None);
+            self.value_bytes = 0;
+        }
+        self.value_bytes += record.value.len();
+        self.subjects.insert(subject.clone(), Seen::of(&record));
+        Inquiry {
+            subject,
+            scope,
+            key,
+            record,
+            previous,
+            complete_after,
+        }
+    }
+}
+
+pub(super) struct Inquiry {
+    subject: String,
+    pub(super) scope: Scope,
+    pub(super) key: String,
+    pub(super) record: Record,
+    previous: Option<Seen>,
+    complete_after: u64,
+}
+
+pub(super) enum Before {
+    Absent,
+    Live(OldValue),
+    Overdue(OldValue, Timestamp),
+}
+
+pub(super) struct Answer {
+    pub(super) before: Before,
+    /// Whether it rests on some message not being in the stream.
+    pub(super) searched: bool,
+}
+
+enum Predecessor {
+    Found(Seen),
+    None,
+    Unknown,
+}
+
+impl Inquiry {
+    pub(super) async fn answer(&self, log: &EventLog) -> Attempt<Answer> {
+        let bucket = &log.bucket;
+        let (mut previous, mut searched) = (self.previous.clone(), false);
+        let met = match (self.record.stamp, &previous) {
+            (Some(stamp), _) => stamp.met,
+            (None, Some(previous)) => self.judge(previous, bucket),
+            (None, None) => {
+                searched = true;
+                match Box::pin(self.find_predecessor(log)).await? {
+                    Predecessor::Found(found) => self.judge(previous.insert(found), bucket),
+                    Predecessor::None => Met::Nothing,
+                    Predecessor::Unknown => {
+                        let before = Before::Live(OldValue::Unknown);
+                        return Ok(Answer { before, searched });
+                    }
+                }
+            }
+        };
+        let (sequence, passed) = match met {
+            Met::Nothing => {
+                return Ok(Answer {
+                    before: Before::Absent,
+                    searched,
+                });
+            }
+            Met::Live { sequence } => (sequence, None),
+            Met::Overdue { sequence, deadline } => (sequence, Some(deadline)),
+        };
+        let value = match previous
+            .filter(|it| it.sequence == sequence)
+            .and_then(|it| it.value)
+        {
+            Some(value) => Some(value),
+            None => {
+                let stored = Box::pin(bucket.read(Lookup::At(sequence), bucket.deadline()));
+                stored.await?.map(|record| record.value)
+            }
+        };
+        searched |= value.is_none();
+        let old = value.map_or(OldValue::Unknown, |value| OldValue::Known(value.into()));
+        let before = match passed {
+            Some(deadline) => Before::Overdue(old, deadline),
+            None => Before::Live(old),
+        };
+        Ok(Answer { before, searched })
+    }
+
+    /// What a writer that did not look would have met.
+    fn judge(&self, previous: &Seen, bucket: &Bucket) -> Met {
+        let (sequence, now) = (previous.sequence, self.record.time);
+        let max_age = bucket
+            .facts()
+            .max_age()
+            .filter(|_| self.record.state.has_value());
+        let aged_out = max_age.is_some_and(|age| previous.time.saturating_add(age) <= now);
+        match previous.state.deadline() {
+            _ if !previous.state.has_value() => Met::Nothing,
+            Some(deadline) if deadline <= now => Met::Overdue { sequence, deadline },
+            _ if aged_out => Met::Nothing,
+            _ => Met::Live { sequence },
+        }
+    }
+
+    async fn find_predecessor(&self, log: &EventLog) -> Attempt<Predecessor> {
+        let (bucket, facts) = (&log.bucket, log.bucket.facts());
+        let found = self.search(bucket).await?;
+        let was_purged = self.record.state == State::Purged;
+        match found {
+            Predecessor::Found(_) => return Ok(found),
+            Predecessor::None if facts.is_deep() && !was_purged => return Ok(found),
+            _ => {}
+        }
+        if let Some(counted) = self.consult_census(log) {
+            return Ok(counted);
+        }
+        // A subject that is below its limit has never lost a message to it.
+        let limit = u64::try_from(facts.config.max_msgs_per_subject).unwrap_or(0);
+        let only_by_count = facts.max_age().is_none() && !facts.evicts() && !was_purged;
+        if matches!(found, Predecessor::None) && only_by_count && limit > 1 {
+            let info = bucket
+                .stream
+                .subjects(&self.subject, 0, bucket.deadline())
+                .await?;
+            if info.state.subjects.values().all(|count| *count < limit) {
+                return Ok(Predecessor::None);
+            }
+        }
+        Ok(Predecessor::Unknown)
+    }
+
+    /// The server finds messages only forwards, so this closes in on the one before ours.
+    async fn search(&self, bucket: &Bucket) -> Attempt<Predecessor> {
+        let ours = self.record.sequence;
+        let mut best: Option<Record> = None;
+        // The predecessor is `best`, or in this range.
+        let (mut low, mut high) = (1, ours);
+        let mut step = 0;
+        while low < high {
+            // Most keys have one old message or none, so the very next is worth a look.
+            let from = if step < 2 || step % 3 == 0 {
+                low
+            } else {
+                low.midpoint(high)
+            };
+            step += 1;
+            match bucket
+                .read(Lookup::From(&self.subject, from), bucket.deadline())
+                .await?
+            {
+                Some(record) if record.sequence < ours => {
+                    low = record.sequence + 1;
+                    best = Some(record);
+                }
+                Some(record) if record.sequence == ours => high = from,
+                _ => return Ok(Predecessor::Unknown),
+            }
+        }
+        let Some(best) = best else {
+            return Ok(Predecessor::None);
+        };
+        // Old messages go first, so if this one is still there, none after it went meanwhile.
+        let still_there = || bucket.read(Lookup::At(best.sequence), bucket.deadline());
+        if !bucket.facts().is_deep() && still_there().await?.is_none() {
+            return Ok(Predecessor::Unknown);
+        }
+        Ok(Predecessor::Found(Seen::of(&best)))
+    }
+
+    /// The reader has seen nothing of this subject, so a census that it has read on from holds.
+    fn consult_census(&self, log: &EventLog) -> Option<Predecessor> {
+        let ours = self.record.sequence;
+        log.interests.find(&self.scope, &self.key, |interest| {
+            let census = interest.census.get()?;
+            if !(self.complete_after..ours).contains(&census.sequence) {
+                return None;
+            }
+            match census.subjects.get(&self.subject) {
+                Some(seen) => (seen.sequence < ours).then(|| Predecessor::Found(seen.clone())),
+                None => Some(Predecessor::None),
+            }
+        })
+    }
+}

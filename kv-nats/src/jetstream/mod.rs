@@ -1,0 +1,300 @@
+//! The JetStream API of one bucket's stream.
+//!
+//! The requests are made here, not through the driver's JetStream layer, which hides the server's
+//! time, some error codes, and whether a failed write was ever sent.
+
+mod fault;
+mod feed;
+mod messages;
+
+pub(crate) use fault::{Attempt, Fault, outcome_unknown, unavailable, unreadable};
+pub(crate) use feed::{Delivery, Feed, Payloads};
+pub(crate) use messages::{Lookup, Published, Route};
+
+use crate::link::{Link, Silence, pause};
+use async_nats::{Message, Subject};
+use bytes::Bytes;
+use fault::Refusal;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use kv_core::{Bucket, Error, ErrorKind, Timestamp};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
+
+/// A cluster drops requests without a word while it elects a leader, so they are repeated.
+pub(crate) const REPEAT_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct StreamInfo {
+    /// Kept whole, so that an update leaves alone the settings that we do not know.
+    pub(crate) config: Value,
+    pub(crate) created: Timestamp,
+    pub(crate) state: StreamState,
+    /// The server's time, from 2.10 on.
+    pub(crate) ts: Option<Timestamp>,
+    pub(crate) cluster: Option<Cluster>,
+    #[serde(default)]
+    pub(crate) alternates: Vec<IgnoredAny>,
+    /// How many subjects match the filter.
+    #[serde(default)]
+    pub(crate) total: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Cluster {
+    pub(crate) name: Option<String>,
+    pub(crate) leader: Option<String>,
+}
+
+#[derive(Debug, Default, Clone, Deserialize)]
+pub(crate) struct StreamState {
+    pub(crate) messages: u64,
+    pub(crate) bytes: u64,
+    pub(crate) first_seq: u64,
+    pub(crate) last_seq: u64,
+    #[serde(default)]
+    pub(crate) num_subjects: u64,
+    /// How many messages each matching subject has.
+    #[serde(default)]
+    pub(crate) subjects: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Stream {
+    pub(crate) link: Link,
+    pub(crate) name: String,
+    /// `$KV.BUCKET.`, which starts every stored subject.
+    pub(crate) prefix: String,
+    domain: Option<String>,
+    api: String,
+    publish_prefix: String,
+    direct_prefix: String,
+    has_answered: AtomicBool,
+}
+
+impl Stream {
+    pub(crate) fn new(link: Link, bucket: &Bucket, domain: Option<String>) -> Self {
+        let prefix = format!("$KV.{bucket}.");
+        let (api, publish_prefix) = match &domain {
+            Some(domain) => (
+                format!("$JS.{domain}.API"),
+                format!("$JS.{domain}.API.{prefix}"),
+            ),
+            None => ("$JS.API".to_owned(), prefix.clone()),
+        };
+        Self {
+            link,
+            name: format!("KV_{bucket}"),
+            direct_prefix: format!("{api}.DIRECT.GET.KV_{bucket}.{prefix}"),
+            prefix,
+            domain,
+            api,
+            publish_prefix,
+            has_answered: AtomicBool::new(false),
+        }
+    }
+
+    /// Where servers announce that the bucket's stream was created, changed or deleted.
+    pub(crate) fn advisory_topic(bucket: &Bucket) -> String {
+        format!("$JS.EVENT.ADVISORY.STREAM.*.KV_{bucket}")
+    }
+
+    pub(crate) async fn info(&self, until: Instant) -> Attempt<StreamInfo> {
+        self.info_with(&json!({}), until).await
+    }
+
+    /// The info with one page, in order, of the subjects that match `filter`.
+    pub(crate) async fn subjects(
+        &self,
+        filter: &str,
+        offset: usize,
+        until: Instant,
+    ) -> Attempt<StreamInfo> {
+        let filter = [&self.prefix, filter].concat();
+        let request = json!({"subjects_filter": filter, "offset": offset});
+        self.info_with(&request, until).await
+    }
+
+    async fn info_with(&self, request: &Value, until: Instant) -> Attempt<StreamInfo> {
+        for attempt in 4.. {
+            let info: StreamInfo = self.call("STREAM.INFO", request, until).await?;
+            // Without a leader, any replica answers with what it has.
+            if info.cluster.as_ref().is_none_or(|it| it.leader.is_some()) {
+                return Ok(info);
+            } else if !pause(attempt, until).await {
+                break;
+            }
+        }
+        Err(unavailable("the bucket's stream has no leader").into())
+    }
+
+    /// Creates the stream, unless it exists.
+    pub(crate) async fn create(&self, config: &Value, until: Instant) -> Attempt<()> {
+        match self.command("STREAM.CREATE", config, until).await {
+            Err(Fault::Refused(refusal)) if refusal.is_name_taken() => Ok(()),
+            created => created,
+        }
+    }
+
+    pub(crate) async fn update(&self, config: &Value, until: Instant) -> Attempt<()> {
+        self.command("STREAM.UPDATE", config, until).await
+    }
+
+    pub(crate) async fn delete(&self, until: Instant) -> Attempt<()> {
+        match self.command("STREAM.DELETE", &Value::Null, until).await {
+            Err(Fault::NoBucket) => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// Removes the messages before `sequence`, of one subject or of all, and counts them.
+    pub(crate) async fn purge(
+        &self,
+        subject: Option<&str>,
+        sequence: u64,
+        until: Instant,
+    ) -> Attempt<u64> {
+        #[derive(Deserialize)]
+        struct Purged {
+            #[serde(default)]
+            purged: u64,
+        }
+        // Servers take 0, and some take 1, to mean "everything".
+        if sequence <= 1 {
+            return Ok(0);
+        }
+        let mut request = json!({"seq": sequence});
+        if let Some(subject) = subject {
+            request["filter"] = [&self.prefix, subject].concat().into();
+        }
+        let reply: Purged = self.call_once("STREAM.PURGE", &request, until).await?;
+        Ok(reply.purged)
+    }
+
+    /// Removes one message, and says whether it was still there.
+    pub(crate) async fn remove(&self, sequence: u64, until: Instant) -> Attempt<bool> {
+        let request = json!({"seq": sequence, "no_erase": true});
+        match self.call_once("STREAM.MSG.DELETE", &request, until).await {
+            Err(Fault::Refused(refusal)) if refusal.is_no_message() => Ok(false),
+            removed => removed.map(|IgnoredAny| true),
+        }
+    }
+
+    /// Makes a request that must not reach another incarnation of the stream, so neither waits for
+    /// a connection nor is repeated.
+    async fn call_once<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        request: &Value,
+        until: Instant,
+    ) -> Attempt<T> {
+        self.link.connected(Instant::now()).await?;
+        let subject = format!("{}.{operation}.{}", self.api, self.name).into();
+        match self
+            .link
+            .request(&subject, None, request.to_string().into(), until)
+            .await
+        {
+            Ok(reply) => parse_reply(&reply.payload),
+            Err(Silence::Refused(error)) => Err(error.into()),
+            Err(Silence::Lost(cause)) => Err(unavailable(cause).into()),
+            Err(Silence::NoResponders) => Err(unavailable("JetStream does not answer").into()),
+        }
+    }
+
+    async fn command(&self, operation: &str, request: &Value, until: Instant) -> Attempt<()> {
+        let reply = self.call::<IgnoredAny>(operation, request, until).await;
+        reply.map(drop)
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        request: &Value,
+        until: Instant,
+    ) -> Attempt<T> {
+        let subject = format!("{}.{operation}.{}", self.api, self.name);
+        self.call_at(subject.into(), request, until).await
+    }
+
+    /// Makes an API request that is safe to repeat.
+    async fn call_at<T: DeserializeOwned>(
+        &self,
+        subject: Subject,
+        request: &Value,
+        until: Instant,
+    ) -> Attempt<T> {
+        let payload = match request {
+            Value::Null => Bytes::new(),
+            request => request.to_string().into(),
+        };
+        let mut attempt = 2;
+        loop {
+            let failure = match self.ask(&subject, &payload, until).await {
+                Ok(reply) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    match parse_reply(&reply.payload) {
+                        Err(Fault::Refused(refusal)) if refusal.is_temporary() => {
+                            refusal.into_fault()
+                        }
+                        reply => return reply,
+                    }
+                }
+                Err(Silence::Refused(error)) => return Err(error.into()),
+                Err(Silence::Lost(cause)) => unavailable(cause).into(),
+                Err(Silence::NoResponders) if self.has_answered.load(Ordering::Relaxed) => {
+                    unavailable("JetStream does not answer").into()
+                }
+                Err(Silence::NoResponders) => return Err(self.no_jetstream().into()),
+            };
+            attempt += 1;
+            if !pause(attempt, until).await {
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Sends a request, and again at growing intervals. The first answer to any copy counts.
+    async fn ask(
+        &self,
+        subject: &Subject,
+        payload: &Bytes,
+        until: Instant,
+    ) -> Result<Message, Silence> {
+        let send = || self.link.request(subject, None, payload.clone(), until);
+        let mut copies = FuturesUnordered::new();
+        let mut patience = REPEAT_AFTER;
+        loop {
+            copies.push(send());
+            if let Ok(Some(answer)) = timeout(patience, copies.next()).await {
+                return answer;
+            }
+            patience = (patience * 2).min(REPEAT_AFTER * 4);
+        }
+    }
+
+    fn no_jetstream(&self) -> Error {
+        let message = match &self.domain {
+            Some(domain) => format!("no JetStream answers in the domain {domain:?}"),
+            None => "JetStream is switched off: start nats-server with -js".to_owned(),
+        };
+        Error::new(ErrorKind::Unsupported, message)
+    }
+}
+
+fn parse_reply<T: DeserializeOwned>(payload: &[u8]) -> Attempt<T> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        error: Option<Refusal>,
+    }
+    let unreadable = |_| unreadable("reply");
+    let envelope: Envelope = serde_json::from_slice(payload).map_err(unreadable)?;
+    match envelope.error {
+        Some(refusal) => Err(refusal.into_fault()),
+        None => Ok(serde_json::from_slice(payload).map_err(unreadable)?),
+    }
+}

@@ -1,0 +1,217 @@
+//! What one message of the stream says: its headers, read and written.
+
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::{HeaderMap, HeaderName};
+use bytes::Bytes;
+use kv_core::{Entry, Error, ErrorKind, Result, Revision, Timestamp, Ttl};
+use std::time::Duration;
+
+const OPERATION: &str = "KV-Operation";
+const SERVER_MARKER: &str = "Nats-Marker-Reason";
+const TTL: &str = "KV-TTL-Ms";
+const DEADLINE: &str = "KV-Deadline-Us";
+const WRITE: &str = "KV-Write";
+
+/// A stored message.
+#[derive(Debug, Clone)]
+pub(crate) struct Record {
+    pub(crate) sequence: u64,
+    pub(crate) time: Timestamp,
+    pub(crate) state: State,
+    pub(crate) value: Bytes,
+    /// Only our own compare-and-swap writes have one.
+    pub(crate) stamp: Option<Stamp>,
+}
+
+/// What a key is, as of one message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    /// It has a value, until the deadline if there is one.
+    Value(Option<Timestamp>),
+    /// It was deleted, or has expired.
+    Marker,
+    /// It was deleted along with its earlier messages.
+    Purged,
+    /// The server removed it because of its age.
+    AgedOut,
+    /// It has a value, but its deadline cannot be read.
+    Damaged,
+}
+
+impl State {
+    pub(crate) fn has_value(self) -> bool {
+        matches!(self, Self::Value(_) | Self::Damaged)
+    }
+
+    pub(crate) fn deadline(self) -> Option<Timestamp> {
+        match self {
+            Self::Value(deadline) => deadline,
+            _ => None,
+        }
+    }
+}
+
+/// Names a write, so that its author can find it after a lost reply, and says what it replaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub(crate) id: u64,
+    pub(crate) met: Met,
+}
+
+/// What a write found in its key. Events follow the writer's verdict on expiry, not the message's
+/// timestamp: a write that was decided just before a deadline can land just after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Met {
+    Nothing,
+    Live { sequence: u64 },
+    Overdue { sequence: u64, deadline: Timestamp },
+}
+
+/// What a new message makes of its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Life {
+    Forever,
+    /// Counted from the message's own timestamp, so that no client's clock matters.
+    For(Ttl),
+    Until(Timestamp),
+    Ended,
+}
+
+impl Life {
+    /// The headers of a write without a condition.
+    pub(crate) fn headers(self) -> Option<HeaderMap> {
+        let (name, value) = match self {
+            Self::Forever => return None,
+            Self::For(ttl) => (TTL, ttl.as_millis().to_string()),
+            Self::Until(deadline) => (DEADLINE, deadline.as_micros().to_string()),
+            Self::Ended => (OPERATION, "DEL".to_owned()),
+        };
+        let mut headers = HeaderMap::new();
+        headers.insert(HeaderName::from_static(name), value);
+        Some(headers)
+    }
+
+    /// The headers of a write that must directly follow the key's message `after`, or be its
+    /// first if that is zero.
+    pub(crate) fn swap_headers(self, after: u64, stamp: Stamp) -> HeaderMap {
+        let id = stamp.id;
+        let text = match stamp.met {
+            Met::Nothing => format!("{id:x}"),
+            Met::Live { sequence } => format!("{id:x} {sequence}"),
+            Met::Overdue { sequence, deadline } => {
+                format!("{id:x} {sequence} {}", deadline.as_micros())
+            }
+        };
+        let mut headers = self.headers().unwrap_or_default();
+        headers.insert(HeaderName::from_static(WRITE), text);
+        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
+        headers
+    }
+}
+
+impl Record {
+    pub(crate) fn new<'a>(
+        sequence: u64,
+        time: Timestamp,
+        headers: impl Iterator<Item = (&'a str, &'a str)>,
+        value: Bytes,
+    ) -> Self {
+        let (mut removal, mut state, mut stamp) = (None, State::Value(None), None);
+        for (name, text) in headers {
+            let deadline = |read: &dyn Fn(u64) -> Timestamp| {
+                (text.parse()).map_or(State::Damaged, |number| State::Value(Some(read(number))))
+            };
+            match (name, text) {
+                (SERVER_MARKER, "MaxAge") => removal = Some(State::AgedOut),
+                (SERVER_MARKER, _) => removal = Some(State::Purged),
+                (OPERATION, "PURGE") => removal = removal.or(Some(State::Purged)),
+                (OPERATION, "DEL") => removal = removal.or(Some(State::Marker)),
+                (TTL, _) => state = deadline(&|ms| time.saturating_add(Duration::from_millis(ms))),
+                (DEADLINE, _) => state = deadline(&Timestamp::from_micros),
+                (WRITE, _) => stamp = parse_stamp(text),
+                _ => {}
+            }
+        }
+        Self {
+            sequence,
+            time,
+            state: removal.unwrap_or(state),
+            value,
+            stamp,
+        }
+    }
+
+    /// The entry that this holds, overdue or not.
+    pub(crate) fn entry(&self) -> Result<Option<Entry>> {
+        match self.state {
+            State::Marker | State::Purged | State::AgedOut => Ok(None),
+            State::Value(deadline) => {
+                let (value, revision) = (self.value.clone().into(), Revision::new(self.sequence));
+                Ok(Some(Entry::new(value, revision, self.time, deadline)))
+            }
+            State::Damaged => Err(Error::new(
+                ErrorKind::Corrupt,
+                format!(
+                    "the deadline in message {} is not a number: overwrite or delete its key",
+                    self.sequence
+                ),
+            )),
+        }
+    }
+}
+
+/// Each header's name and last value.
+pub(crate) fn header_pairs(headers: Option<&HeaderMap>) -> impl Iterator<Item = (&str, &str)> {
+    let headers = headers.into_iter().flat_map(HeaderMap::iter);
+    headers.filter_map(|(name, values)| Some((name.as_ref(), values.last()?.as_str())))
+}
+
+fn parse_stamp(text: &str) -> Option<Stamp> {
+    let mut words = text.split(' ');
+    let id = u64::from_str_radix(words.next()?, 16).ok()?;
+    let mut number = || words.next().map(str::parse).transpose().ok();
+    let met = match (number()?, number()?) {
+        (None, _) => Met::Nothing,
+        (Some(sequence), None) => Met::Live { sequence },
+        (Some(sequence), Some(micros)) => Met::Overdue {
+            sequence,
+            deadline: Timestamp::from_micros(micros),
+        },
+    };
+    Some(Stamp { id, met })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seeded;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn headers_come_back(id: u64, sequence: u64, number in 1..1_u64 << 40, case in 0..12_usize) {
+            let (time, deadline) = (Timestamp::from_micros(7), Timestamp::from_micros(number));
+            let ttl = Duration::from_millis(number);
+            let (life, state) = [
+                (Life::Forever, State::Value(None)),
+                (Life::For(Ttl::new(ttl).unwrap()), State::Value(Some(time.saturating_add(ttl)))),
+                (Life::Until(deadline), State::Value(Some(deadline))),
+                (Life::Ended, State::Marker),
+            ][case % 4];
+            let met = [Met::Nothing, Met::Live { sequence }, Met::Overdue { sequence, deadline }];
+            let stamp = Stamp { id, met: met[case / 4] };
+            let headers = life.swap_headers(sequence, stamp);
+            let record = Record::new(1, time, header_pairs(Some(&headers)), Bytes::new());
+            prop_assert_eq!((record.state, record.stamp), (state, Some(stamp)));
+        }
+
+        #[test]
+        fn a_damaged_deadline_is_an_error(text in "[0-9]{0,25}[^0-9+].{0,5}", ttl: bool) {
+            let headers = [(if ttl { TTL } else { DEADLINE }, &*text), (WRITE, &*text)];
+            let record = Record::new(1, Timestamp::from_micros(7), headers.into_iter(), Bytes::new());
+            prop_assert_eq!(record.entry().unwrap_err().kind(), ErrorKind::Corrupt);
+        }
+    }
+}
