@@ -14,13 +14,15 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    pub(crate) fn new(bytes: &[u8]) -> Self {
+    pub(crate) fn new(scope: &[u8], key: &[u8]) -> Self {
+        let length = scope.len() + key.len();
+        if length > INLINE_BYTES {
+            return Self::Boxed([scope, key].concat().into());
+        }
         let mut padded = [0; INLINE_BYTES];
-        let Some(start) = padded.get_mut(..bytes.len()) else {
-            return Self::Boxed(bytes.into());
-        };
-        start.copy_from_slice(bytes);
-        let length = bytes.len() as u8;
+        padded[..scope.len()].copy_from_slice(scope);
+        padded[scope.len()..length].copy_from_slice(key);
+        let length = length as u8;
         Self::Inline { length, padded }
     }
 
@@ -74,10 +76,10 @@ mod tests {
             }
         }
         for a in &samples {
-            assert_eq!(Address::new(a).as_bytes(), a);
+            assert_eq!(Address::new(a, &[]).as_bytes(), a);
             for b in &samples {
                 assert_eq!(
-                    Address::new(a).cmp(&Address::new(b)),
+                    Address::new(a, &[]).cmp(&Address::new(&[], b)),
                     a.cmp(b),
                     "{a:?} {b:?}"
                 );

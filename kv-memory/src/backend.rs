@@ -11,9 +11,10 @@ use kv_core::backend::{
 };
 use kv_core::{
     Cursor, Entry, ErrorKind, Filter, HistoryLimits, Info, Item, Maintenance, Reclaimed, Result,
-    Revision, Scope, StoreId,
+    Scope, StoreId,
 };
 use parking_lot::Mutex;
+use std::convert::identity;
 use std::fmt;
 use std::future::ready;
 use std::ops::Bound;
@@ -43,7 +44,8 @@ impl Memory {
 
 impl Backend for Memory {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        Reply::ready(Ok(self.state.get(scope.encoded(), key)))
+        self.state
+            .get(scope.encoded(), key, |entry| Reply::ready(Ok(entry)))
     }
 
     fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
@@ -59,17 +61,20 @@ impl Backend for Memory {
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
         let state = self.state.clone();
         let range = scan.addresses();
-        let end = Address::new(&range.end);
-        paged(Bound::Included(Address::new(&range.start)), move |start| {
-            let addresses = state.ledger.lock().addresses(start.as_ref(), &end, PAGE);
-            let items = addresses.iter().filter_map(|address| {
-                let (scope, key) = scan.split(address.as_bytes())?;
-                let entry = state.get(scope.encoded(), key)?;
-                Some(Item::new(scope, key, entry))
-            });
-            let next = addresses.get(PAGE - 1).cloned().map(Bound::Excluded);
-            ready(Ok(Page::new(items.collect(), next)))
-        })
+        let end = Address::new(&range.end, &[]);
+        paged(
+            Bound::Included(Address::new(&range.start, &[])),
+            move |start| {
+                let addresses = state.ledger.lock().addresses(start.as_ref(), &end, PAGE);
+                let items = addresses.iter().filter_map(|address| {
+                    let (scope, key) = scan.split(address.as_bytes())?;
+                    let entry = state.get(scope.encoded(), key, identity)?;
+                    Some(Item::new(scope, key, entry))
+                });
+                let next = addresses.get(PAGE - 1).cloned().map(Bound::Excluded);
+                ready(Ok(Page::new(items.collect(), next)))
+            },
+        )
     }
 
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
@@ -121,8 +126,9 @@ impl Log for State {
     async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
         let events = self.ledger.lock().history.after(after, PAGE)?;
         let mut page = LogPage::new(after);
-        for (position, event) in events {
-            match event.to_change(Revision::new(position.sequence())) {
+        for event in events {
+            let position = event.position;
+            match event.into_change() {
                 Some(change) => page.push(position, change),
                 None => page.skip_to(position),
             }

@@ -24,7 +24,7 @@ impl Clock {
         Self {
             opened_at: SystemTime::now().into(),
             origin: Instant::now(),
-            kernel_origin: kernel::precise_micros().filter(|_| !can_be_paused),
+            kernel_origin: (!can_be_paused).then(kernel::precise_micros).flatten(),
             floor: AtomicU64::new(0),
         }
     }
@@ -55,6 +55,11 @@ impl Clock {
             return now;
         }
         self.read()
+    }
+
+    #[inline(never)]
+    pub(crate) fn has_passed(&self, deadline: Timestamp) -> bool {
+        deadline <= self.against(deadline)
     }
 
     pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {

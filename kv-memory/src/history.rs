@@ -1,94 +1,44 @@
-use crate::record::Record;
+use crate::edit::{Edit, Facts};
+use bytes::Bytes;
 use kv_core::backend::{Change, Position};
-use kv_core::{Error, EventKind, HistoryLimits, Result, Revision, Scope, StoreId, Timestamp};
+use kv_core::{Error, HistoryLimits, Result, Revision, StoreId};
 use std::collections::VecDeque;
 
 /// An event as the history keeps it.
 #[derive(Clone)]
-pub(crate) enum Logged {
-    Added(Record),
-    Updated { new: Record, old: Record },
-    Deleted(Record, Timestamp),
-    Expired(Record, Timestamp),
-}
-
-impl Logged {
-    #[inline]
-    pub(crate) fn kind(&self) -> EventKind {
-        match self {
-            Self::Added(_) => EventKind::Added,
-            Self::Updated { .. } => EventKind::Updated,
-            Self::Deleted(..) => EventKind::Deleted,
-            Self::Expired(..) => EventKind::Expired,
-        }
-    }
-
-    /// What the key holds afterwards.
-    #[inline]
-    pub(crate) fn after(&self) -> Option<&Record> {
-        match self {
-            Self::Added(new) | Self::Updated { new, .. } => Some(new),
-            Self::Deleted(..) | Self::Expired(..) => None,
-        }
-    }
-
-    /// What the key held before.
-    #[inline]
-    pub(crate) fn before(&self) -> Option<&Record> {
-        match self {
-            Self::Added(_) => None,
-            Self::Updated { old, .. } | Self::Deleted(old, _) | Self::Expired(old, _) => Some(old),
-        }
-    }
-
-    /// A record with the key's address.
-    #[inline]
-    pub(crate) fn subject(&self) -> &Record {
-        let (Self::Added(record)
-        | Self::Updated { new: record, .. }
-        | Self::Deleted(record, _)
-        | Self::Expired(record, _)) = self;
-        record
-    }
-
-    #[inline]
-    fn size(&self) -> u64 {
-        let size = |record: Option<&Record>| record.map_or(0, Record::size) as u64;
-        size(self.before()) + size(self.after())
-    }
-
-    pub(crate) fn to_change(&self, revision: Revision) -> Option<Change> {
-        let (scope, key) = Scope::split_address(self.subject().address())?;
-        let old = self.before().map(Record::to_value).into();
-        Some(match self {
-            Self::Added(new) | Self::Updated { new, .. } => {
-                Change::written(scope, key, new.to_entry(), old)
-            }
-            Self::Deleted(_, time) => Change::removed(scope, key, revision, *time, old, None),
-            Self::Expired(record, time) => {
-                Change::removed(scope, key, revision, *time, old, record.deadline())
-            }
-        })
-    }
+enum Kept {
+    /// Its address, new value and old value are in the history's ring of bytes.
+    Copied {
+        facts: Facts,
+        start: u64,
+        lengths: [u16; 3],
+    },
+    Whole(Box<Change>),
 }
 
 /// The newest events. Each has a revision of its own, so a revision also says where its event is.
 pub(crate) struct History {
     epoch: StoreId,
-    events: VecDeque<Logged>,
-    newest: u64,
-    bytes: u64,
     limits: HistoryLimits,
+    events: VecDeque<Kept>,
+    newest: u64,
+    ring: VecDeque<u8>,
+    /// How many bytes have left the ring.
+    ring_start: u64,
+    /// The size of the events that are kept whole.
+    whole_bytes: usize,
 }
 
 impl History {
     pub(crate) fn new(limits: HistoryLimits) -> Self {
         Self {
             epoch: StoreId::random(),
+            limits,
             events: VecDeque::new(),
             newest: 0,
-            bytes: 0,
-            limits,
+            ring: VecDeque::new(),
+            ring_start: 0,
+            whole_bytes: 0,
         }
     }
 
@@ -111,24 +61,48 @@ impl History {
         Position::new(self.epoch, self.newest + 1, 0)
     }
 
+    /// Appends an event whose values are small.
     #[inline]
-    pub(crate) fn push(&mut self, event: Logged) {
-        self.bytes += event.size();
-        while (self.events.len() as u64 >= self.limits.events() || self.bytes > self.limits.bytes())
-            && let Some(oldest) = self.events.pop_front()
-        {
-            self.bytes -= oldest.size();
+    pub(crate) fn push_copy(&mut self, edit: &Edit<'_>) {
+        let (new, old) = (edit.new_bytes(), edit.old_bytes());
+        let address = edit.scope.len() + edit.key.len();
+        self.make_room(address + new.len() + old.len());
+        self.events.push_back(Kept::Copied {
+            facts: edit.facts,
+            start: self.ring_start + self.ring.len() as u64,
+            lengths: [address as u16, new.len() as u16, old.len() as u16],
+        });
+        for part in [edit.scope, edit.key.as_bytes(), new, old] {
+            self.ring.extend(part);
         }
-        self.events.push_back(event);
         self.newest += 1;
     }
 
+    pub(crate) fn push_whole(&mut self, change: Change) {
+        self.make_room(change.size());
+        self.whole_bytes += change.size();
+        self.events.push_back(Kept::Whole(change.into()));
+        self.newest += 1;
+    }
+
+    #[inline]
+    fn make_room(&mut self, bytes: usize) {
+        while self.events.len() as u64 >= self.limits.events()
+            || (self.ring.len() + self.whole_bytes + bytes) as u64 > self.limits.bytes()
+        {
+            match self.events.pop_front() {
+                Some(Kept::Copied { lengths, .. }) => {
+                    self.ring.drain(..total(lengths));
+                    self.ring_start += total(lengths) as u64;
+                }
+                Some(Kept::Whole(change)) => self.whole_bytes -= change.size(),
+                None => break,
+            }
+        }
+    }
+
     /// Up to `count` of the events after a position.
-    pub(crate) fn after(
-        &self,
-        position: Position,
-        count: usize,
-    ) -> Result<Vec<(Position, Logged)>> {
+    pub(crate) fn after(&self, position: Position, count: usize) -> Result<Vec<Excerpt>> {
         let behind = self.newest.checked_sub(position.sequence());
         let Some(behind) = behind.filter(|_| position.epoch() == self.epoch) else {
             return Err(Error::lagged("the cursor is from another store"));
@@ -136,9 +110,26 @@ impl History {
         let Some(skipped) = (self.events.len() as u64).checked_sub(behind) else {
             return Err(Error::lagged("its next event has left the history"));
         };
-        let positions = (position.sequence() + 1..).map(|at| Position::new(self.epoch, at, 0));
-        let events = self.events.range(skipped as usize..).take(count).cloned();
-        Ok(positions.zip(events).collect())
+        let events = self.events.range(skipped as usize..).take(count);
+        let excerpts = events
+            .zip(position.sequence() + 1..)
+            .map(|(event, sequence)| Excerpt {
+                position: Position::new(self.epoch, sequence, 0),
+                event: event.clone(),
+                bytes: self.bytes_of(event),
+            });
+        Ok(excerpts.collect())
+    }
+
+    fn bytes_of(&self, event: &Kept) -> Vec<u8> {
+        let Kept::Copied { start, lengths, .. } = event else {
+            return Vec::new();
+        };
+        let start = (start - self.ring_start) as usize;
+        self.ring
+            .range(start..start + total(*lengths))
+            .copied()
+            .collect()
     }
 
     /// Forgets every event and takes a new identity. Revisions go on rising.
@@ -147,5 +138,34 @@ impl History {
             newest: self.newest,
             ..Self::new(self.limits)
         };
+    }
+}
+
+#[inline]
+fn total(lengths: [u16; 3]) -> usize {
+    lengths.into_iter().map(usize::from).sum()
+}
+
+/// An event taken out of the history, to be unpacked once the lock is released.
+pub(crate) struct Excerpt {
+    pub(crate) position: Position,
+    event: Kept,
+    bytes: Vec<u8>,
+}
+
+impl Excerpt {
+    pub(crate) fn into_change(self) -> Option<Change> {
+        let (facts, [address, new, _]) = match self.event {
+            Kept::Copied { facts, lengths, .. } => (facts, lengths),
+            Kept::Whole(change) => return Some(*change),
+        };
+        let mut rest = Bytes::from(self.bytes);
+        let (address, new) = (rest.split_to(address.into()), rest.split_to(new.into()));
+        facts.to_change(
+            &address,
+            new.into(),
+            rest.into(),
+            Revision::new(self.position.sequence()),
+        )
     }
 }

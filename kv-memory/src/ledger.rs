@@ -1,8 +1,9 @@
 use crate::address::Address;
-use crate::history::{History, Logged};
+use crate::edit::Edit;
+use crate::history::History;
 use crate::record::Record;
 use kv_core::backend::Publisher;
-use kv_core::{Error, ErrorKind, HistoryLimits, Result, Revision, Timestamp};
+use kv_core::{Error, ErrorKind, HistoryLimits, Result, Revision, Timestamp, Value};
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
@@ -40,55 +41,61 @@ impl Ledger {
         }
     }
 
+    /// Refuses an edit that would pass the cap.
     #[inline]
-    pub(crate) fn next_revision(&self) -> Revision {
-        Revision::new(self.history.next().sequence())
-    }
-
-    /// Refuses to replace `old` with `new` if that would pass the cap.
-    #[inline]
-    pub(crate) fn admit(&self, new: &Record, old: Option<&Record>) -> Result<()> {
+    pub(crate) fn admit(&self, edit: &Edit<'_>) -> Result<()> {
         match self.max_bytes {
-            Some(cap) if self.bytes - cost(old) + cost(Some(new)) > cap => {
-                Err(full(self.bytes, cap))
-            }
+            Some(cap) if self.bytes_after(edit) > cap => Err(full(self.bytes, cap)),
             _ => Ok(()),
         }
     }
 
-    /// Books a change to the key that has this hash, under the next revision.
+    /// Books an edit to the key that has this hash, under the next revision. `large` is the edit's
+    /// [large value](Edit::large_value).
     #[inline]
-    pub(crate) fn record(&mut self, hash: u64, key: &str, event: Logged) -> Revision {
-        let (old, new) = (event.before(), event.after());
-        match (old, new) {
-            (None, Some(new)) => self.index(new),
-            (Some(old), None) => self.unindex(old),
-            _ => {}
+    pub(crate) fn book(&mut self, hash: u64, edit: &Edit<'_>, large: Option<Value>) -> Revision {
+        if edit.old.is_some() != edit.new.is_some() {
+            self.reindex(edit);
         }
-        let deadlines = (
-            old.and_then(Record::deadline),
-            new.and_then(Record::deadline),
+        let (from, to) = (
+            edit.old.and_then(Record::deadline),
+            edit.new.and(edit.facts.deadline),
         );
-        if deadlines.0 != deadlines.1 {
-            self.reschedule(hash, deadlines.0, deadlines.1);
+        if from != to {
+            self.reschedule(hash, from, to);
         }
-        self.bytes = self.bytes - cost(old) + cost(new);
+        self.bytes = self.bytes_after(edit);
 
-        let (position, revision) = (self.history.next(), self.next_revision());
-        let scope = event.subject().scope();
-        let change = || event.to_change(revision);
+        let position = self.history.next();
+        let revision = Revision::new(position.sequence());
+        let whole = large.and_then(|new| edit.to_change(new, revision));
+        let change = || {
+            whole
+                .clone()
+                .or_else(|| edit.to_change(edit.new_bytes().into(), revision))
+        };
         self.publisher
-            .publish(position, scope, key, event.kind(), change);
-        self.history.push(event);
+            .publish(position, edit.scope, edit.key, edit.facts.kind, change);
+        match whole {
+            Some(change) => self.history.push_whole(change),
+            None => self.history.push_copy(edit),
+        }
         revision
     }
 
-    fn index(&mut self, record: &Record) {
-        self.addresses.insert(Address::new(record.address()));
+    #[inline]
+    fn bytes_after(&self, edit: &Edit<'_>) -> usize {
+        let fixed = edit.scope.len() + edit.key.len() + ENTRY_OVERHEAD;
+        let cost = |value: Option<&[u8]>| value.map_or(0, |value| fixed + value.len());
+        self.bytes + cost(edit.new) - cost(edit.old.map(Record::value))
     }
 
-    fn unindex(&mut self, record: &Record) {
-        self.addresses.remove(&Address::new(record.address()));
+    fn reindex(&mut self, edit: &Edit<'_>) {
+        let address = Address::new(edit.scope, edit.key.as_bytes());
+        match edit.new {
+            Some(_) => self.addresses.insert(address),
+            None => self.addresses.remove(&address),
+        };
     }
 
     fn reschedule(&mut self, hash: u64, from: Option<Timestamp>, to: Option<Timestamp>) {
@@ -129,11 +136,6 @@ impl Ledger {
         self.bytes = 0;
         self.publisher.interrupt();
     }
-}
-
-#[inline]
-fn cost(record: Option<&Record>) -> usize {
-    record.map_or(0, |record| record.size() + ENTRY_OVERHEAD)
 }
 
 #[cold]

@@ -11,51 +11,87 @@ const KEY_START: usize = 24;
 const VALUE_START: usize = 26;
 const HEADER: usize = 28;
 
-/// One entry in one allocation: a header, the encoded scope, the key and the value. The table,
-/// the history and every reader share it.
-#[derive(Clone)]
+/// One entry in one allocation: a header, the encoded scope, the key and the value. The table and
+/// every reader share it.
 pub(crate) struct Record(Arc<[u8]>);
 
-/// What goes into a [`Record`], but for its revision.
-pub(crate) struct Draft<'a> {
-    pub(crate) scope: &'a [u8],
-    pub(crate) key: &'a [u8],
-    pub(crate) value: &'a [u8],
+/// What each write sets, besides the value.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    pub(crate) revision: Revision,
     pub(crate) written_at: Timestamp,
     pub(crate) deadline: Option<Timestamp>,
 }
 
-impl Draft<'_> {
+impl Stamp {
     #[inline]
-    pub(crate) fn size(&self) -> usize {
-        self.scope.len() + self.key.len() + self.value.len()
-    }
-
-    /// Copies the parts, and only then asks for the revision, which takes the ledger's lock.
-    #[inline]
-    pub(crate) fn finish<T>(&self, revise: impl FnOnce() -> (Revision, T)) -> (Record, T) {
-        let key_start = HEADER + self.scope.len();
-        let value_start = key_start + self.key.len();
-        let mut shared: Arc<[u8]> = repeat_n(0, HEADER + self.size()).collect();
-        let bytes = Arc::make_mut(&mut shared);
-        let mut set = |at: usize, part: &[u8]| bytes[at..at + part.len()].copy_from_slice(part);
-        set(WRITTEN_AT, &self.written_at.as_micros().to_ne_bytes());
+    fn write_to(self, bytes: &mut [u8]) {
+        let header = &mut bytes[..HEADER];
+        set(header, REVISION, &self.revision.get().to_ne_bytes());
         set(
+            header,
+            WRITTEN_AT,
+            &self.written_at.as_micros().to_ne_bytes(),
+        );
+        set(
+            header,
             DEADLINE,
             &self.deadline.map_or(0, Timestamp::as_micros).to_ne_bytes(),
         );
-        set(KEY_START, &(key_start as u16).to_ne_bytes());
-        set(VALUE_START, &(value_start as u16).to_ne_bytes());
-        set(HEADER, self.scope);
-        set(key_start, self.key);
-        set(value_start, self.value);
-        let (revision, rest) = revise();
-        set(REVISION, &revision.get().to_ne_bytes());
-        (Record(shared), rest)
     }
 }
 
+#[inline]
+fn set(bytes: &mut [u8], at: usize, part: &[u8]) {
+    bytes[at..at + part.len()].copy_from_slice(part);
+}
+
 impl Record {
+    pub(crate) fn new(scope: &[u8], key: &[u8], value: &[u8], stamp: Stamp) -> Self {
+        let key_start = HEADER + scope.len();
+        let value_start = key_start + key.len();
+        let mut shared: Arc<[u8]> = repeat_n(0, value_start + value.len()).collect();
+        let bytes = Arc::make_mut(&mut shared);
+        stamp.write_to(bytes);
+        set(bytes, KEY_START, &(key_start as u16).to_ne_bytes());
+        set(bytes, VALUE_START, &(value_start as u16).to_ne_bytes());
+        set(bytes, HEADER, scope);
+        set(bytes, key_start, key);
+        set(bytes, value_start, value);
+        Self(shared)
+    }
+
+    /// Sets the stamp and, if given, the value: in place, if the size stays and no reader holds it.
+    #[inline]
+    pub(crate) fn rewrite(&mut self, value: Option<&[u8]>, stamp: Stamp) {
+        let value_start = self.offset(VALUE_START);
+        let fits = value.is_none_or(|value| value_start + value.len() == self.0.len());
+        if fits && let Some(bytes) = Arc::get_mut(&mut self.0) {
+            stamp.write_to(bytes);
+            set(bytes, value_start, value.unwrap_or_default());
+        } else {
+            *self = Self::new(
+                self.scope(),
+                self.key(),
+                value.unwrap_or(self.value()),
+                stamp,
+            );
+        }
+    }
+
+    /// Where the parts are is worked out from the arguments, not read from the header, so that the
+    /// processor fetches all of a cold record at once.
+    #[inline(always)]
+    pub(crate) fn is_at(&self, scope: &[u8], key: &[u8]) -> bool {
+        let key_start = HEADER + scope.len();
+        let value_start = key_start + key.len();
+        // No encoded scope starts another, so the same bytes are the same scope and key.
+        value_start <= self.0.len()
+            && self.offset(VALUE_START) == value_start
+            && self.0[key_start..value_start] == *key
+            && self.0[HEADER..key_start] == *scope
+    }
+
     #[inline]
     pub(crate) fn scope(&self) -> &[u8] {
         &self.0[HEADER..self.offset(KEY_START)]
@@ -67,14 +103,8 @@ impl Record {
     }
 
     #[inline]
-    pub(crate) fn address(&self) -> &[u8] {
-        &self.0[HEADER..self.offset(VALUE_START)]
-    }
-
-    /// The bytes of scope, key and value together.
-    #[inline]
-    pub(crate) fn size(&self) -> usize {
-        self.0.len() - HEADER
+    pub(crate) fn value(&self) -> &[u8] {
+        &self.0[self.offset(VALUE_START)..]
     }
 
     #[inline]
@@ -85,8 +115,7 @@ impl Record {
 
     #[inline]
     pub(crate) fn as_current(&self) -> Current<'_> {
-        let value = &self.0[self.offset(VALUE_START)..];
-        Current::new(value, self.revision(), self.deadline())
+        Current::new(self.value(), self.revision(), self.deadline())
     }
 
     #[inline]
@@ -94,19 +123,15 @@ impl Record {
         Value::from_shared(self.0.clone(), self.offset(VALUE_START))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to_entry(&self) -> Entry {
         let written_at = Timestamp::from_micros(self.number(WRITTEN_AT));
-        Entry::new(
-            self.to_value(),
-            self.revision(),
-            written_at,
-            self.deadline(),
-        )
+        let (revision, deadline) = (self.revision(), self.deadline());
+        Entry::new(self.to_value(), revision, written_at, deadline)
     }
 
     #[inline]
-    pub(crate) fn revision(&self) -> Revision {
+    fn revision(&self) -> Revision {
         Revision::new(self.number(REVISION))
     }
 

@@ -1,11 +1,11 @@
 use crate::clock::Clock;
-use crate::history::Logged;
+use crate::edit::{Edit, Facts};
 use crate::ledger::Ledger;
-use crate::record::{Draft, Record};
+use crate::record::{Record, Stamp};
 use crate::sweeper::Alarm;
-use crate::table::{Place, Table};
-use kv_core::backend::{Effect, Outcome, TtlRule, Write};
-use kv_core::{Entry, Result, Timestamp};
+use crate::table::Table;
+use kv_core::backend::{Effect, NewValue, Outcome, TtlRule, Write};
+use kv_core::{Entry, EventKind, Result, Revision, Timestamp};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -18,16 +18,28 @@ pub(crate) struct State {
 }
 
 impl State {
-    #[inline]
-    pub(crate) fn get(&self, scope: &[u8], key: &str) -> Option<Entry> {
+    /// `wrap` builds the caller's result in place, which saves copying the entry.
+    #[inline(always)]
+    pub(crate) fn get<T>(
+        &self,
+        scope: &[u8],
+        key: &str,
+        wrap: impl FnOnce(Option<Entry>) -> T,
+    ) -> T {
         // The clock is read under the shard's lock, so that no write that began before the deadline
         // can land after a reader has seen the entry expired.
-        let live = |record: &Record| match record.deadline() {
-            Some(deadline) if deadline <= self.clock.against(deadline) => None,
-            _ => Some(record.to_entry()),
+        let is_live = |record: &Record| {
+            record
+                .deadline()
+                .is_none_or(|deadline| !self.clock.has_passed(deadline))
         };
-        self.table
-            .read(self.table.place(scope, key.as_bytes()), live)
+        self.table.read(
+            self.table.place(scope, key.as_bytes()),
+            |record| match record {
+                Some(record) if is_live(record) => wrap(Some(record.to_entry())),
+                _ => wrap(None),
+            },
+        )
     }
 
     #[inline]
@@ -49,59 +61,88 @@ impl State {
         if deadline.is_some_and(|deadline| deadline <= now) {
             slot = None;
             if let Some(old) = shard.remove(place) {
-                self.book_expiry(place.hash, old, now);
+                self.book_removal(place.hash, &old, EventKind::Expired, now);
             }
         }
 
-        let (value, expires_at) = match write
-            .effect(slot.as_deref().map(Record::as_current), now)?
-        {
+        let old = slot.as_deref();
+        let (value, deadline) = match write.effect(old.map(Record::as_current), now)? {
             Effect::Store { value, expires_at } => (value, expires_at),
-            Effect::Reject => return Ok(Outcome::Rejected(slot.map(|record| record.to_entry()))),
+            Effect::Reject => return Ok(Outcome::Rejected(old.map(Record::to_entry))),
             Effect::Nothing => return Ok(Outcome::Absent),
             Effect::Remove => {
-                let deleted = shard.remove(place).map(|old| Logged::Deleted(old, now));
-                let booked = deleted.map(|event| self.ledger.lock().record(place.hash, key, event));
-                return Ok(booked.map_or(Outcome::Absent, Outcome::Applied));
+                let book = |old| self.book_removal(place.hash, &old, EventKind::Deleted, now);
+                return Ok(shard
+                    .remove(place)
+                    .map(book)
+                    .map_or(Outcome::Absent, Outcome::Applied));
             }
         };
-        let (new, mut ledger) = value.with_bytes(|value| {
-            let Place { scope, key, .. } = place;
-            let draft = Draft {
-                scope,
-                key,
-                value,
-                written_at: now,
-                deadline: expires_at,
-            };
-            draft.finish(|| {
-                let ledger = self.ledger.lock();
-                (ledger.next_revision(), ledger)
-            })
-        });
-        let outcome = value.outcome(ledger.next_revision());
-        ledger.admit(&new, slot.as_deref())?;
-        if let Some(slot) = slot {
-            let old = std::mem::replace(slot, new.clone());
-            ledger.record(place.hash, key, Logged::Updated { new, old });
-            drop(ledger);
-        } else {
-            ledger.record(place.hash, key, Logged::Added(new.clone()));
-            drop(ledger);
-            shard.insert(place.hash, new);
+        // The new value, no longer borrowed from the record. A touch has none.
+        let mut digits = itoa::Buffer::new();
+        let (count, new) = match value {
+            NewValue::Count(count) => (Some(count), Some(digits.format(count).as_bytes())),
+            NewValue::Bytes(_) => (None, write.action.value()),
+        };
+        let kind = old.map_or(EventKind::Added, |_| EventKind::Updated);
+        let edit = Edit {
+            facts: Facts {
+                kind,
+                time: now,
+                deadline,
+            },
+            scope,
+            key,
+            new: new.or(old.map(Record::value)),
+            old,
+        };
+        let large = edit.large_value();
+        let mut ledger = self.ledger.lock();
+        ledger.admit(&edit)?;
+        let revision = ledger.book(place.hash, &edit, large);
+        drop(ledger);
+
+        let stamp = Stamp {
+            revision,
+            written_at: now,
+            deadline,
+        };
+        match slot {
+            Some(record) => record.rewrite(new, stamp),
+            None => shard.insert(
+                place.hash,
+                Record::new(scope, place.key, new.unwrap_or_default(), stamp),
+            ),
         }
         drop(shard);
-        if let Some(deadline) = expires_at {
+        if let Some(deadline) = deadline {
             self.expect_deadline(deadline, now);
         }
-        Ok(outcome)
+        Ok(count.map_or(Outcome::Applied(revision), |count| {
+            Outcome::Counted(count, revision)
+        }))
     }
 
-    /// Emits `Expired` for a record just taken from its shard, which is still locked.
-    pub(crate) fn book_expiry(&self, hash: u64, old: Record, now: Timestamp) {
-        let key = str::from_utf8(old.key()).unwrap_or_default();
-        self.ledger
-            .lock()
-            .record(hash, key, Logged::Expired(old.clone(), now));
+    /// Books the end of a record just taken from its shard, which is still locked.
+    pub(crate) fn book_removal(
+        &self,
+        hash: u64,
+        old: &Record,
+        kind: EventKind,
+        time: Timestamp,
+    ) -> Revision {
+        let deadline = old.deadline().filter(|_| kind == EventKind::Expired);
+        let edit = Edit {
+            facts: Facts {
+                kind,
+                time,
+                deadline,
+            },
+            scope: old.scope(),
+            key: str::from_utf8(old.key()).unwrap_or_default(),
+            new: None,
+            old: Some(old),
+        };
+        self.ledger.lock().book(hash, &edit, edit.large_value())
     }
 }

@@ -1,7 +1,7 @@
 //! Removes entries at their deadlines, with one task that sleeps until the earliest.
 
 use crate::state::State;
-use kv_core::Timestamp;
+use kv_core::{EventKind, Timestamp};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -87,7 +87,7 @@ impl State {
         for (deadline, hash) in overdue {
             let mut shard = self.table.lock(hash);
             if let Some(old) = shard.remove_if(hash, |record| record.deadline() == Some(deadline)) {
-                self.book_expiry(hash, old, now);
+                self.book_removal(hash, &old, EventKind::Expired, now);
                 removed += 1;
             }
         }

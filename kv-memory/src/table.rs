@@ -26,7 +26,7 @@ pub(crate) struct Place<'a> {
 impl Place<'_> {
     #[inline]
     fn holds(&self, record: &Record) -> bool {
-        record.key() == self.key && record.scope() == self.scope
+        record.is_at(self.scope, self.key)
     }
 }
 
@@ -40,7 +40,7 @@ impl Table {
         ))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn place<'a>(&self, scope: &'a [u8], key: &'a [u8]) -> Place<'a> {
         let mut hasher = self.0.hasher().build_hasher();
         hash_address(scope, key, &mut hasher);
@@ -48,15 +48,14 @@ impl Table {
         Place { scope, key, hash }
     }
 
-    #[inline]
-    pub(crate) fn read<T>(
-        &self,
-        place: Place<'_>,
-        look: impl FnOnce(&Record) -> Option<T>,
-    ) -> Option<T> {
+    #[inline(always)]
+    pub(crate) fn read<T>(&self, place: Place<'_>, look: impl FnOnce(Option<&Record>) -> T) -> T {
         let slots = self.0.shards()[self.0.determine_shard(place.hash as usize)].read();
-        let (record, _) = slots.get(place.hash, |(record, _)| place.holds(record))?;
-        look(record)
+        look(
+            slots
+                .get(place.hash, |(record, _)| place.holds(record))
+                .map(|(record, _)| record),
+        )
     }
 
     #[inline]
@@ -136,7 +135,7 @@ impl Hash for Record {
 
 impl PartialEq for Record {
     fn eq(&self, other: &Self) -> bool {
-        self.address() == other.address()
+        self.is_at(other.scope(), other.key())
     }
 }
 

@@ -35,76 +35,73 @@ pub(crate) async fn within<T>(timeout: Duration, access: Access, reply: Reply<'_
     })
 }
 
-/// What a request is, for its span and its timeout.
-pub(super) struct Label<'a> {
-    pub(super) scoped: &'a ScopedStore,
-    pub(super) operation: &'static str,
-    pub(super) key: &'a str,
-    pub(super) access: Access,
+#[cold]
+#[inline(never)]
+fn span(scoped: &ScopedStore, operation: &'static str, key: &str) -> Span {
+    tracing::debug_span!(
+        target: "kv_core",
+        "request",
+        operation,
+        bucket = %scoped.store().bucket(),
+        scope = ?scoped.scope(),
+        key,
+    )
 }
 
-impl Label<'_> {
-    #[cold]
-    fn span(&self) -> Span {
-        tracing::debug_span!(
-            target: "kv_core",
-            "request",
-            operation = self.operation,
-            bucket = %self.scoped.store().bucket(),
-            scope = ?self.scoped.scope(),
-            key = self.key,
-        )
-    }
+/// Whether a request must go the slower way, inside a span.
+#[inline]
+pub(super) fn is_traced() -> bool {
+    Level::DEBUG <= STATIC_MAX_LEVEL && Level::DEBUG <= LevelFilter::current()
 }
 
-/// Drives one request on one key. A backend that answers at once costs no allocation and no timer.
-pub(super) struct Flight<'a, T>(Option<BoxFuture<'a, Result<T>>>);
+/// Without this, a tight loop over ready replies would starve tasks such as lock renewal.
+#[inline]
+pub(super) fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
+    ready!(coop::poll_proceed(cx)).made_progress();
+    Poll::Ready(())
+}
+
+/// A request that the backend did not answer at once. One that it does answer at once never gets
+/// here, and so costs no allocation and no timer.
+pub(super) struct Flight<'a, T>(BoxFuture<'a, Result<T>>);
 
 impl<'a, T: Send + 'a> Flight<'a, T> {
-    #[inline]
-    pub(super) fn new() -> Self {
-        Self(None)
-    }
-
-    #[inline]
-    pub(super) fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        label: Label<'_>,
-        send: impl FnOnce() -> Reply<'a, T>,
-    ) -> Poll<Result<T>> {
-        if let Some(future) = &mut self.0 {
-            return future.as_mut().poll(cx);
-        }
-        // Without this, a tight loop over ready replies would starve tasks such as lock renewal.
-        ready!(coop::poll_proceed(cx)).made_progress();
-        if Level::DEBUG <= STATIC_MAX_LEVEL && Level::DEBUG <= LevelFilter::current() {
-            let span = label.span();
-            let reply = span.in_scope(send);
-            return self.launch(cx, &label, reply, span);
-        }
-        match send().0 {
-            ReplyState::Ready(result) => Poll::Ready(result),
-            later => self.launch(cx, &label, Reply(later), Span::none()),
-        }
+    #[inline(never)]
+    pub(super) fn new(
+        scoped: &ScopedStore,
+        access: Access,
+        future: BoxFuture<'a, Result<T>>,
+    ) -> Self {
+        let timeout = scoped.store().options().get_timeout();
+        Self(Box::pin(within(
+            timeout,
+            access,
+            Reply(ReplyState::Later(future)),
+        )))
     }
 
     #[inline(never)]
-    fn launch(
-        &mut self,
-        cx: &mut Context<'_>,
-        label: &Label<'_>,
-        reply: Reply<'a, T>,
-        span: Span,
-    ) -> Poll<Result<T>> {
-        let timeout = label.scoped.store().options().get_timeout();
-        let future = within(timeout, label.access, reply).instrument(span);
-        self.0.insert(Box::pin(future)).as_mut().poll(cx)
+    pub(super) fn traced(
+        scoped: &ScopedStore,
+        access: Access,
+        operation: &'static str,
+        key: &str,
+        send: impl FnOnce() -> Reply<'a, T>,
+    ) -> Self {
+        let span = span(scoped, operation, key);
+        let timeout = scoped.store().options().get_timeout();
+        Self(Box::pin(
+            within(timeout, access, span.in_scope(send)).instrument(span),
+        ))
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.0.as_mut().poll(cx)
     }
 }
 
 impl<T> fmt::Debug for Flight<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.0.is_some() { "Sent" } else { "Idle" })
+        f.write_str("Flight")
     }
 }

@@ -1,9 +1,9 @@
-use super::flight::{Access, Flight, Label};
-use crate::backend::Reply;
+use super::flight::{Access, Flight, is_traced, spend_budget};
+use crate::backend::ReplyState;
 use crate::limits::check_key;
 use crate::{Entry, Result, ScopedStore};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 /// A read of one key. See [`ScopedStore::get`].
 #[derive(Debug)]
@@ -11,17 +11,16 @@ use std::task::{Context, Poll};
 pub struct Get<'a> {
     scoped: &'a ScopedStore,
     key: &'a str,
-    flight: Flight<'a, Option<Entry>>,
+    flight: Option<Flight<'a, Option<Entry>>>,
 }
 
 impl<'a> Get<'a> {
     #[inline]
     pub(crate) fn new(scoped: &'a ScopedStore, key: &'a str) -> Self {
-        let flight = Flight::new();
         Self {
             scoped,
             key,
-            flight,
+            flight: None,
         }
     }
 }
@@ -31,16 +30,21 @@ impl Future for Get<'_> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some(flight) = &mut self.flight {
+            return flight.poll(cx);
+        }
+        ready!(spend_budget(cx));
         let Self { scoped, key, .. } = *self;
-        let label = Label {
-            scoped,
-            operation: "get",
-            key,
-            access: Access::Read,
+        check_key(key)?;
+        let send = move || scoped.store().backend().get(scoped.scope(), key);
+        let flight = if is_traced() {
+            Flight::traced(scoped, Access::Read, "get", key, send)
+        } else {
+            match send().0 {
+                ReplyState::Ready(result) => return Poll::Ready(result),
+                ReplyState::Later(future) => Flight::new(scoped, Access::Read, future),
+            }
         };
-        self.flight.poll(cx, label, || match check_key(key) {
-            Ok(()) => scoped.store().backend().get(scoped.scope(), key),
-            Err(error) => Reply::ready(Err(error)),
-        })
+        self.flight.insert(flight).poll(cx)
     }
 }

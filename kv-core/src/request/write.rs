@@ -1,6 +1,6 @@
-use super::flight::{Access, Flight, Label};
+use super::flight::{Access, Flight, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
-use crate::backend::{Action, Condition, Outcome, Reply, TtlRule, Write};
+use crate::backend::{Action, Condition, Outcome, ReplyState, TtlRule, Write};
 use crate::limits::MAX_TTL;
 use crate::{Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl};
 use std::fmt;
@@ -25,7 +25,7 @@ pub struct WriteRequest<'a, K> {
     key: &'a str,
     /// Holds a setter's error until the request is awaited, and nothing once it is sent.
     write: Option<Result<Write<'a>>>,
-    flight: Flight<'a, Outcome>,
+    flight: Option<Flight<'a, Outcome>>,
     kind: PhantomData<fn() -> K>,
 }
 
@@ -36,7 +36,7 @@ impl<'a, K> WriteRequest<'a, K> {
             scoped,
             key,
             write: Some(Ok(write)),
-            flight: Flight::new(),
+            flight: None,
             kind: PhantomData,
         }
     }
@@ -140,33 +140,37 @@ impl<'a> Increment<'a> {
     }
 }
 
+impl<K> WriteRequest<'_, K> {
+    #[inline]
+    fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+        if let Some(flight) = &mut self.flight {
+            return flight.poll(cx);
+        }
+        ready!(spend_budget(cx));
+        let Self { scoped, key, .. } = *self;
+        let sent_before = || Err(Error::invalid("the request was awaited twice"));
+        let write = self.write.take().unwrap_or_else(sent_before)?;
+        scoped.check(key, write.action.value())?;
+        let operation = write.action.name();
+        let send = move || scoped.store().backend().apply(scoped.scope(), key, write);
+        let flight = if is_traced() {
+            Flight::traced(scoped, Access::Write, operation, key, send)
+        } else {
+            match send().0 {
+                ReplyState::Ready(result) => return Poll::Ready(result),
+                ReplyState::Later(future) => Flight::new(scoped, Access::Write, future),
+            }
+        };
+        self.flight.insert(flight).poll(cx)
+    }
+}
+
 impl<K: Kind> Future for WriteRequest<'_, K> {
     type Output = Result<K::Output>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = &mut *self;
-        let (scoped, key) = (this.scoped, this.key);
-        let label = Label {
-            scoped,
-            operation: match &this.write {
-                Some(Ok(write)) => write.action.name(),
-                _ => "write",
-            },
-            key,
-            access: Access::Write,
-        };
-        let outcome = ready!(this.flight.poll(cx, label, || {
-            let write = match this.write.take() {
-                Some(Ok(write)) => write,
-                Some(Err(error)) => return Reply::ready(Err(error)),
-                None => return Reply::ready(Err(Error::invalid("the request was awaited twice"))),
-            };
-            match scoped.check(key, write.action.value()) {
-                Ok(()) => scoped.store().backend().apply(scoped.scope(), key, write),
-                Err(error) => Reply::ready(Err(error)),
-            }
-        }))?;
+        let outcome = ready!(self.poll_outcome(cx))?;
         Poll::Ready(K::output(outcome).ok_or_else(|| {
             Error::new(
                 ErrorKind::Other,
