@@ -13,6 +13,8 @@ pub(crate) struct Clock {
     origin: Instant,
     /// The kernel's monotonic time at `origin`, where its coarse clock can stand in for Tokio's.
     kernel_origin: Option<u64>,
+    /// How near a deadline must be to need the precise clock.
+    margin: Duration,
     /// The latest precise time given out, so that no later coarse reading comes before it.
     floor: AtomicU64,
 }
@@ -20,11 +22,17 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn new() -> Self {
         let flavor = Handle::try_current().map(|runtime| runtime.runtime_flavor());
-        let can_be_paused = matches!(flavor, Ok(RuntimeFlavor::CurrentThread));
+        // Only there can a test make Tokio's clock jump, which the kernel's would not follow.
+        let can_jump = matches!(flavor, Ok(RuntimeFlavor::CurrentThread));
         Self {
             opened_at: SystemTime::now().into(),
             origin: Instant::now(),
-            kernel_origin: (!can_be_paused).then(kernel::precise_micros).flatten(),
+            kernel_origin: (!is_paused()).then(kernel::precise_micros).flatten(),
+            margin: if can_jump {
+                Duration::MAX
+            } else {
+                COARSE_MARGIN
+            },
             floor: AtomicU64::new(0),
         }
     }
@@ -51,7 +59,7 @@ impl Clock {
     #[inline]
     pub(crate) fn against(&self, deadline: Timestamp) -> Timestamp {
         let now = self.coarse();
-        if self.kernel_origin.is_none() || now.saturating_add(COARSE_MARGIN) < deadline {
+        if self.kernel_origin.is_none() || now.saturating_add(self.margin) < deadline {
             return now;
         }
         self.read()
@@ -69,6 +77,12 @@ impl Clock {
     fn read(&self) -> Timestamp {
         self.opened_at.saturating_add(self.origin.elapsed())
     }
+}
+
+fn is_paused() -> bool {
+    let (before, real) = (Instant::now(), std::time::Instant::now());
+    while real.elapsed().is_zero() {}
+    Instant::now() == before
 }
 
 #[cfg(target_os = "linux")]

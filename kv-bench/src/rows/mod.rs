@@ -1,5 +1,8 @@
 //! Every row, in a file for each subject.
 
+mod memory;
+mod memory_growth;
+mod memory_peers;
 mod redis;
 mod sqlite;
 pub mod workloads;
@@ -10,6 +13,7 @@ use crate::harness::Row;
 pub fn all() -> Vec<Row> {
     let mut rows = Vec::new();
     // Memory.
+    rows.extend(memory::rows());
 
     // Redis.
     rows.extend(redis::rows());
@@ -22,6 +26,7 @@ pub fn all() -> Vec<Row> {
     // Locks.
 
     // Growth in memory.
+    rows.extend(memory_growth::rows());
 
     // Growth on the durable backends.
     rows

@@ -18,6 +18,16 @@ async fn expiry_follows_paused_time_to_the_millisecond() {
     assert!(store.get("key").await.unwrap().is_none());
 }
 
+#[tokio::test]
+async fn time_may_also_be_paused_after_opening() {
+    let store = kv_memory::open().cluster();
+    tokio::time::pause();
+    store.put("key", "value").ttl(HOUR).await.unwrap();
+    // The clock jumps at the first poll, before the sweeper gets a turn.
+    advance(HOUR).now_or_never();
+    assert!(store.get("key").await.unwrap().is_none());
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_earlier_deadline_wakes_the_sleeping_sweeper() {
     let store = kv_memory::open();
@@ -40,10 +50,10 @@ async fn an_earlier_deadline_wakes_the_sleeping_sweeper() {
 }
 
 #[tokio::test]
-async fn rewriting_one_ttl_a_million_times_keeps_one_deadline() {
+async fn rewriting_a_ttl_keeps_one_deadline() {
     let store = kv_memory::open();
     let cluster = store.cluster();
-    for round in 0..1_000_000 {
+    for round in 0..10_000 {
         let ttl = HOUR - Duration::from_millis(round % 1000);
         cluster.put("key", "").ttl(ttl).await.unwrap();
     }

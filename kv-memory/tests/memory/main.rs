@@ -3,6 +3,7 @@
 mod allocation;
 mod cap;
 mod expiry;
+mod records;
 mod threads;
 
 use kv_core::Store;

@@ -1,0 +1,251 @@
+//! kv-memory beside dashmap and moka.
+
+use super::memory_peers::{Timed, dashmap, filled, listening_moka, moka};
+use super::workloads::{get, put, value};
+use crate::data::{Keys, VALUE};
+use crate::harness::{Row, Side, Sides, Unit, resident_bytes};
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use kv_core::backend::parse_count;
+use kv_core::{ScopedStore, Store};
+use std::hint::black_box;
+use std::time::Duration;
+
+const KEYS: u64 = 100_000;
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
+
+pub(super) fn rows() -> Vec<Row> {
+    vec![
+        Row::new(
+            "memory-get-dashmap",
+            "get, 100k keys",
+            "bare DashMap",
+            get_dashmap,
+        )
+        .target(0.8, 1.2),
+        Row::new(
+            "memory-put-dashmap",
+            "overwrite",
+            "bare DashMap",
+            put_dashmap,
+        )
+        .target(0.6, 1.0),
+        Row::new(
+            "memory-get-moka",
+            "get, with TTL",
+            "moka, per-entry TTL",
+            get_moka,
+        )
+        .target(4.0, 8.0),
+        Row::new(
+            "memory-put-moka",
+            "overwrite",
+            "moka, with eviction listener",
+            put_moka,
+        )
+        .target(4.0, 8.0),
+        Row::new(
+            "memory-incr-moka",
+            "increment",
+            "moka upsert",
+            increment_moka,
+        )
+        .target(6.0, 12.0),
+        Row::new(
+            "memory-insert-moka",
+            "new key with TTL",
+            "moka",
+            insert_moka,
+        )
+        .target(2.0, 4.0),
+        Row::new(
+            "memory-rss-moka",
+            "RSS of an entry with TTL, 1M keys",
+            "moka",
+            rss_moka,
+        )
+        .target(1.8, 2.7)
+        .unit(Unit::Bytes)
+        .rounds(3),
+        Row::new(
+            "memory-get-2-threads",
+            "get, two threads",
+            "ours, one thread",
+            get_in_threads,
+        ),
+        Row::new(
+            "memory-put-2-threads",
+            "overwrite, two threads",
+            "ours, one thread",
+            put_in_threads,
+        ),
+    ]
+}
+
+/// A store as `#[tokio::main]` gets it. One that is opened on the harness's current-thread runtime
+/// would read the precise clock for every TTL, in case a test pauses it.
+pub(super) fn open() -> Result<Store> {
+    let opening = std::thread::spawn(kv_memory::open);
+    opening.join().ok().context("the thread panicked")
+}
+
+pub(super) async fn open_filled(keys: &Keys, ttl: Option<Duration>) -> Result<ScopedStore> {
+    let scoped = open()?.cluster();
+    for key in keys.sorted() {
+        match ttl {
+            Some(ttl) => scoped.put(&key, VALUE).ttl(ttl).await?,
+            None => scoped.put(&key, VALUE).await?,
+        };
+    }
+    Ok(scoped)
+}
+
+async fn get_dashmap() -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let (ours, map) = (
+        get::<1>(open_filled(&keys, None).await?, keys.clone()),
+        dashmap(&keys),
+    );
+    let peer = Side::operations(1, async move |number| {
+        let value = map.get(keys.pick(number)).map(|value| value.clone());
+        black_box(value).context("a key is missing")?;
+        Ok(())
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+async fn put_dashmap() -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let (ours, map) = (
+        put::<1>(open_filled(&keys, None).await?, keys.clone()),
+        dashmap(&keys),
+    );
+    let peer = Side::operations(1, async move |number| {
+        map.insert(
+            keys.pick(number).to_owned(),
+            Bytes::copy_from_slice(&value(number)),
+        );
+        Ok(())
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+async fn get_moka() -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let ours = get::<1>(open_filled(&keys, Some(HOUR)).await?, keys.clone());
+    let cache = filled(moka(), &keys, Some(HOUR));
+    let peer = Side::operations(1, async move |number| {
+        black_box(cache.get(keys.pick(number))).context("a key is missing")?;
+        Ok(())
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+async fn put_moka() -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let ours = put::<1>(open_filled(&keys, None).await?, keys.clone());
+    let cache = filled(listening_moka(), &keys, None);
+    let peer = Side::operations(1, async move |number| {
+        cache.insert(
+            keys.pick(number).to_owned(),
+            Timed::new(&value(number), None),
+        );
+        Ok(())
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+async fn increment_moka() -> Result<Sides> {
+    let (keys, scoped, cache) = (Keys::new(KEYS), open()?.cluster(), listening_moka());
+    let our_keys = keys.clone();
+    let ours = Side::operations(1, async move |number| {
+        black_box(scoped.increment(our_keys.pick(number)).await?);
+        Ok(())
+    });
+    let peer = Side::operations(1, async move |number| {
+        black_box(
+            cache
+                .entry_by_ref(keys.pick(number))
+                .and_upsert_with(|old| {
+                    let count = old.and_then(|old| parse_count(&old.value().value));
+                    Timed::new((count.unwrap_or(0) + 1).to_string().as_bytes(), None)
+                }),
+        );
+        Ok(())
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+/// Adds this many keys with a TTL, in random order, to an empty store.
+pub(super) fn insert(count: u64) -> Side {
+    let keys = Keys::new(count);
+    Side::fresh(1, count, async move || {
+        let (scoped, keys) = (open()?.cluster(), keys.clone());
+        Ok(async move |number| {
+            scoped.put(keys.pick(number), VALUE).ttl(HOUR).await?;
+            Ok(())
+        })
+    })
+}
+
+async fn insert_moka() -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let peer = Side::fresh(1, KEYS, async move || {
+        let (cache, keys) = (listening_moka(), keys.clone());
+        Ok(async move |number| {
+            cache.insert(keys.pick(number).to_owned(), Timed::new(VALUE, Some(HOUR)));
+            Ok(())
+        })
+    });
+    Ok(Sides::new(insert(KEYS), peer))
+}
+
+/// How much the process grows for each entry that `fill` makes.
+pub(super) fn bytes_per_entry<Kept>(
+    count: u64,
+    fill: impl AsyncFn(&Keys) -> Result<Kept> + 'static,
+) -> Side {
+    Side::figure_in_child(async move || {
+        // Made on a thread of its own, so that the store cannot reuse the memory that this frees.
+        let keys = std::thread::spawn(move || Keys::new(count))
+            .join()
+            .ok()
+            .context("the thread panicked")?;
+        let before = resident_bytes()?;
+        let _kept = fill(&keys).await?;
+        Ok((resident_bytes()? - before) / count as f64)
+    })
+}
+
+async fn rss_moka() -> Result<Sides> {
+    let ours = bytes_per_entry(1_000_000, async |keys| open_filled(keys, Some(HOUR)).await);
+    let peer = bytes_per_entry(1_000_000, async |keys| Ok(filled(moka(), keys, Some(HOUR))));
+    Ok(Sides::new(ours, peer))
+}
+
+async fn in_threads(
+    operation: impl AsyncFn(&ScopedStore, &str) -> Result<()> + Copy + Sync + 'static,
+) -> Result<Sides> {
+    let keys = Keys::new(KEYS);
+    let scoped = open_filled(&keys, None).await?;
+    let side = |threads| {
+        let (scoped, keys) = (scoped.clone(), keys.clone());
+        Side::threads(threads, async move |number| {
+            operation(&scoped, keys.pick(number)).await
+        })
+    };
+    Ok(Sides::new(side(2), side(1)))
+}
+
+async fn get_in_threads() -> Result<Sides> {
+    in_threads(async |scoped, key| {
+        black_box(scoped.get(key).await?)
+            .map(drop)
+            .context("a key is missing")
+    })
+    .await
+}
+
+async fn put_in_threads() -> Result<Sides> {
+    in_threads(async |scoped, key| Ok(scoped.put(key, VALUE).await.map(drop)?)).await
+}
