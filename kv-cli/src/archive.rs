@@ -1,0 +1,214 @@
+//! The format of `kv export` and `kv import`: JSON Lines.
+//!
+//! ```text
+//! {"format":"kv-export","version":1}
+//! {"scope":"cluster","key":"greeting","value":"hello","expires_at":null}
+//! {"end":true,"entries":1}
+//! ```
+//!
+//! The last line tells a whole export from one that stopped at a line break.
+
+use crate::output::Record;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, check_key};
+use kv_core::{Error, Item, Result, Scope, ScopeKind, ScopeSet, Timestamp, Value};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::io::{BufRead, Read};
+
+const FORMAT: &str = "kv-export";
+const VERSION: u64 = 1;
+
+/// Room for the largest value with every byte escaped as `\u0000`.
+const MAX_LINE_BYTES: usize = 8 << 20;
+
+/// The scopes to list for an export. [`is_portable`] then narrows them.
+pub(crate) fn scopes() -> ScopeSet {
+    ScopeSet::all().with_kind(ScopeKind::Namespace)
+}
+
+/// The namespaces under `kv.` hold locks and checkpoints, whose revisions mean nothing in another
+/// store.
+pub(crate) fn is_portable(scope: &Scope) -> bool {
+    scope.kind() != ScopeKind::Namespace || !scope.id().is_some_and(|id| id.starts_with("kv."))
+}
+
+pub(crate) fn header() -> Record {
+    Record::of("format", FORMAT).with("version", VERSION)
+}
+
+pub(crate) fn entry(item: &Item) -> Record {
+    // Tokens start afresh in another store, where an old stamp would refuse every holder.
+    let reset = kv_lock::reset_stamp(item.value()).map(Value::from);
+    Record::of("scope", item.scope())
+        .with("key", item.key())
+        .with_value("value", reset.as_ref().or(Some(item.value())))
+        .with("expires_at", item.entry().expires_at())
+}
+
+pub(crate) fn trailer(entries: u64) -> Record {
+    Record::of("end", true).with("entries", entries)
+}
+
+/// One entry of an export.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) line: u64,
+    pub(crate) scope: Scope,
+    pub(crate) key: String,
+    pub(crate) value: Vec<u8>,
+    pub(crate) expires_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: String,
+    version: u64,
+}
+
+/// An entry or the trailer. A misspelt `expires_at` must not make an entry permanent.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a JSON object")]
+struct Line {
+    scope: Option<Scope>,
+    key: Option<String>,
+    value: Option<String>,
+    value_base64: Option<String>,
+    expires_at: Option<Timestamp>,
+    #[serde(default)]
+    end: bool,
+    entries: Option<u64>,
+}
+
+/// Reads an export an entry at a time. Every error names its line.
+pub(crate) struct Reader<R> {
+    source: R,
+    line: u64,
+    entries: u64,
+}
+
+impl<R: BufRead> Reader<R> {
+    /// Reads the header.
+    pub(crate) fn new(source: R) -> Result<Self> {
+        let mut reader = Self {
+            source,
+            line: 0,
+            entries: 0,
+        };
+        reader.header().map_err(|error| reader.located(error))?;
+        Ok(reader)
+    }
+
+    /// The next entry, or `None` at the proper end of the export.
+    pub(crate) fn next(&mut self) -> Result<Option<Entry>> {
+        self.entry().map_err(|error| self.located(error))
+    }
+
+    fn located(&self, error: Error) -> Error {
+        error.context(format_args!("line {}", self.line))
+    }
+
+    fn header(&mut self) -> Result<()> {
+        let text = (self.text()?).ok_or_else(|| Error::invalid("the input is empty"))?;
+        match parse::<Header>(&text) {
+            Ok(Header { format, version }) if format == FORMAT => match version {
+                VERSION => Ok(()),
+                _ => Err(Error::invalid(format!(
+                    "the export has version {version}, and this kv reads version {VERSION}: \
+                     upgrade kv"
+                ))),
+            },
+            _ => Err(Error::invalid(format!(
+                r#"not the start of an export, which is {{"format":"{FORMAT}","version":{VERSION}}}"#
+            ))),
+        }
+    }
+
+    fn entry(&mut self) -> Result<Option<Entry>> {
+        let cut_short = r#"the export is cut short: its last line, {"end":true}, is missing"#;
+        let text = self.text()?.ok_or_else(|| Error::invalid(cut_short))?;
+        let line: Line = parse(&text)?;
+        if line.end {
+            return self.finish(line.entries).map(|()| None);
+        }
+        self.entries += 1;
+        line.into_entry(self.line).map(Some)
+    }
+
+    fn finish(&mut self, announced: Option<u64>) -> Result<()> {
+        if let Some(announced) = announced.filter(|announced| *announced != self.entries) {
+            return Err(Error::invalid(format!(
+                "\"entries\" is {announced}, but the export has {}; if you edited it, remove that \
+                 field",
+                self.entries
+            )));
+        }
+        match self.text()? {
+            Some(_) => Err(Error::invalid("there is text after the end of the export")),
+            None => Ok(()),
+        }
+    }
+
+    /// The next line that is not blank.
+    fn text(&mut self) -> Result<Option<String>> {
+        loop {
+            self.line += 1;
+            let mut bytes = Vec::new();
+            let mut source = (&mut self.source).take(MAX_LINE_BYTES as u64 + 1);
+            match source.read_until(b'\n', &mut bytes) {
+                Ok(0) => return Ok(None),
+                Ok(..=MAX_LINE_BYTES) => {}
+                Ok(_) => return Err(too_large("line", MAX_LINE_BYTES)),
+                Err(cause) => return Err(Error::invalid(format!("cannot read it: {cause}"))),
+            }
+            let text = str::from_utf8(&bytes)
+                .map_err(|_| Error::invalid("the text is not UTF-8: save the file as UTF-8"))?;
+            let text = text.trim_start_matches('\u{feff}').trim_end();
+            if !text.is_empty() {
+                return Ok(Some(text.to_owned()));
+            }
+        }
+    }
+}
+
+impl Line {
+    fn into_entry(self, line: u64) -> Result<Entry> {
+        let missing = |field| Error::invalid(format!("the entry has no {field:?}"));
+        let scope = self.scope.ok_or_else(|| missing("scope"))?;
+        if !is_portable(&scope) {
+            let message = format!("{scope} is reserved, and cannot be imported");
+            return Err(Error::invalid(message));
+        }
+        let key = self.key.ok_or_else(|| missing("key"))?;
+        check_key(&key)?;
+        let value = match (self.value, self.value_base64) {
+            (Some(text), None) => text.into_bytes(),
+            (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
+                .map_err(|cause| Error::invalid(format!("\"value_base64\" is damaged: {cause}")))?,
+            (None, None) => return Err(missing("value")),
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(r#"give "value" or "value_base64", not both"#));
+            }
+        };
+        if value.len() > DEFAULT_MAX_VALUE_BYTES {
+            return Err(too_large("value", DEFAULT_MAX_VALUE_BYTES));
+        }
+        Ok(Entry {
+            line,
+            scope,
+            key,
+            value,
+            expires_at: self.expires_at,
+        })
+    }
+}
+
+fn too_large(what: &str, limit: usize) -> Error {
+    Error::invalid(format!("the {what} is too long; the limit is {limit} bytes"))
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // The parser saw one line, so its line number would mislead.
+    let located = |cause: serde_json::Error| cause.to_string().replace(" at line 1 ", " at ");
+    serde_json::from_str(text).map_err(|cause| Error::invalid(located(cause)))
+}

@@ -1,0 +1,90 @@
+//! The command line as a whole, and what is said when it is wrong.
+
+use crate::commands::Command;
+use crate::exit::{Failure, Outcome, Status};
+use crate::output::escape;
+use crate::settings::Settings;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+const AFTER_HELP: &str = "\
+Examples:
+  kv put greeting hello --ttl 1h
+  kv get greeting
+  kv --scope workflow:orders incr runs
+  kv --store redis://localhost watch config.
+  kv lock run nightly -- ./backup.sh
+
+Durations: 500ms, 30s, 5m, 2h, or bare seconds.
+
+Exit status:
+  0 done   1 no (not found, or a condition failed)   2 bad usage or input
+  69 store unavailable   70 outcome unknown   74 watch lagged   75 lock busy";
+
+/// Shared state, events, locks and flows: in a file, on Redis or on NATS
+#[derive(Parser)]
+#[command(name = "kv", bin_name = "kv", version, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+}
+
+impl Cli {
+    pub(crate) fn from_arguments() -> Outcome<Self> {
+        let matches = Self::command().try_get_matches().map_err(explain)?;
+        let mut cli = Self::from_arg_matches(&matches).map_err(explain)?;
+        cli.settings.store_is_flag = matches.value_source("store") == Some(ValueSource::CommandLine);
+        Ok(cli)
+    }
+}
+
+/// Prints help as it is, and cuts a usage error down to its cause and its fix.
+fn explain(mut error: clap::Error) -> Failure {
+    let asked_for = !error.use_stderr();
+    if asked_for || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        // Nobody is left to tell if the pipe is closed.
+        let _ = error.print();
+        return Failure::quiet(if asked_for {
+            Status::DONE
+        } else {
+            Status::BAD_INPUT
+        });
+    }
+    error.remove(ContextKind::Usage);
+    if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue) {
+        let shown = escape::line(abridge(value).as_bytes());
+        error.insert(ContextKind::InvalidValue, ContextValue::String(shown));
+    }
+    let text = error.render().to_string();
+    let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n"))
+        .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    let failure = Failure::bad_input(paragraphs.next().unwrap_or_default());
+    paragraphs.take(1).fold(failure, Failure::and)
+}
+
+fn abridge(value: &str) -> String {
+    match value.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &value[..end]),
+        None => value.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent_and_every_command_has_examples() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string);
+            let has_examples = help.is_some_and(|help| help.contains("Examples:\n  "));
+            assert!(has_examples, "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+}

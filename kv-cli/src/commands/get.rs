@@ -1,0 +1,41 @@
+use crate::exit::{Outcome, Status};
+use crate::output::{Output, Record};
+use crate::parse;
+use crate::settings::Settings;
+use kv_core::Entry;
+
+/// Print a key's value: its exact bytes, with no newline added
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Exits 1 if the key does not exist.
+
+Examples:
+  kv get greeting
+  kv get logo > logo.png
+  kv get cursor --scope workflow:orders --json")]
+pub(crate) struct Get {
+    /// The key to read
+    #[arg(value_parser = parse::key)]
+    key: String,
+}
+
+impl Get {
+    pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+        let scoped = settings.open_scope().await?;
+        let entry = scoped.get(&self.key).await?;
+        let entry = entry.as_ref();
+        if let (Some(entry), false) = (entry, output.is_json()) {
+            output.document(entry.value())?;
+            return Ok(Status::DONE);
+        }
+        let record = Record::of("key", &self.key)
+            .with("found", entry.is_some())
+            .with_value("value", entry.map(Entry::value))
+            .with("revision", entry.map(Entry::revision))
+            .with("expires_at", entry.and_then(Entry::expires_at));
+        match entry {
+            Some(_) => output.confirm(record),
+            None => output.refuse(record, super::absence(&self.key, &scoped)),
+        }
+    }
+}

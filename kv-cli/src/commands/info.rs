@@ -1,0 +1,43 @@
+use crate::exit::{Outcome, Status};
+use crate::output::{Output, Record};
+use crate::settings::Settings;
+use kv_core::limits::{MAX_ID_BYTES, MAX_KEY_BYTES};
+use kv_core::{HistoryLimits, Scope};
+
+/// Show the backend, its version, its limits, and how it can lose data
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kv info
+  kv info --store nats://localhost --json")]
+pub(crate) struct Info;
+
+impl Info {
+    pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+        let store = settings.open().await?;
+        let info = store.info().await?;
+        let instance = store.scope(Scope::instance());
+        let facts = Record::of("backend", &info.backend)
+            .with("server_version", &info.server_version)
+            .with("format_version", info.format_version)
+            .with("bucket", store.bucket().as_str())
+            .with("instance", instance.scope().id())
+            .with("store_id", store.id().to_string())
+            .with("now", info.now);
+        let limits = Record::of("key_bytes", MAX_KEY_BYTES)
+            .with("id_bytes", MAX_ID_BYTES)
+            .with("value_bytes", store.options().get_max_value_bytes())
+            .with("history_events", info.history.map(HistoryLimits::events))
+            .with("history_bytes", info.history.map(HistoryLimits::bytes));
+        if output.is_json() {
+            let record = facts.with("limits", limits).with("details", &info.details);
+            return output.confirm(record.with("warnings", &info.warnings));
+        }
+        let limits = (limits.labelled()).map(|(name, limit)| (format!("max {name}"), limit));
+        let warnings = (info.warnings.into_iter()).map(|warning| ("warning".to_owned(), warning));
+        for (name, fact) in (facts.labelled().chain(info.details)).chain(limits.chain(warnings)) {
+            output.line(format_args!("{name:<19} {fact}"))?;
+        }
+        Ok(Status::DONE)
+    }
+}

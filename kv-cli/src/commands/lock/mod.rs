@@ -1,0 +1,105 @@
+//! `kv lock`.
+
+mod inspect;
+mod lease;
+mod run;
+
+use crate::exit::{Failure, Outcome};
+use crate::output::Output;
+use crate::settings::Settings;
+use kv_connect::BackendKind;
+use kv_core::Store;
+use kv_lock::{DEFAULT_NAMESPACE, LockName};
+
+/// The end of a lock command's help.
+macro_rules! help {
+    ($text:literal) => {
+        concat!(
+            $text,
+            "\n\nThe default store only excludes processes of one user on one machine. To exclude\n",
+            "others, name a Redis or NATS server with --store."
+        )
+    };
+}
+use help;
+
+/// Take, hold and inspect locks
+#[derive(Debug, clap::Args)]
+#[command(after_help = help!("\
+Examples:
+  kv lock run nightly -- ./backup.sh
+  lease=$(kv lock check nightly) && { ./backup.sh; kv lock release \"$lease\"; }
+  kv lock list"))]
+pub(crate) struct Lock {
+    #[command(subcommand)]
+    command: Command,
+    /// The namespace of the lock's name [default: executions]
+    #[arg(long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(lease::Check),
+    Renew(lease::Renew),
+    Release(lease::Release),
+    Status(inspect::Status),
+    List(inspect::List),
+    Break(inspect::Break),
+}
+
+impl Lock {
+    pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+        let url = settings.given_url().map(BackendKind::of);
+        if matches!(url, Some(Ok(BackendKind::Memory))) {
+            return Err(Failure::bad_input(
+                "a lock in memory: would exclude no other process: use SQLite, Redis or NATS",
+            ));
+        }
+        let locks = Locks {
+            settings,
+            namespace: self.namespace.as_deref(),
+        };
+        match self.command {
+            Command::Run(command) => command.run(locks).await,
+            Command::Check(command) => command.run(locks, output).await,
+            Command::Renew(command) => command.run(locks, output).await,
+            Command::Release(command) => command.run(locks, output).await,
+            Command::Status(command) => command.run(locks, output).await,
+            Command::List(command) => command.run(locks, output).await,
+            Command::Break(command) => command.run(locks, output).await,
+        }
+    }
+}
+
+/// Where the locks are.
+#[derive(Clone, Copy)]
+struct Locks<'a> {
+    settings: &'a Settings,
+    namespace: Option<&'a str>,
+}
+
+impl<'a> Locks<'a> {
+    fn namespace(self) -> &'a str {
+        self.namespace.unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    async fn open(self, id: &str) -> Outcome<kv_lock::Lock> {
+        // A bad name is refused before a store is opened.
+        let name = LockName::new(self.namespace(), id)?;
+        let store = self.settings.open().await?;
+        Ok(kv_lock::Lock::in_namespace(&store, name.namespace(), id)?)
+    }
+
+    /// Opens the store for a lease, which names its own namespace.
+    async fn store_of(self, lease: &kv_lock::Lease) -> Outcome<Store> {
+        let name = lease.name();
+        if self.namespace.is_some_and(|given| given != name.namespace()) {
+            return Err(Failure::bad_input(format_args!(
+                "the lease is for the lock {name}: leave --namespace out"
+            )));
+        }
+        self.settings.open().await
+    }
+}

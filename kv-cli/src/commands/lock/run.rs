@@ -1,0 +1,157 @@
+use super::{Locks, help};
+use crate::exit::{Failure, Outcome, Status};
+use crate::signals::Interrupts;
+use crate::supervisor::{Ending, Job};
+use crate::{output, parse};
+use kv_core::parse_duration;
+use kv_lock::{Guard, Lock, MAX_LIMIT, Release};
+use rustix::process::Signal;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout};
+
+const LONGEST_DEFAULT_GRACE: Duration = Duration::from_secs(10);
+
+/// Wait for a lock, and hold it while a command runs
+#[derive(Debug, clap::Args)]
+#[command(after_help = help!("\
+The command runs without a shell, with KV_LOCK_NAME and KV_LOCK_TOKEN set. Its whole process group
+is gone before the lock is released or can expire. TERM, INT, HUP and QUIT are passed on.
+
+Exit status: the command's own, or 128 + a signal; 69 store unavailable; 75 busy; 76 lock lost;
+126 cannot execute; 127 not found.
+
+Examples:
+  kv lock run nightly -- ./backup.sh
+  kv lock run nightly -n -E 0 -- ./backup.sh
+  kv lock run builds --limit 4 -w 10m -- make"))]
+pub(super) struct Run {
+    /// The lock's name
+    name: String,
+    /// How long the lock outlasts a holder that has died; it is renewed while the command runs
+    #[arg(long, value_name = "DURATION", value_parser = parse::ttl, default_value = "120s")]
+    ttl: Duration,
+    /// Do not wait if the lock is busy
+    #[arg(short = 'n', long, conflicts_with = "wait")]
+    no_wait: bool,
+    /// Wait at most this long [default: for ever]
+    #[arg(short = 'w', long, value_name = "DURATION", value_parser = parse_duration)]
+    wait: Option<Duration>,
+    /// The exit status if the lock stays busy [default: 75]
+    #[arg(short = 'E', long, value_name = "CODE")]
+    busy_exit_code: Option<u8>,
+    /// Admit this many holders at once
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_LIMIT)))]
+    limit: u32,
+    /// The time between TERM and KILL, at most TTL/3 [default: 10s or TTL/6, if that is less]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    grace: Option<Duration>,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub(super) async fn run(self, locks: Locks<'_>) -> Outcome {
+        let grace = self.grace()?;
+        let mut interrupts = Interrupts::catch()?;
+        let lock = tokio::select! {
+            lock = locks.open(&self.name) => lock?.ttl(self.ttl)?.limit(self.limit)?,
+            signal = interrupts.next() => return Err(interrupted(signal)),
+        };
+        let guard = self.acquire(&lock, &mut interrupts).await?;
+        let environment = [
+            ("KV_LOCK_NAME", self.name.clone()),
+            ("KV_LOCK_TOKEN", guard.token().to_string()),
+        ];
+        let ending = match Job::prepare(&self.command, environment, guard.monitor(), grace) {
+            Ok(job) => job.run(&mut interrupts).await,
+            Err(failure) => Ending::Finished(failure.report()),
+        };
+        self.release(guard, ending, grace).await
+    }
+
+    fn grace(&self) -> Outcome<Duration> {
+        let (default, longest) = (LONGEST_DEFAULT_GRACE.min(self.ttl / 6), self.ttl / 3);
+        match self.grace {
+            Some(grace) if grace > longest => Err(Failure::bad_input(format_args!(
+                "--grace may be at most a third of --ttl, which is {longest:?}: shorten it, or \
+                 lengthen --ttl"
+            ))),
+            grace => Ok(grace.unwrap_or(default)),
+        }
+    }
+
+    async fn acquire(&self, lock: &Lock, interrupts: &mut Interrupts) -> Outcome<Guard> {
+        let started = Instant::now();
+        // A free lock is taken however short the wait is.
+        if let Some(guard) = lock.try_acquire().await.map_err(never_started)? {
+            return Ok(guard);
+        }
+        if self.no_wait || self.wait == Some(Duration::ZERO) {
+            return Err(self.busy());
+        }
+        if io::stderr().is_terminal() {
+            output::warn(format_args!("waiting for the lock {:?}", self.name));
+        }
+        let patience = self.wait.unwrap_or(Duration::MAX);
+        let mut interrupt = None;
+        let acquired = lock.acquire_until(async {
+            tokio::select! {
+                signal = interrupts.next() => interrupt = Some(signal),
+                () = sleep(patience.saturating_sub(started.elapsed())) => {}
+            }
+        });
+        let acquired = acquired.await;
+        match interrupt {
+            Some(signal) => Err(interrupted(signal)),
+            None => acquired.map_err(never_started)?.ok_or_else(|| self.busy()),
+        }
+    }
+
+    fn busy(&self) -> Failure {
+        match self.busy_exit_code.map_or(Status::BUSY, Status::new) {
+            Status::DONE => Failure::quiet(Status::DONE),
+            status => Failure::new(status, format_args!("the lock {:?} is busy", self.name)),
+        }
+    }
+
+    async fn release(&self, guard: Guard, ending: Ending, grace: Duration) -> Outcome {
+        let lost = |how: &str| {
+            let message = format!("the lock {:?} was lost: {how}", self.name);
+            Err(Failure::new(Status::LOCK_LOST, message))
+        };
+        let status = match ending {
+            Ending::Finished(status) => status,
+            Ending::GuardianLost => {
+                output::warn("the command was killed, because its guardian process was");
+                Status::of_signal(Signal::KILL.as_raw())
+            }
+            Ending::LockLost => {
+                // The store may well be unreachable, and the lock is about to expire anyway.
+                let _ = timeout(grace, guard.release()).await;
+                return lost("it was broken or could not be renewed, so the command was stopped");
+            }
+        };
+        match guard.release().await {
+            Ok(Release::Released) => {}
+            Ok(_) => return lost("it was broken while the command ran"),
+            Err(error) => output::warn(error.context("the lock stays until its TTL ends")),
+        }
+        Ok(status)
+    }
+}
+
+fn interrupted(signal: Signal) -> Failure {
+    Failure::quiet(Status::of_signal(signal.as_raw()))
+}
+
+/// Whether or not the lock was taken, the command did not run, and it is safe to try again.
+fn never_started(error: kv_core::Error) -> Failure {
+    if error.is_transient() {
+        return Failure::new(Status::UNAVAILABLE, error);
+    }
+    error.into()
+}

@@ -1,0 +1,154 @@
+use crate::exit::{Failure, Outcome, Status};
+use crate::output::{self, Output, Record};
+use crate::settings::Settings;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Revision, Scope, Store, Value};
+use kv_events::{Follow, Followed};
+
+/// Print changes as they happen
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+A line has the kind, the scope, the key and any new value, between tabs. A line that starts with
+`watching` appears on stderr once no later write can be missed. With --json each event has a
+cursor, from which a later watch resumes; exits 74 if the events after it are gone.
+
+Examples:
+  kv watch config. --snapshot
+  kv watch --all-scopes --kind deleted,expired --json
+  kv watch jobs/ --from \"$cursor\" --count 1")]
+pub(crate) struct Watch {
+    /// Only keys that start with this
+    prefix: Option<String>,
+    /// Watch every scope but the namespaces
+    #[arg(long)]
+    all_scopes: bool,
+    /// Only these kinds of event: added, updated, deleted, expired
+    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
+    kind: Vec<EventKind>,
+    /// Resume after the event that had this cursor
+    #[arg(long, value_name = "CURSOR", conflicts_with = "snapshot")]
+    from: Option<Cursor>,
+    /// First print the existing entries, with the kind `current`
+    #[arg(long)]
+    snapshot: bool,
+    /// Exit after this many lines
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+}
+
+impl Watch {
+    pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+        let store = settings.open().await?;
+        let mut filter = Filter::new(settings.scopes(self.all_scopes));
+        filter = filter.prefix(self.prefix.as_deref().unwrap_or_default());
+        if !self.kind.is_empty() {
+            filter = filter.kinds(self.kind.iter().copied());
+        }
+        let (cursor, items) = self.subscribe(&store, filter).await.map_err(explain)?;
+        output::note(format_args!("watching from cursor {cursor}"));
+        tokio::select! {
+            outcome = self.print_all(items, output) => outcome,
+            () = output::reader_left() => Ok(Status::DONE),
+        }
+    }
+
+    async fn subscribe(&self, store: &Store, filter: Filter) -> Result<(Cursor, Items)> {
+        if self.snapshot {
+            let follow = Follow::start(store, filter).await?;
+            return Ok((follow.cursor().clone(), follow.boxed()));
+        }
+        let watch = match &self.from {
+            Some(cursor) => store.watch_from(filter, cursor).await?,
+            None => store.watch(filter).await?,
+        };
+        let cursor = watch.cursor().clone();
+        Ok((cursor, watch.map_ok(Followed::Event).boxed()))
+    }
+
+    async fn print_all(&self, mut items: Items, output: &mut Output) -> Outcome {
+        let mut printed = 0;
+        while Some(printed) != self.count {
+            match items.try_next().await.map_err(explain)? {
+                Some(Followed::Current(item)) => Line::from(&item).print(output)?,
+                Some(Followed::Event(event)) => Line::from(&event).print(output)?,
+                Some(Followed::Ready) => continue,
+                // A reader of stdout could not tell that it must forget the keys it has seen.
+                Some(Followed::Restarted) | None => {
+                    return Err(explain(kv_core::Error::lagged("some changes were missed")));
+                }
+            }
+            printed += 1;
+        }
+        Ok(Status::DONE)
+    }
+}
+
+type Items = BoxStream<'static, Result<Followed>>;
+
+fn explain(error: kv_core::Error) -> Failure {
+    let failure = Failure::from(error);
+    match failure.status() {
+        Status::LAGGED => failure.and("start over from the current entries with --snapshot"),
+        _ => failure,
+    }
+}
+
+struct Line<'a> {
+    kind: &'static str,
+    scope: &'a Scope,
+    key: &'a str,
+    value: Option<&'a Value>,
+    old_value: Option<&'a Value>,
+    revision: Revision,
+    cursor: Option<&'a Cursor>,
+}
+
+impl Line<'_> {
+    fn print(&self, output: &mut Output) -> Outcome<()> {
+        if output.is_json() {
+            let record = Record::of("kind", self.kind)
+                .with("scope", self.scope)
+                .with("key", self.key)
+                .with_value("value", self.value)
+                .with_value("old_value", self.old_value)
+                .with("revision", self.revision)
+                .with("cursor", self.cursor);
+            output.json(&record)?;
+        } else {
+            let scope = self.scope.to_string();
+            let cells = [self.kind, &scope, self.key].map(str::as_bytes);
+            output.row(cells.into_iter().chain(self.value.map(Value::as_bytes)))?;
+        }
+        output.flush()
+    }
+}
+
+impl<'a> From<&'a Event> for Line<'a> {
+    fn from(event: &'a Event) -> Self {
+        Self {
+            kind: event.kind().as_str(),
+            scope: event.scope(),
+            key: event.key(),
+            value: event.value(),
+            old_value: event.old_value().known(),
+            revision: event.revision(),
+            cursor: Some(event.cursor()),
+        }
+    }
+}
+
+impl<'a> From<&'a Item> for Line<'a> {
+    fn from(item: &'a Item) -> Self {
+        Self {
+            kind: "current",
+            scope: item.scope(),
+            key: item.key(),
+            value: Some(item.value()),
+            old_value: None,
+            revision: item.entry().revision(),
+            // Resuming from the middle of a snapshot would skip the rest of it.
+            cursor: None,
+        }
+    }
+}

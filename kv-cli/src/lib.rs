@@ -1,1 +1,0 @@
-//! The kv command: state, events, locks and flows from the shell.

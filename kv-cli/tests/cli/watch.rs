@@ -1,0 +1,65 @@
+use crate::harness::{Kv, Running, columns};
+use serde_json::json;
+
+fn watching(kv: &Kv, options: &str) -> Running {
+    let watch = kv.spawn(format!("watch {options}"));
+    watch.stderr.await_text("watching");
+    watch
+}
+
+#[test]
+fn another_process_s_writes_arrive_at_once_and_a_cursor_resumes_on_every_backend() {
+    for kv in Kv::on_each_backend() {
+        let watch = watching(&kv, "a. --json --count 5");
+        kv.ok("put a.k one");
+        watch.stdout.await_text("one");
+        kv.ok("put elsewhere x");
+        kv.feed("put a.k", b"\xff").exits(0);
+        kv.ok("delete a.k");
+        kv.ok("put a.k brief --ttl 20ms");
+
+        let events = watch.finish().exits(0).lines();
+        let names = ["kind", "value", "value_base64", "old_value", "old_value_base64"];
+        let expected = json!([
+            ["added", "one", null, null, null],
+            ["updated", null, "/w==", "one", null],
+            ["deleted", null, null, null, "/w=="],
+            ["added", "brief", null, null, null],
+            ["expired", null, null, "brief", null],
+        ]);
+        assert_eq!(columns(&events, &names), expected);
+
+        let cursor = events[1]["cursor"].as_str().unwrap();
+        let resumed = kv.run(format!("watch a. --json --count 3 --from {cursor}"));
+        assert_eq!(columns(&resumed.exits(0).lines(), &["revision"]), columns(&events[2..], &["revision"]));
+    }
+}
+
+#[test]
+fn a_snapshot_comes_before_the_changes_of_the_chosen_kinds() {
+    let kv = Kv::new();
+    kv.ok("put k old --scope workflow:w");
+    let watch = watching(&kv, "--snapshot --all-scopes --kind Deleted,expired --count 2");
+    watch.stdout.await_text("old");
+    kv.ok("put k new");
+    kv.ok("delete k");
+    let expected = "current\tworkflow:w\tk\told\ndeleted\tcluster\tk\n";
+    assert_eq!(watch.finish().exits(0).text(), expected);
+}
+
+#[test]
+fn a_cursor_from_another_store_exits_74() {
+    let announced = Kv::new().run("watch --count 0").exits(0).stderr;
+    let cursor = announced.split_whitespace().last().unwrap();
+    let ran = Kv::new().run(["watch", "--from", cursor]).exits(74);
+    assert!(ran.stderr.contains("--snapshot"), "{ran:?}");
+}
+
+#[test]
+fn a_watch_ends_when_its_reader_does_without_another_event() {
+    let kv = Kv::new();
+    kv.ok("put k v");
+    let ran = kv.shell("kv watch --snapshot | head -1").exits(0);
+    assert_eq!(ran.text(), "current\tcluster\tk\tv\n");
+    assert_eq!(ran.stderr.lines().count(), 1, "{ran:?}");
+}
