@@ -187,7 +187,9 @@ impl Line {
                 .map_err(|cause| Error::invalid(format!("\"value_base64\" is damaged: {cause}")))?,
             (None, None) => return Err(missing("value")),
             (Some(_), Some(_)) => {
-                return Err(Error::invalid(r#"give "value" or "value_base64", not both"#));
+                return Err(Error::invalid(
+                    r#"give "value" or "value_base64", not both"#,
+                ));
             }
         };
         if value.len() > DEFAULT_MAX_VALUE_BYTES {
@@ -204,7 +206,9 @@ impl Line {
 }
 
 fn too_large(what: &str, limit: usize) -> Error {
-    Error::invalid(format!("the {what} is too long; the limit is {limit} bytes"))
+    Error::invalid(format!(
+        "the {what} is too long; the limit is {limit} bytes"
+    ))
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

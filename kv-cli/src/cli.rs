@@ -36,7 +36,8 @@ impl Cli {
     pub(crate) fn from_arguments() -> Outcome<Self> {
         let matches = Self::command().try_get_matches().map_err(explain)?;
         let mut cli = Self::from_arg_matches(&matches).map_err(explain)?;
-        cli.settings.store_is_flag = matches.value_source("store") == Some(ValueSource::CommandLine);
+        cli.settings.store_is_flag =
+            matches.value_source("store") == Some(ValueSource::CommandLine);
         Ok(cli)
     }
 }
@@ -59,8 +60,13 @@ fn explain(mut error: clap::Error) -> Failure {
         error.insert(ContextKind::InvalidValue, ContextValue::String(shown));
     }
     let text = error.render().to_string();
-    let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n"))
-        .map(|paragraph| paragraph.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n")).map(|paragraph| {
+        paragraph
+            .lines()
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join(" ")
+    });
     let failure = Failure::bad_input(paragraphs.next().unwrap_or_default());
     paragraphs.take(1).fold(failure, Failure::and)
 }

@@ -97,13 +97,19 @@ impl Settings {
 /// Names `kv/store.db` in the user's data directory, and creates its folder.
 fn default_url() -> Outcome<String> {
     let unusable = |cause: String| {
-        Failure::new(Status::UNAVAILABLE, format_args!("the default store: {cause}"))
-            .and("name another with --store or KV_STORE")
+        Failure::new(
+            Status::UNAVAILABLE,
+            format_args!("the default store: {cause}"),
+        )
+        .and("name another with --store or KV_STORE")
     };
     let data = dirs::data_local_dir().ok_or_else(|| unusable("HOME is not set".into()))?;
     let folder = data.join("kv");
-    (DirBuilder::new().recursive(true).mode(0o700).create(&folder))
-        .map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))?;
+    (DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder))
+    .map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))?;
     let path = folder.to_string_lossy();
     let path = path.replace('%', "%25").replace('?', "%3F");
     Ok(format!("sqlite://{path}/store.db"))

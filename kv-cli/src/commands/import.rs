@@ -29,7 +29,9 @@ pub(crate) struct Import {
 impl Import {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         if io::stdin().is_terminal() {
-            output::warn("reading an export from the terminal; you may have meant `kv import < FILE`");
+            output::warn(
+                "reading an export from the terminal; you may have meant `kv import < FILE`",
+            );
         }
         let mut reader = Reader::new(io::stdin().lock())
             .map_err(|error| Failure::from(error).and("nothing was imported"))?;
@@ -53,7 +55,10 @@ impl Import {
             summary += &format!(" and skipped {expired} that had expired");
         }
         match result {
-            Ok(()) => output.answer(Record::of("imported", imported).with("expired", expired), summary),
+            Ok(()) => output.answer(
+                Record::of("imported", imported).with("expired", expired),
+                summary,
+            ),
             Err(error) if imported == 0 => Err(Failure::from(error).and(summary)),
             Err(error) => Err(Failure::from(error).and(format_args!(
                 "{summary}, everything before that line included; to finish, run it again with \

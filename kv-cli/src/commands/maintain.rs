@@ -32,6 +32,9 @@ impl Maintain {
         let events = counted(reclaimed.events, "old event", "old events");
         let upgraded = reclaimed.upgraded.then_some("upgraded the bucket; ");
         let upgraded = upgraded.unwrap_or_default();
-        output.answer(record, format_args!("{upgraded}removed {expired} and {events}"))
+        output.answer(
+            record,
+            format_args!("{upgraded}removed {expired} and {events}"),
+        )
     }
 }

@@ -20,7 +20,10 @@ impl Record {
 
     /// Adds a stored value: as text or null under `name`, or else under `name_base64`.
     pub(crate) fn with_value(self, name: &str, value: Option<&Value>) -> Self {
-        match value.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+        match value
+            .map(|bytes| str::from_utf8(bytes).map_err(|_| bytes))
+            .transpose()
+        {
             Ok(text) => self.with(name, text),
             Err(bytes) => self.with(&format!("{name}_base64"), BASE64_STANDARD.encode(bytes)),
         }
@@ -30,7 +33,9 @@ impl Record {
     pub(crate) fn labelled(self) -> impl Iterator<Item = (String, String)> {
         let fields = self.0.into_iter().filter(|(_, value)| !value.is_null());
         fields.map(|(name, value)| {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
             (name.replace('_', " "), text)
         })
     }

@@ -29,7 +29,6 @@ pub(super) struct Guardian {
 impl Guardian {
     /// Starts a guardian, and returns once only KILL can end it.
     pub(super) fn start(group: Group, grace: Duration, deadline: Instant) -> io::Result<Self> {
-        #[expect(clippy::zombie_processes, reason = "the job reaps every child")]
         let mut child = (Role::Guardian.command()?)
             .args([group.argument(), Group(getpgrp()).argument()])
             .args([grace, on_shared_clock(deadline)].map(|time| time.as_nanos().to_string()))

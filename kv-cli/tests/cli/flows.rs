@@ -5,7 +5,10 @@ use kv_testbed::Proxy;
 use rustix::process::Signal;
 use serde_json::json;
 
-const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../kv-tasks/flows/sync-config.yaml");
+const SHIPPED: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../kv-tasks/flows/sync-config.yaml"
+);
 
 const TRIGGER: &str = "- kv_storage_trigger: {name: changes, scope: CLUSTER, checkpoint: test}";
 
@@ -16,20 +19,35 @@ fn the_shipped_flow_runs_on_each_backend_by_changing_the_store_alone() {
         kv.write("flow.yaml", std::fs::read(SHIPPED).unwrap());
         let store = url.map(|url| format!("--store {url}")).unwrap_or_default();
         kv.ok(format!("put config/stale x {store}"));
-        let run = || kv.run(format!("run flow.yaml --json {store}")).exits(0).lines();
+        let run = || {
+            kv.run(format!("run flow.yaml --json {store}"))
+                .exits(0)
+                .lines()
+        };
 
         let first = run();
-        let tasks = json!([["lock", "idle"], ["reconcile", null], ["count", null], ["release", null]]);
+        let tasks = json!([
+            ["lock", "idle"],
+            ["reconcile", null],
+            ["count", null],
+            ["release", null]
+        ]);
         assert_eq!(columns(&first, &["task", "branch"]), tasks);
         assert_eq!(first[1]["output"]["deleted"], json!(["config/stale"]));
-        assert_eq!(kv.ok(format!("get config/checkout/currency {store}")), "EUR");
+        assert_eq!(
+            kv.ok(format!("get config/checkout/currency {store}")),
+            "EUR"
+        );
 
         let second = run();
         assert_eq!(second[1]["output"]["put"], json!([]));
         assert_eq!(second[2]["output"], json!({"val": [2]}));
 
         kv.ok(format!("lock check sync-config {store}"));
-        assert_eq!(columns(&run(), &["task", "branch"]), json!([["lock", "running"]]));
+        assert_eq!(
+            columns(&run(), &["task", "branch"]),
+            json!([["lock", "running"]])
+        );
     }
 }
 
@@ -43,7 +61,10 @@ fn the_event_the_ids_and_test_mode_reach_the_tasks() {
     );
     kv.write("event.json", "\u{feff}{\"n\": 1}\r\n");
     let run = "run flow.yaml --workflow-id w --execution-id e --test-mode --event";
-    assert!(kv.ok(format!("{run} event.json")).ends_with("set: {\"val\":[1]}\n"));
+    assert!(
+        kv.ok(format!("{run} event.json"))
+            .ends_with("set: {\"val\":[1]}\n")
+    );
     kv.feed(format!("{run} -"), r#"{"n": 2}"#).exits(0);
     assert_eq!(kv.ok("get w --scope execution:e"), "2");
     assert_eq!(kv.ok("lock list"), "");
@@ -54,15 +75,23 @@ fn a_wrong_flow_or_event_is_named_and_changes_nothing() {
     let kv = Kv::new();
     let good = "- kv_storage: {name: a, operation: incrementValue, scope: CLUSTER, key: k}\n";
     kv.write("good.yaml", good);
-    kv.write("bad.yaml", format!("{good}- kv_storage: {{name: b, operaton: getValue}}"));
+    kv.write(
+        "bad.yaml",
+        format!("{good}- kv_storage: {{name: b, operaton: getValue}}"),
+    );
     kv.write("event.json", "{\n\"a\": }");
-    kv.run("run bad.yaml").fails(2, &["bad.yaml:2", "operation"]);
+    kv.run("run bad.yaml")
+        .fails(2, &["bad.yaml:2", "operation"]);
     kv.run("run none.yaml").fails(2, &["none.yaml"]);
     kv.run("run /dev/zero").fails(2, &["limit"]);
-    kv.run("run good.yaml --event event.json").fails(2, &["event.json", "line 2"]);
-    kv.run("run good.yaml --event none.json").fails(2, &["none.json"]);
-    kv.run("run good.yaml --event /dev/zero").fails(2, &["limit"]);
-    kv.run("run good.yaml --store nowhere").fails(2, &["--store"]);
+    kv.run("run good.yaml --event event.json")
+        .fails(2, &["event.json", "line 2"]);
+    kv.run("run good.yaml --event none.json")
+        .fails(2, &["none.json"]);
+    kv.run("run good.yaml --event /dev/zero")
+        .fails(2, &["limit"]);
+    kv.run("run good.yaml --store nowhere")
+        .fails(2, &["--store"]);
     assert_eq!(kv.ok("list --all-scopes"), "");
 }
 
@@ -103,8 +132,12 @@ fn a_signal_in_the_middle_of_a_flow_releases_its_lock() {
     let down = Proxy::start(REDIS.address()).unwrap();
     down.refuse();
     let kv = Kv::new().with("KV_TIMEOUT", "2s");
-    let stuck = json!({"name": "stuck", "operation": "getValue", "key": "k", "url": REDIS.url_via(&down)});
-    kv.write("flow.json", json!([{"concurrency_lock": {"name": "lock"}}, {"kv_storage": stuck}]).to_string());
+    let stuck =
+        json!({"name": "stuck", "operation": "getValue", "key": "k", "url": REDIS.url_via(&down)});
+    kv.write(
+        "flow.json",
+        json!([{"concurrency_lock": {"name": "lock"}}, {"kv_storage": stuck}]).to_string(),
+    );
     let run = kv.spawn("run flow.json --workflow-id w");
     run.stderr.await_text("trying again");
     assert_eq!(kv.json(0, "lock status w")["held"], true);

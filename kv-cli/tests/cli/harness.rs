@@ -280,7 +280,12 @@ pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// The named fields of each line.
 pub(crate) fn columns(lines: &[Value], names: &[&str]) -> Value {
-    let row = |line: &Value| names.iter().map(|name| line[name].clone()).collect::<Value>();
+    let row = |line: &Value| {
+        names
+            .iter()
+            .map(|name| line[name].clone())
+            .collect::<Value>()
+    };
     lines.iter().map(row).collect()
 }
 

@@ -32,8 +32,14 @@ fn an_empty_value_is_found_and_an_absent_key_is_a_plain_no() {
         "key": "none", "found": false, "value": null, "revision": null, "expires_at": null
     });
     assert_eq!(kv.json(1, "get none"), expected);
-    assert_eq!(kv.json(1, "touch none --ttl 1h"), json!({"key": "none", "found": false}));
-    assert_eq!(kv.json(0, "delete none"), json!({"key": "none", "deleted": false}));
+    assert_eq!(
+        kv.json(1, "touch none --ttl 1h"),
+        json!({"key": "none", "found": false})
+    );
+    assert_eq!(
+        kv.json(0, "delete none"),
+        json!({"key": "none", "deleted": false})
+    );
 }
 
 #[test]
@@ -45,8 +51,14 @@ fn a_failed_condition_exits_1_with_the_current_entry() {
 
     let second = kv.json(0, &format!("put k two --if-revision {first}"));
     assert_eq!(second["applied"], true);
-    assert_eq!(kv.json(1, &format!("put k three --if-revision {first}"))["value"], "two");
-    assert_eq!(kv.json(1, &format!("delete k --if-revision {first}"))["deleted"], false);
+    assert_eq!(
+        kv.json(1, &format!("put k three --if-revision {first}"))["value"],
+        "two"
+    );
+    assert_eq!(
+        kv.json(1, &format!("delete k --if-revision {first}"))["deleted"],
+        false
+    );
 
     let delete = format!("delete k --if-revision {}", second["revision"]);
     assert_eq!(kv.json(0, &delete), json!({"key": "k", "deleted": true}));
@@ -63,7 +75,12 @@ fn each_ttl_option_sets_keeps_or_clears_the_deadline() {
     };
     let hour = deadline_after("put k 1 --ttl-if-new 1h");
     assert!(hour.is_some());
-    for keeps in ["put k 2 --keep-ttl", "put k 3 --ttl-if-new 9h", "incr k", "incr k --ttl-if-new 9h"] {
+    for keeps in [
+        "put k 2 --keep-ttl",
+        "put k 3 --ttl-if-new 9h",
+        "incr k",
+        "incr k --ttl-if-new 9h",
+    ] {
         assert_eq!(deadline_after(keeps), hour, "{keeps}");
     }
     let mut latest = hour;
@@ -98,7 +115,13 @@ fn a_counter_spans_i64_and_refuses_text_and_overflow() {
 #[test]
 fn listing_covers_a_prefix_a_scope_or_every_scope() {
     let kv = Kv::new().with("KV_INSTANCE", "node-1");
-    for put in ["b.2 two", "b.1 one", "c three", "b.3 four --scope instance", "b.4 five --scope namespace:mine"] {
+    for put in [
+        "b.2 two",
+        "b.1 one",
+        "c three",
+        "b.3 four --scope instance",
+        "b.4 five --scope namespace:mine",
+    ] {
         kv.ok(format!("put {put}"));
     }
     assert_eq!(kv.ok("list"), "b.1\nb.2\nc\n");
@@ -108,10 +131,14 @@ fn listing_covers_a_prefix_a_scope_or_every_scope() {
     assert_eq!(kv.ok("list b.4 --all-scopes"), "");
 
     let revision = kv.json(0, "get c")["revision"].clone();
-    let expected = json!({"scope": "cluster", "key": "c", "revision": revision, "expires_at": null});
+    let expected =
+        json!({"scope": "cluster", "key": "c", "revision": revision, "expires_at": null});
     assert_eq!(kv.json(0, "list c"), expected);
     let lines = kv.run("list b. --values --json").lines();
-    assert_eq!(columns(&lines, &["key", "value"]), json!([["b.1", "one"], ["b.2", "two"]]));
+    assert_eq!(
+        columns(&lines, &["key", "value"]),
+        json!([["b.1", "one"], ["b.2", "two"]])
+    );
 }
 
 #[test]
@@ -123,19 +150,28 @@ fn clearing_the_whole_cluster_scope_needs_a_yes() {
     kv.run("clear").fails(2, &["--yes"]);
     kv.run(["clear", ""]).fails(2, &["--yes"]);
     assert_eq!(kv.json(0, "clear a."), json!({"deleted": 2}));
-    assert_eq!(kv.json(0, "clear --scope workflow:w"), json!({"deleted": 1}));
+    assert_eq!(
+        kv.json(0, "clear --scope workflow:w"),
+        json!({"deleted": 1})
+    );
     assert_eq!(kv.ok("clear --yes"), "deleted 1 key\n");
     assert_eq!(kv.ok("list --all-scopes"), "");
 }
 
 #[test]
 fn info_and_maintain_report_on_every_backend() {
-    for (kv, backend) in Kv::on_each_backend().iter().zip(["sqlite", "redis", "nats"]) {
+    for (kv, backend) in Kv::on_each_backend()
+        .iter()
+        .zip(["sqlite", "redis", "nats"])
+    {
         let info = kv.json(0, "info");
         assert_eq!(info["backend"], backend);
         assert_eq!(info["limits"]["value_bytes"], 1_000_000);
         let text = kv.ok("info");
-        assert!(text.contains(info["server_version"].as_str().unwrap()), "{text}");
+        assert!(
+            text.contains(info["server_version"].as_str().unwrap()),
+            "{text}"
+        );
         for warning in info["warnings"].as_array().unwrap() {
             assert!(text.contains(warning.as_str().unwrap()), "{text}");
         }

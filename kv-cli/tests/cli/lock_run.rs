@@ -12,7 +12,8 @@ const STUBBORN: &str = "
     while :; do wait; done";
 
 /// Fails if a process of [`STUBBORN`] is still alive.
-const SUCCESSOR: &str = "! grep -qs 'State:.[^ZX]' /proc/$(cat child)/status /proc/$(cat grandchild)/status";
+const SUCCESSOR: &str =
+    "! grep -qs 'State:.[^ZX]' /proc/$(cat child)/status /proc/$(cat grandchild)/status";
 
 fn start(kv: &Kv, options: &str, script: &str) -> Running {
     let mut command = kv.program("kv", format!("lock run job {options} -- sh -c"));
@@ -35,14 +36,23 @@ fn hold(kv: &Kv, options: &str) -> Running {
 }
 
 fn await_waiters(kv: &Kv, count: u64) {
-    until("the queue to change", || kv.json(0, "lock status job")["waiters"] == count);
+    until("the queue to change", || {
+        kv.json(0, "lock status job")["waiters"] == count
+    });
 }
 
 #[test]
 fn the_command_has_the_streams_its_arguments_and_the_token() {
     let kv = Kv::new();
     let script = r#"cat; echo "$KV_LOCK_NAME $1 $2"; echo "$KV_LOCK_TOKEN" >&2; exit 3"#;
-    let run = || kv.feed(["lock", "run", "job", "--json", "--", "sh", "-c", script, "sh", "a $b *", "--json"], "in ");
+    let run = || {
+        kv.feed(
+            [
+                "lock", "run", "job", "--json", "--", "sh", "-c", script, "sh", "a $b *", "--json",
+            ],
+            "in ",
+        )
+    };
     let (first, second) = (run().exits(3), run().exits(3));
     assert_eq!(first.text(), "in job a $b * --json\n");
     let [first, second] = [first, second].map(|ran| ran.stderr.trim().parse::<u64>().unwrap());
@@ -61,8 +71,10 @@ fn the_command_inherits_no_extra_file_and_no_ignored_signal() {
 fn a_command_that_cannot_start_or_is_killed_has_a_shell_s_status_and_frees_the_lock() {
     let kv = Kv::new();
     kv.write("plain", "text");
-    kv.run("lock run job -n -- no-such-program").fails(127, &["no-such-program"]);
-    kv.run("lock run job -n -- ./plain").fails(126, &["./plain"]);
+    kv.run("lock run job -n -- no-such-program")
+        .fails(127, &["no-such-program"]);
+    kv.run("lock run job -n -- ./plain")
+        .fails(126, &["./plain"]);
     start(&kv, "-n", "kill -9 $$").finish().exits(137);
     kv.ok("lock run job -n -- true");
 }
@@ -71,7 +83,13 @@ fn a_command_that_cannot_start_or_is_killed_has_a_shell_s_status_and_frees_the_l
 fn a_busy_lock_exits_75_or_the_chosen_code() {
     let kv = Kv::new();
     let _holder = hold(&kv, "");
-    for (options, code) in [("-n", 75), ("-w 100ms", 75), ("-w 0", 75), ("-n -E 0", 0), ("-w 0.1 -E 9", 9)] {
+    for (options, code) in [
+        ("-n", 75),
+        ("-w 100ms", 75),
+        ("-w 0", 75),
+        ("-n -E 0", 0),
+        ("-w 0.1 -E 9", 9),
+    ] {
         start(&kv, options, "touch started").finish().exits(code);
         assert_eq!(kv.json(0, "lock status job")["waiters"], 0);
     }
@@ -100,7 +118,9 @@ fn wrong_options_are_refused_before_the_command_starts() {
         ("-E 256", "256"),
         ("--store memory:", "memory:"),
     ] {
-        start(&kv, options, "touch started").finish().fails(2, &[cause]);
+        start(&kv, options, "touch started")
+            .finish()
+            .fails(2, &[cause]);
     }
     kv.run("lock run job").fails(2, &["COMMAND"]);
     assert!(!kv.path("started").exists());
@@ -144,15 +164,25 @@ fn the_group_ends_before_the_lock_is_released_if_the_guardian_is_killed() {
     let holder = start_stubborn(&kv, "");
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
     let child = kv.await_file("child");
-    let guardian = children.split_whitespace().find(|pid| *pid != child).unwrap();
-    kill_process(Pid::from_raw(guardian.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    let guardian = children
+        .split_whitespace()
+        .find(|pid| *pid != child)
+        .unwrap();
+    kill_process(
+        Pid::from_raw(guardian.parse().unwrap()).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
     start(&kv, "", SUCCESSOR).finish().exits(0);
     holder.finish().fails(137, &["guardian"]);
 }
 
 #[test]
 fn a_holder_that_is_cut_off_is_gone_before_the_successor_starts() {
-    let (redis, nats) = (Proxy::start(REDIS.address()).unwrap(), Proxy::start(NATS.address()).unwrap());
+    let (redis, nats) = (
+        Proxy::start(REDIS.address()).unwrap(),
+        Proxy::start(NATS.address()).unwrap(),
+    );
     for (url, via, proxy) in [
         (REDIS.url(), REDIS.url_via(&redis), &redis),
         (NATS.url(), NATS.url_via(&nats), &nats),
@@ -169,7 +199,10 @@ fn a_holder_that_is_cut_off_is_gone_before_the_successor_starts() {
 #[test]
 fn a_broken_lock_exits_76_even_if_the_command_ends_well() {
     // The first finds out when it renews, the second only when it releases.
-    for (ttl, script) in [("3s", "trap 'exit 0' TERM; echo held; sleep 600 & wait"), ("1h", "echo held; cat")] {
+    for (ttl, script) in [
+        ("3s", "trap 'exit 0' TERM; echo held; sleep 600 & wait"),
+        ("1h", "echo held; cat"),
+    ] {
         let kv = Kv::new();
         let holder = start(&kv, &format!("--ttl {ttl}"), script);
         holder.stdout.await_text("held");
@@ -187,7 +220,17 @@ const FORWARDED: [(Signal, &str); 4] = [
 
 /// As [`start`], even if the tests themselves run under `nohup`.
 fn start_exposed(kv: &Kv, script: &str) -> Running {
-    let words = ["--default-signal", "kv", "lock", "run", "job", "--", "sh", "-c", script];
+    let words = [
+        "--default-signal",
+        "kv",
+        "lock",
+        "run",
+        "job",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ];
     Running::start(kv.program("env", words))
 }
 
@@ -195,7 +238,8 @@ fn start_exposed(kv: &Kv, script: &str) -> Running {
 fn signals_are_forwarded_and_the_lock_is_held_until_the_command_ends() {
     let kv = Kv::new();
     for (signal, name) in FORWARDED {
-        let script = format!("trap 'echo got {name}; cat; exit 7' {name}; echo held; sleep 600 & wait");
+        let script =
+            format!("trap 'echo got {name}; cat; exit 7' {name}; echo held; sleep 600 & wait");
         let holder = start_exposed(&kv, &script);
         holder.stdout.await_text("held");
         holder.signal(signal);
@@ -208,7 +252,16 @@ fn signals_are_forwarded_and_the_lock_is_held_until_the_command_ends() {
 #[test]
 fn nohup_keeps_working() {
     let kv = Kv::new();
-    let words = ["kv", "lock", "run", "job", "--", "sh", "-c", "echo held; cat; kill -HUP $$"];
+    let words = [
+        "kv",
+        "lock",
+        "run",
+        "job",
+        "--",
+        "sh",
+        "-c",
+        "echo held; cat; kill -HUP $$",
+    ];
     let holder = Running::start(kv.program("nohup", words));
     holder.stdout.await_text("held");
     holder.signal(Signal::HUP);
@@ -245,7 +298,11 @@ fn no_update_is_lost(kv: &Kv) {
             false => ("", "0.05"),
         };
         let write = format!("echo $seen {number} > next{number}; mv next{number} file");
-        start(kv, "--ttl 4s", &format!("seen=$(cat file); {kill} (sleep {pause}; {write}) & wait"))
+        start(
+            kv,
+            "--ttl 4s",
+            &format!("seen=$(cat file); {kill} (sleep {pause}; {write}) & wait"),
+        )
     };
     let workers: Vec<_> = (0..20).map(update).collect();
     await_waiters(kv, 20);
@@ -254,14 +311,26 @@ fn no_update_is_lost(kv: &Kv) {
     }
     first.finish().exits(0);
 
-    let codes: Vec<_> = workers.into_iter().map(|worker| worker.finish().code).collect();
-    let killed = |number: &usize| waiting_victims.contains(number) || holding_victims.contains(number);
-    let expected: Vec<_> = (0..20).map(|number| if killed(&number) { -1 } else { 0 }).collect();
+    let codes: Vec<_> = workers
+        .into_iter()
+        .map(|worker| worker.finish().code)
+        .collect();
+    let killed =
+        |number: &usize| waiting_victims.contains(number) || holding_victims.contains(number);
+    let expected: Vec<_> = (0..20)
+        .map(|number| if killed(&number) { -1 } else { 0 })
+        .collect();
     assert_eq!(codes, expected);
     let file = kv.await_file("file");
-    let mut written: Vec<usize> = file.split(' ').map(|number| number.parse().unwrap()).collect();
+    let mut written: Vec<usize> = file
+        .split(' ')
+        .map(|number| number.parse().unwrap())
+        .collect();
     written.sort_unstable();
-    assert_eq!(written, (0..20).filter(|number| !killed(number)).collect::<Vec<_>>());
+    assert_eq!(
+        written,
+        (0..20).filter(|number| !killed(number)).collect::<Vec<_>>()
+    );
 }
 
 #[test]

@@ -18,14 +18,26 @@ fn a_lease_renews_and_releases_from_other_processes_on_every_backend() {
         assert!(running["last_update"].as_str().unwrap().ends_with('Z'));
 
         let lease = idle["lease"].as_str().unwrap();
-        assert_eq!(kv.json(0, &format!("lock renew {lease} --ttl 1h")), json!({"state": "renewed"}));
+        assert_eq!(
+            kv.json(0, &format!("lock renew {lease} --ttl 1h")),
+            json!({"state": "renewed"})
+        );
         let status = kv.json(0, "lock status job");
         assert!(status["expires_at"].as_str() > running["expires_at"].as_str());
         let expected = json!([["job", true, running["owner"], idle["token"], 0]]);
-        assert_eq!(columns(&[status], &["name", "held", "owner", "token", "waiters"]), expected);
+        assert_eq!(
+            columns(&[status], &["name", "held", "owner", "token", "waiters"]),
+            expected
+        );
 
-        assert_eq!(kv.json(0, &format!("lock release {lease}")), json!({"state": "released"}));
-        assert_eq!(kv.json(0, "lock status job"), json!({"name": "job", "held": false, "waiters": 0}));
+        assert_eq!(
+            kv.json(0, &format!("lock release {lease}")),
+            json!({"state": "released"})
+        );
+        assert_eq!(
+            kv.json(0, "lock status job"),
+            json!({"name": "job", "held": false, "waiters": 0})
+        );
     }
 }
 
@@ -34,8 +46,13 @@ fn an_old_lease_is_refused_and_leaves_its_successor_alone() {
     let kv = Kv::new();
     let lease = take(&kv, "job");
     kv.run(format!("lock renew {lease} --ttl 1ms"));
-    until("the lock to expire", || kv.json(0, "lock status job")["held"] == false);
-    let answers = || ["renew", "release"].map(|verb| kv.json(1, &format!("lock {verb} {lease}"))["state"].clone());
+    until("the lock to expire", || {
+        kv.json(0, "lock status job")["held"] == false
+    });
+    let answers = || {
+        ["renew", "release"]
+            .map(|verb| kv.json(1, &format!("lock {verb} {lease}"))["state"].clone())
+    };
     assert_eq!(answers(), ["expired", "expired"]);
     take(&kv, "job");
     assert_eq!(answers(), ["taken", "not_owned"]);
@@ -71,11 +88,26 @@ fn a_wrong_name_lease_or_store_is_bad_input() {
     let lease = take(&kv, "job");
     kv.run(["lock", "check", " "]).fails(2, &["blank"]);
     kv.run("lock release nonsense").fails(2, &["not a lease"]);
-    kv.run(format!("lock release {lease} --bucket other")).fails(2, &["another store"]);
-    kv.run(format!("lock release {lease} --namespace other")).fails(2, &["--namespace"]);
-    for command in ["check job", "status job", "list", "break job", &format!("renew {lease}")] {
-        kv.run(format!("lock {command} --store Memory:")).fails(2, &["memory:"]);
-        assert!(kv.ok(format!("lock {command} --help")).contains("one user on one machine"));
+    kv.run(format!("lock release {lease} --bucket other"))
+        .fails(2, &["another store"]);
+    kv.run(format!("lock release {lease} --namespace other"))
+        .fails(2, &["--namespace"]);
+    for command in [
+        "check job",
+        "status job",
+        "list",
+        "break job",
+        &format!("renew {lease}"),
+    ] {
+        kv.run(format!("lock {command} --store Memory:"))
+            .fails(2, &["memory:"]);
+        assert!(
+            kv.ok(format!("lock {command} --help"))
+                .contains("one user on one machine")
+        );
     }
-    assert_eq!(kv.ok(["lock", "release", &format!("{lease}\r\n")]), "released\n");
+    assert_eq!(
+        kv.ok(["lock", "release", &format!("{lease}\r\n")]),
+        "released\n"
+    );
 }

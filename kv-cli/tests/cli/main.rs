@@ -1,11 +1,11 @@
 //! Tests of the built `kv` program, run as a user would, on files and real servers.
 
+mod flows;
 mod harness;
 mod keys;
-mod locks;
 mod lock_run;
+mod locks;
 mod manual;
-mod flows;
 mod sync;
 mod terminal;
 mod transfer;

@@ -32,16 +32,25 @@ fn matches(shown: &str, actual: &str) -> bool {
 
 #[test]
 fn every_example_prints_what_the_manual_shows() {
-    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md")).unwrap();
+    let manual =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md")).unwrap();
     let examples = examples(&manual);
     assert!(examples.len() > 20);
-    let steps = (examples.iter()).map(|(command, _)| format!("{command}\nprintf -- '{SEPARATOR}'\n"));
-    let kv = Kv::new().with("REDIS_URL", REDIS.url()).with("NATS_URL", NATS.url());
-    let printed = kv.shell(&format!("exec 2>&1\n{}", steps.collect::<String>())).text();
+    let steps =
+        (examples.iter()).map(|(command, _)| format!("{command}\nprintf -- '{SEPARATOR}'\n"));
+    let kv = Kv::new()
+        .with("REDIS_URL", REDIS.url())
+        .with("NATS_URL", NATS.url());
+    let printed = kv
+        .shell(&format!("exec 2>&1\n{}", steps.collect::<String>()))
+        .text();
 
     let outputs: Vec<_> = printed.split_terminator(SEPARATOR).collect();
     assert_eq!(outputs.len(), examples.len(), "{printed}");
     for ((command, shown), actual) in examples.iter().zip(outputs) {
-        assert!(matches(shown, actual), "{command}\nprinted:\n{actual}\nshown:\n{shown}");
+        assert!(
+            matches(shown, actual),
+            "{command}\nprinted:\n{actual}\nshown:\n{shown}"
+        );
     }
 }

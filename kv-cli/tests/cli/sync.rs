@@ -21,7 +21,10 @@ fn a_directory_is_mirrored_and_only_changes_are_written_on_every_backend() {
         assert_eq!(kv.ok("get flows/a.yaml"), "one\r\n");
 
         kv.write("dir/a.yaml", "two");
-        assert_eq!(kv.ok(sync), "put\tflows/a.yaml\n1 put, 0 deleted, 1 unchanged\n");
+        assert_eq!(
+            kv.ok(sync),
+            "put\tflows/a.yaml\n1 put, 0 deleted, 1 unchanged\n"
+        );
         assert_eq!(kv.ok("get flowsheet"), "kept");
     }
 }
@@ -30,8 +33,12 @@ fn a_directory_is_mirrored_and_only_changes_are_written_on_every_backend() {
 fn links_are_followed() {
     let kv = Kv::new();
     kv.write("real/file", "content");
-    kv.shell("mkdir dir; ln -s ../real dir/sub; ln -s dir link").exits(0);
-    assert_eq!(kv.json(0, "sync link --prefix p/")["put"], json!(["p/sub/file"]));
+    kv.shell("mkdir dir; ln -s ../real dir/sub; ln -s dir link")
+        .exits(0);
+    assert_eq!(
+        kv.json(0, "sync link --prefix p/")["put"],
+        json!(["p/sub/file"])
+    );
 }
 
 #[test]
@@ -51,7 +58,10 @@ fn a_directory_that_cannot_be_read_whole_changes_nothing() {
         ("mkfifo dir/pipe", "not a regular file"),
         ("touch dir/$'\\xff'", "not UTF-8"),
         ("truncate -s 100G dir/huge", "1000000"),
-        ("n=$(printf %0200d 0); mkdir -p dir/$n/$n; touch dir/$n/$n/$n", "512"),
+        (
+            "n=$(printf %0200d 0); mkdir -p dir/$n/$n; touch dir/$n/$n/$n",
+            "512",
+        ),
     ] {
         let script = format!(
             "mkdir dir; echo new > dir/file; {damage}
@@ -68,8 +78,10 @@ fn a_prune_needs_a_closed_prefix_and_either_files_or_consent() {
     let kv = Kv::new();
     kv.ok("put app/k x");
     fs::create_dir(kv.path("empty")).unwrap();
-    kv.run("sync empty --prefix app/ --prune").fails(2, &["--allow-empty"]);
-    kv.run("sync empty --prefix app --prune --allow-empty").fails(2, &["prefix"]);
+    kv.run("sync empty --prefix app/ --prune")
+        .fails(2, &["--allow-empty"]);
+    kv.run("sync empty --prefix app --prune --allow-empty")
+        .fails(2, &["prefix"]);
     assert_eq!(kv.json(0, "sync empty --prefix app/")["deleted"], json!([]));
     let pruned = kv.json(0, "sync empty --prefix app/ --prune --allow-empty");
     assert_eq!(pruned["deleted"], json!(["app/k"]));

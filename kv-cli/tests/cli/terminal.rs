@@ -36,7 +36,10 @@ fn stored_text_cannot_steer_the_terminal() {
     ] {
         let shown = screen(on_terminal(&kv, &format!("kv {command}")), 0);
         assert!(shown.contains("]0;title"), "{command}: {shown:?}");
-        assert!(!shown.contains(['\x1b', '\x07', '\u{9b}', '\x7f']), "{command}: {shown:?}");
+        assert!(
+            !shown.contains(['\x1b', '\x07', '\u{9b}', '\x7f']),
+            "{command}: {shown:?}"
+        );
     }
 }
 
@@ -81,7 +84,10 @@ fn ctrl_c_ends_the_command_and_frees_the_lock() {
     for redirection in ["", "< /dev/null"] {
         let kv = Kv::new();
         let command = "sh -c 'echo started; exec sleep 600'";
-        let mut session = on_terminal(&kv, &format!("exec kv lock run job -- {command} {redirection}"));
+        let mut session = on_terminal(
+            &kv,
+            &format!("exec kv lock run job -- {command} {redirection}"),
+        );
         session.stdout.await_text("started");
         session.send(CTRL_C);
         screen(session, 130);
@@ -93,7 +99,10 @@ fn ctrl_c_ends_the_command_and_frees_the_lock() {
 fn ctrl_z_returns_to_the_shell_and_fg_goes_on() {
     for redirection in ["", "< /dev/null"] {
         let kv = Kv::new();
-        kv.write("job.sh", "echo $$ > pid; read line < gate; read line < /dev/tty; echo got-$line");
+        kv.write(
+            "job.sh",
+            "echo $$ > pid; read line < gate; read line < /dev/tty; echo got-$line",
+        );
         kv.shell("mkfifo gate").exits(0);
         let mut session = on_terminal(&kv, "exec bash --norc -i");
         session.send(format!("kv lock run job -- sh job.sh {redirection}\n"));
@@ -101,7 +110,9 @@ fn ctrl_z_returns_to_the_shell_and_fg_goes_on() {
 
         session.send(CTRL_Z);
         session.stdout.await_text("Stopped");
-        until("the command to stop", || process_state(&command) == Some('T'));
+        until("the command to stop", || {
+            process_state(&command) == Some('T')
+        });
         session.send("fg; exit\n");
         kv.write("gate", "\n");
         session.send("typed\n");

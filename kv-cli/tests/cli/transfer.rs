@@ -22,12 +22,18 @@ fn entry(key: &str) -> String {
 fn a_pipe_moves_every_scope_and_deadline_between_any_two_backends() {
     let sqlite = "sqlite:target.db".to_owned();
     for (from, source) in Kv::on_each_backend().iter().enumerate() {
-        assert_eq!(source.feed("import --json", VERSION_1).exits(0).lines()[0]["imported"], 8);
+        assert_eq!(
+            source.feed("import --json", VERSION_1).exits(0).lines()[0]["imported"],
+            8
+        );
         for target in [&sqlite, &REDIS.url(), &NATS.url()] {
             let target = format!("--store {target} --bucket from-{from}");
             let moved = source.shell(&format!("kv export | kv import {target}"));
             assert_eq!(moved.exits(0).text(), "imported 8 entries\n");
-            assert_eq!(sorted(&source.ok(format!("export {target}"))), sorted(VERSION_1));
+            assert_eq!(
+                sorted(&source.ok(format!("export {target}"))),
+                sorted(VERSION_1)
+            );
         }
     }
 }
@@ -48,7 +54,10 @@ fn locks_stay_behind_and_do_not_make_a_target_count_as_used() {
     let kv = Kv::new();
     kv.ok("lock check job");
     let export = kv.ok("export");
-    assert_eq!(export, format!("{HEADER}\n{{\"end\":true,\"entries\":0}}\n"));
+    assert_eq!(
+        export,
+        format!("{HEADER}\n{{\"end\":true,\"entries\":0}}\n")
+    );
     kv.feed("import", VERSION_1).exits(0);
     kv.run("lock check job").exits(75);
 }
@@ -65,10 +74,14 @@ fn a_used_target_needs_overwrite_and_keeps_its_other_keys() {
     let kv = Kv::new();
     kv.ok("put runs 7 --scope workflow:orders");
     kv.ok("put own 1 --scope workflow:orders");
-    kv.feed("import", VERSION_1).fails(2, &["not empty", "--overwrite"]);
+    kv.feed("import", VERSION_1)
+        .fails(2, &["not empty", "--overwrite"]);
     assert_eq!(kv.ok("list"), "");
     kv.feed("import --overwrite", VERSION_1).exits(0);
-    assert_eq!(kv.ok("list --values --scope workflow:orders"), "own\t1\nruns\t41\n");
+    assert_eq!(
+        kv.ok("list --values --scope workflow:orders"),
+        "own\t1\nruns\t41\n"
+    );
 }
 
 #[test]
@@ -78,17 +91,32 @@ fn a_damaged_line_is_named_and_everything_before_it_is_imported() {
     let with = |fields: &str| format!(r#"{{"scope":"cluster","key":"bad",{fields}}}"#);
     for (damage, cause) in [
         (r#"{"scope":"cluster","ke"#.to_owned(), "column 22"),
-        (with(r#""value":"v","expires":null"#), "unknown field `expires`"),
+        (
+            with(r#""value":"v","expires":null"#),
+            "unknown field `expires`",
+        ),
         (with(r#""value":"v","expires_at":"soon""#), "RFC 3339"),
-        (with(r#""value":"v","expires_at":"9000-01-01T00:00:00Z""#), "2170"),
+        (
+            with(r#""value":"v","expires_at":"9000-01-01T00:00:00Z""#),
+            "2170",
+        ),
         (with(r#""value":5"#), "expected a string"),
         (with(r#""value_base64":"*""#), "value_base64"),
         (with(r#""expires_at":null"#), "no \"value\""),
-        (with(&format!(r#""value":"{}""#, "x".repeat(1_000_001))), "1000000"),
+        (
+            with(&format!(r#""value":"{}""#, "x".repeat(1_000_001))),
+            "1000000",
+        ),
         (entry(""), "empty"),
         (entry("k").replace("cluster", "planet"), "planet"),
-        (entry("k").replace("cluster", "namespace:kv.checkpoints"), "reserved"),
-        (r#"{"end":true,"entries":201}"#.to_owned(), "the export has 200"),
+        (
+            entry("k").replace("cluster", "namespace:kv.checkpoints"),
+            "reserved",
+        ),
+        (
+            r#"{"end":true,"entries":201}"#.to_owned(),
+            "the export has 200",
+        ),
     ] {
         let kv = Kv::new();
         let ran = kv.feed("import", format!("{HEADER}\n{good}\n{damage}\n{END}\n"));
@@ -100,9 +128,13 @@ fn a_damaged_line_is_named_and_everything_before_it_is_imported() {
 #[test]
 fn an_export_that_is_cut_short_or_runs_on_is_not_taken_for_whole() {
     let start = format!("{HEADER}\n{}\n", entry("k"));
-    Kv::new().feed("import", &start).fails(2, &["line 3:", "cut short", "imported 1 entry"]);
+    Kv::new()
+        .feed("import", &start)
+        .fails(2, &["line 3:", "cut short", "imported 1 entry"]);
     let twice = format!("{start}{END}\n{start}{END}\n");
-    Kv::new().feed("import", twice).fails(2, &["line 4:", "after the end"]);
+    Kv::new()
+        .feed("import", twice)
+        .fails(2, &["line 4:", "after the end"]);
 }
 
 #[test]
@@ -110,10 +142,14 @@ fn input_that_is_no_export_of_this_version_opens_no_store() {
     let kv = Kv::new();
     let nothing = "nothing was imported";
     kv.feed("import", "").fails(2, &["empty", nothing]);
-    kv.feed("import", entry("k")).fails(2, &["line 1:", "kv-export", nothing]);
-    kv.feed("import", HEADER.replace('1', "2")).fails(2, &["version 2", "upgrade", nothing]);
-    kv.feed("import", b"\xff\xfe{\0").fails(2, &["UTF-8", nothing]);
-    kv.shell("kv import < /dev/zero").fails(2, &["too long", nothing]);
+    kv.feed("import", entry("k"))
+        .fails(2, &["line 1:", "kv-export", nothing]);
+    kv.feed("import", HEADER.replace('1', "2"))
+        .fails(2, &["version 2", "upgrade", nothing]);
+    kv.feed("import", b"\xff\xfe{\0")
+        .fails(2, &["UTF-8", nothing]);
+    kv.shell("kv import < /dev/zero")
+        .fails(2, &["too long", nothing]);
     assert!(!kv.path(".local").exists());
 }
 
@@ -128,12 +164,16 @@ fn an_export_saved_on_windows_imports_the_same() {
 #[test]
 fn expired_entries_are_skipped_and_the_last_line_for_a_key_wins() {
     let kv = Kv::on(NATS.url());
-    let line = |key, value, expires_at: Value| {
-        json!({"scope": "cluster", "key": key, "value": value, "expires_at": expires_at})
-    };
+    let line = |key, value, expires_at: Value| json!({"scope": "cluster", "key": key, "value": value, "expires_at": expires_at});
     let old = line("old", "x", json!("2001-01-01T00:00:00Z"));
     let [first, last] = ["first", "last"].map(|value| line("k", value, Value::Null));
-    let ran = kv.feed("import --json", format!("{HEADER}\n{old}\n{first}\n{last}\n{END}"));
-    assert_eq!(columns(&ran.exits(0).lines(), &["imported", "expired"]), json!([[2, 1]]));
+    let ran = kv.feed(
+        "import --json",
+        format!("{HEADER}\n{old}\n{first}\n{last}\n{END}"),
+    );
+    assert_eq!(
+        columns(&ran.exits(0).lines(), &["imported", "expired"]),
+        json!([[2, 1]])
+    );
     assert_eq!(kv.ok("list --values"), "k\tlast\n");
 }

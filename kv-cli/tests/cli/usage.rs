@@ -18,12 +18,20 @@ fn the_default_store_is_a_private_file_in_the_data_directory() {
 
 #[test]
 fn a_flag_before_or_after_the_command_beats_its_variable() {
-    let kv = Kv::new().with("KV_STORE", "sqlite:one.db").with("KV_SCOPE", "workflow:w");
+    let kv = Kv::new()
+        .with("KV_STORE", "sqlite:one.db")
+        .with("KV_SCOPE", "workflow:w");
     kv.ok("put k variable");
     kv.ok("--store sqlite:two.db --scope cluster put k before");
     kv.ok("put k after --bucket other");
-    assert_eq!(kv.ok("get k --scope workflow:w --store sqlite:one.db"), "variable");
-    assert_eq!(kv.ok("get k --store sqlite:two.db --scope cluster"), "before");
+    assert_eq!(
+        kv.ok("get k --scope workflow:w --store sqlite:one.db"),
+        "variable"
+    );
+    assert_eq!(
+        kv.ok("get k --store sqlite:two.db --scope cluster"),
+        "before"
+    );
     assert_eq!(kv.with("KV_BUCKET", "other").ok("get k"), "after");
 }
 
@@ -35,14 +43,20 @@ fn wrong_input_names_its_field_and_touches_nothing() {
         ("put k v --ttl soon", ["--ttl", "not a duration"]),
         ("put k v --ttl 0", ["--ttl", "above zero"]),
         ("put k v --ttl 1s --keep-ttl", ["--ttl", "--keep-ttl"]),
-        ("put k v --if-absent --if-revision 1", ["--if-absent", "--if-revision"]),
+        (
+            "put k v --if-absent --if-revision 1",
+            ["--if-absent", "--if-revision"],
+        ),
         ("put k v --if-revision x", ["--if-revision", "whole number"]),
         ("put k v --scope flow:1", ["--scope", "workflow:ID"]),
         ("put k v --scope workflow", ["--scope", "needs an id"]),
         ("put k v --bucket a.b", ["--bucket", "not a bucket name"]),
         ("put k v --timeout 0", ["--timeout", "above zero"]),
         ("put k v --store ftp://host", ["--store", "\"ftp\""]),
-        ("put k v --store sqlite:a.db?shard=2", ["--store", "\"shard\""]),
+        (
+            "put k v --store sqlite:a.db?shard=2",
+            ["--store", "\"shard\""],
+        ),
         ("put k v --tll 1s", ["--tll", "--ttl"]),
         ("touch k", ["--ttl", "--no-ttl"]),
         ("incr k --by 1.5", ["--by", "1.5"]),
@@ -54,9 +68,14 @@ fn wrong_input_names_its_field_and_touches_nothing() {
         assert_eq!(kv.run(command).fails(2, &causes).stdout, b"", "{command}");
     }
     kv.run(["put", "", "v"]).fails(2, &["empty"]);
-    kv.with("KV_STORE", "").run("put k v").fails(2, &["KV_STORE"]);
-    kv.with("KV_SCOPE", "all").run("put k v").fails(2, &["KV_SCOPE"]);
-    kv.shell("kv put k < /dev/zero").fails(2, &["stdin", "1000000"]);
+    kv.with("KV_STORE", "")
+        .run("put k v")
+        .fails(2, &["KV_STORE"]);
+    kv.with("KV_SCOPE", "all")
+        .run("put k v")
+        .fails(2, &["KV_SCOPE"]);
+    kv.shell("kv put k < /dev/zero")
+        .fails(2, &["stdin", "1000000"]);
     assert_eq!(fs::read_dir(kv.path("")).unwrap().count(), 0);
 }
 
@@ -66,11 +85,20 @@ fn errors_and_help_show_no_secret_and_no_escape_sequence() {
     let kv = Kv::on(format!("redis://:hunter2@{}", redis.address()));
     let refused = kv.run("get k").fails(69, &["KV_STORE"]);
     let help = kv.ok("--help") + &kv.ok("get --help");
-    assert!(help.contains("Examples:") && help.contains("KV_STORE"), "{help}");
+    assert!(
+        help.contains("Examples:") && help.contains("KV_STORE"),
+        "{help}"
+    );
     assert!(!(help + &refused.stderr).contains("hunter2"));
 
     let kv = Kv::new();
-    for command in ["get \x1b[2J", "\x1b[2J", "get k --scope \x1b[2J", "sync \x1b[2J --prefix p", "run \x1b[2J"] {
+    for command in [
+        "get \x1b[2J",
+        "\x1b[2J",
+        "get k --scope \x1b[2J",
+        "sync \x1b[2J --prefix p",
+        "run \x1b[2J",
+    ] {
         let ran = kv.run(command);
         assert!(ran.code > 0 && !ran.stderr.contains('\x1b'), "{ran:?}");
     }
@@ -81,20 +109,27 @@ fn a_credentials_file_opens_redis_and_nats() {
     let redis = Redis::builder().password("sesame").start().unwrap();
     let nats = Nats::builder().nkey().start().unwrap();
     for (url, credentials) in [
-        (format!("redis://{}", redis.address()), json!({"password": "sesame"})),
+        (
+            format!("redis://{}", redis.address()),
+            json!({"password": "sesame"}),
+        ),
         (nats.url(), json!({"nkey": {"seed": nats.nkey_seed()}})),
     ] {
         let kv = Kv::on(url);
         kv.write("secret.json", format!("\u{feff}{credentials:#}\r\n"));
         assert_eq!(kv.ok("incr n --credentials secret.json"), "1\n");
         kv.run("incr n").fails(69, &[]);
-        kv.run("incr n --credentials none.json").fails(2, &["none.json"]);
+        kv.run("incr n --credentials none.json")
+            .fails(2, &["none.json"]);
     }
 }
 
 #[test]
 fn a_store_that_is_down_exits_69() {
-    let (redis, nats) = (Proxy::start(REDIS.address()).unwrap(), Proxy::start(NATS.address()).unwrap());
+    let (redis, nats) = (
+        Proxy::start(REDIS.address()).unwrap(),
+        Proxy::start(NATS.address()).unwrap(),
+    );
     redis.refuse();
     nats.refuse();
     for url in [REDIS.url_via(&redis), NATS.url_via(&nats)] {
@@ -119,9 +154,19 @@ fn a_write_whose_reply_is_lost_exits_70() {
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
     let kv = Kv::new();
     kv.feed("put large", vec![b'x'; 900_000]).exits(0);
-    for command in ["get large", "list --values", "export", "completions bash", "--help"] {
+    for command in [
+        "get large",
+        "list --values",
+        "export",
+        "completions bash",
+        "--help",
+    ] {
         let ran = kv.shell(&format!("kv {command} | head -c 1")).exits(0);
-        assert_eq!((ran.stdout.len(), ran.stderr.as_str()), (1, ""), "{command}");
+        assert_eq!(
+            (ran.stdout.len(), ran.stderr.as_str()),
+            (1, ""),
+            "{command}"
+        );
     }
     kv.shell("kv export > /dev/full").fails(2, &["stdout"]);
     kv.shell("kv incr n > /dev/full").fails(2, &["stdout"]);

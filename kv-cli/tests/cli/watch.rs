@@ -19,7 +19,13 @@ fn another_process_s_writes_arrive_at_once_and_a_cursor_resumes_on_every_backend
         kv.ok("put a.k brief --ttl 20ms");
 
         let events = watch.finish().exits(0).lines();
-        let names = ["kind", "value", "value_base64", "old_value", "old_value_base64"];
+        let names = [
+            "kind",
+            "value",
+            "value_base64",
+            "old_value",
+            "old_value_base64",
+        ];
         let expected = json!([
             ["added", "one", null, null, null],
             ["updated", null, "/w==", "one", null],
@@ -31,7 +37,10 @@ fn another_process_s_writes_arrive_at_once_and_a_cursor_resumes_on_every_backend
 
         let cursor = events[1]["cursor"].as_str().unwrap();
         let resumed = kv.run(format!("watch a. --json --count 3 --from {cursor}"));
-        assert_eq!(columns(&resumed.exits(0).lines(), &["revision"]), columns(&events[2..], &["revision"]));
+        assert_eq!(
+            columns(&resumed.exits(0).lines(), &["revision"]),
+            columns(&events[2..], &["revision"])
+        );
     }
 }
 
@@ -39,7 +48,10 @@ fn another_process_s_writes_arrive_at_once_and_a_cursor_resumes_on_every_backend
 fn a_snapshot_comes_before_the_changes_of_the_chosen_kinds() {
     let kv = Kv::new();
     kv.ok("put k old --scope workflow:w");
-    let watch = watching(&kv, "--snapshot --all-scopes --kind Deleted,expired --count 2");
+    let watch = watching(
+        &kv,
+        "--snapshot --all-scopes --kind Deleted,expired --count 2",
+    );
     watch.stdout.await_text("old");
     kv.ok("put k new");
     kv.ok("delete k");

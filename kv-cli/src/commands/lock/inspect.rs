@@ -69,7 +69,11 @@ fn print(status: &kv_lock::Status, output: &mut Output) -> Outcome {
             .with("expires_at", first.expires_at())
             .with("holders", status.holders().len())
             .with("limit", status.limit());
-        let owners: Vec<_> = status.holders().iter().map(kv_lock::Holder::owner).collect();
+        let owners: Vec<_> = status
+            .holders()
+            .iter()
+            .map(kv_lock::Holder::owner)
+            .collect();
         state = format!("held by {}", owners.join(", "));
     }
     let text = format_args!("{name}: {state}; {waiters} waiting");

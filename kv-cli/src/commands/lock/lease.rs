@@ -98,7 +98,11 @@ impl Release {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
         let store = locks.store_of(&self.lease).await?;
         let release = self.lease.release(&store).await?;
-        report(release.as_str(), release == kv_lock::Release::Released, output)
+        report(
+            release.as_str(),
+            release == kv_lock::Release::Released,
+            output,
+        )
     }
 }
 

@@ -95,7 +95,10 @@ impl<'a> Locks<'a> {
     /// Opens the store for a lease, which names its own namespace.
     async fn store_of(self, lease: &kv_lock::Lease) -> Outcome<Store> {
         let name = lease.name();
-        if self.namespace.is_some_and(|given| given != name.namespace()) {
+        if self
+            .namespace
+            .is_some_and(|given| given != name.namespace())
+        {
             return Err(Failure::bad_input(format_args!(
                 "the lease is for the lock {name}: leave --namespace out"
             )));
