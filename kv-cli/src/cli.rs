@@ -54,10 +54,13 @@ fn explain(mut error: clap::Error) -> Failure {
             Status::BAD_INPUT
         });
     }
-    error.remove(ContextKind::Usage);
-    if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue) {
-        let shown = escape::line(abridge(value).as_bytes());
+    if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue).cloned() {
+        let shown = escape::line(abridge(&value).as_bytes());
         error.insert(ContextKind::InvalidValue, ContextValue::String(shown));
+        let option = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        if let Some(variable) = option.and_then(|option| variable_behind(&option, &value)) {
+            error.insert(ContextKind::InvalidArg, ContextValue::String(variable));
+        }
     }
     let text = error.render().to_string();
     let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n")).map(|paragraph| {
@@ -69,6 +72,17 @@ fn explain(mut error: clap::Error) -> Failure {
     });
     let failure = Failure::bad_input(paragraphs.next().unwrap_or_default());
     paragraphs.take(1).fold(failure, Failure::and)
+}
+
+/// The variable that gave `value` to `option`, if one did. The parser only ever blames the option.
+fn variable_behind(option: &str, value: &str) -> Option<String> {
+    let name = option.strip_prefix("--")?.split(' ').next();
+    let command = Cli::command();
+    let mut arguments = command.get_arguments();
+    let variable = arguments
+        .find(|argument| argument.get_long() == name)?
+        .get_env()?;
+    (std::env::var_os(variable)? == value).then(|| variable.display().to_string())
 }
 
 fn abridge(value: &str) -> String {

@@ -36,7 +36,7 @@ impl Info {
         let limits = (limits.labelled()).map(|(name, limit)| (format!("max {name}"), limit));
         let warnings = (info.warnings.into_iter()).map(|warning| ("warning".to_owned(), warning));
         for (name, fact) in (facts.labelled().chain(info.details)).chain(limits.chain(warnings)) {
-            output.line(format_args!("{name:<19} {fact}"))?;
+            output.line(format_args!("{:<19} {fact}", name.replace('_', " ")))?;
         }
         Ok(Status::DONE)
     }

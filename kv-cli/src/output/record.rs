@@ -36,7 +36,7 @@ impl Record {
             let text = value
                 .as_str()
                 .map_or_else(|| value.to_string(), str::to_owned);
-            (name.replace('_', " "), text)
+            (name, text)
         })
     }
 }

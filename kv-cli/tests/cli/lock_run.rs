@@ -62,7 +62,8 @@ fn the_command_has_the_streams_its_arguments_and_the_token() {
 #[test]
 fn the_command_inherits_no_extra_file_and_no_ignored_signal() {
     let kv = Kv::new();
-    let look = "sh -c 'ls /proc/$$/fd; grep -E \"^Sig(Ign|Blk)\" /proc/self/status'";
+    // The C library keeps the signals from 32 on to itself.
+    let look = r#"sh -c 'ls /proc/$$/fd; sed -En "s/^Sig(Ign|Blk):.{10}//p" /proc/self/status'"#;
     let locked = kv.shell(&format!("kv lock run job -- {look}")).exits(0);
     assert_eq!(locked.text(), kv.shell(look).text());
 }
@@ -122,7 +123,8 @@ fn wrong_options_are_refused_before_the_command_starts() {
             .finish()
             .fails(2, &[cause]);
     }
-    kv.run("lock run job").fails(2, &["COMMAND"]);
+    kv.run("lock run job touch started")
+        .fails(2, &["-- <COMMAND>"]);
     assert!(!kv.path("started").exists());
 }
 

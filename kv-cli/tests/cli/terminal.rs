@@ -62,7 +62,8 @@ fn the_command_reads_from_the_terminal_and_the_script_gets_it_back() {
             r#"kv lock run job -- sh -c 'read line; echo "command got $line"' {redirection}
             read line; echo "script got $line""#
         );
-        let mut session = on_terminal(&Kv::new(), &script);
+        let kv = Kv::new();
+        let mut session = on_terminal(&kv, &script);
         session.send("one\n");
         session.stdout.await_text("command got one");
         session.send("two\n");
@@ -74,7 +75,8 @@ fn the_command_reads_from_the_terminal_and_the_script_gets_it_back() {
 fn another_member_of_a_pipeline_keeps_the_terminal() {
     let script = r#"kv lock run job -- sh -c 'echo started; until [ -e done ]; do sleep 0.02; done' |
         { read started; read line < /dev/tty; echo "pager got $line"; touch done; }"#;
-    let mut session = on_terminal(&Kv::new(), script);
+    let kv = Kv::new();
+    let mut session = on_terminal(&kv, script);
     session.send("q\n");
     assert!(screen(session, 0).contains("pager got q"));
 }

@@ -1,6 +1,7 @@
 //! `export` and `import`.
 
-use crate::harness::{Kv, NATS, REDIS, columns};
+use crate::harness::{Kv, NATS, REDIS, columns, until};
+use kv_testbed::Proxy;
 use serde_json::{Value, json};
 
 /// An export that the first release wrote. Every later one must read it.
@@ -123,6 +124,22 @@ fn a_damaged_line_is_named_and_everything_before_it_is_imported() {
         ran.fails(2, &["line 202:", cause, "imported 200 entries"]);
         assert_eq!(kv.ok("list").lines().count(), 200, "{cause}");
     }
+}
+
+#[test]
+fn a_write_without_an_answer_exits_70_and_says_how_far_the_import_got() {
+    let proxy = Proxy::start(REDIS.address()).unwrap();
+    let kv = Kv::on(REDIS.url());
+    let mut import = kv.spawn(format!(
+        "import --timeout 3s --store {}",
+        REDIS.url_via(&proxy)
+    ));
+    // A second line for a key has the first one written.
+    import.send(format!("{HEADER}\n{0}\n{0}\n", entry("k")));
+    until("the first write", || kv.run("get k").code == 0);
+    proxy.blackhole();
+    import.send(END);
+    import.finish().fails(70, &["line ", "imported "]);
 }
 
 #[test]

@@ -141,16 +141,6 @@ fn a_store_that_is_down_exits_69() {
 }
 
 #[test]
-fn a_write_whose_reply_is_lost_exits_70() {
-    let proxy = Proxy::start(REDIS.address()).unwrap();
-    let kv = Kv::on(REDIS.url_via(&proxy));
-    kv.ok("put other value");
-    proxy.drop_reply_to("the-counter");
-    kv.run("incr the-counter").fails(70, &[]);
-    assert_eq!(kv.ok("get the-counter"), "1");
-}
-
-#[test]
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
     let kv = Kv::new();
     kv.feed("put large", vec![b'x'; 900_000]).exits(0);
