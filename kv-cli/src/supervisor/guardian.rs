@@ -9,7 +9,7 @@ use super::role::{Arguments, Role};
 use super::terminal::Terminal;
 use crate::exit::{Failure, Outcome, Status};
 use crate::signals::Interrupts;
-use rustix::process::{Pid, Signal, getpgrp};
+use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -28,10 +28,16 @@ pub(super) struct Guardian {
 
 impl Guardian {
     /// Starts a guardian, and returns once only KILL can end it.
-    pub(super) fn start(group: Group, grace: Duration, deadline: Instant) -> io::Result<Self> {
+    pub(super) fn start(
+        group: Group,
+        grace: Duration,
+        deadline: Instant,
+        terminal: Option<&Terminal>,
+    ) -> io::Result<Self> {
         let mut child = (Role::Guardian.command()?)
-            .args([group.argument(), Group(getpgrp()).argument()])
+            .arg(group.argument())
             .args([grace, on_shared_clock(deadline)].map(|time| time.as_nanos().to_string()))
+            .args(terminal.map(|terminal| terminal.owner.argument()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // What is sent to the wrapper's group must not reach it.
@@ -62,7 +68,6 @@ impl Guardian {
 
 pub(super) async fn play(mut arguments: Arguments) -> Outcome {
     let group = Group(arguments.pid()?);
-    let wrapper = Group(arguments.pid()?);
     let grace = Duration::from_nanos(arguments.number()?);
     let mut deadline = Duration::from_nanos(arguments.number()?);
 
@@ -86,8 +91,8 @@ pub(super) async fn play(mut arguments: Arguments) -> Outcome {
         }
     };
     end(group, deadline.min(now() + grace)).await;
-    if let Some(terminal) = Terminal::controlling() {
-        terminal.take_back(group, wrapper);
+    if let Some(terminal) = Terminal::from_arguments(&mut arguments) {
+        terminal.take_back(group);
     }
     Ok(status)
 }

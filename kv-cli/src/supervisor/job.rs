@@ -9,7 +9,8 @@ use crate::signals::{self, Interrupts};
 use futures::FutureExt;
 use kv_lock::Monitor;
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpgrp, getpid, kill_process, wait, waitpid,
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_current_process_group, kill_process, wait,
+    waitpid,
 };
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -66,7 +67,7 @@ impl Job {
         // gets it only when it asks.
         let wants_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let suspends = (terminal.as_ref())
-            .filter(|terminal| !(wants_terminal && terminal.belongs_to(own_group())))
+            .filter(|terminal| !(wants_terminal && terminal.is_with_owner()))
             .map(|_| signals::catch(Signal::TSTP))
             .transpose()?;
         adopt_orphans();
@@ -78,7 +79,7 @@ impl Job {
         })?;
         let group = Group(Pid::from_child(&gate));
         let deadline = lock.deadline().into_std();
-        let guardian = Guardian::start(group, grace, deadline);
+        let guardian = Guardian::start(group, grace, deadline, terminal.as_ref());
         let guardian = guardian.map_err(|cause| {
             group.signal(Signal::KILL);
             Failure::system("start the command's guardian", cause)
@@ -111,7 +112,7 @@ impl Job {
         let held = self.lock.is_held();
         self.end_group(interrupts).await;
         if let Some(terminal) = &self.terminal {
-            terminal.take_back(self.group, own_group());
+            terminal.take_back(self.group);
         }
         match finished {
             _ if !held || self.verdict == Some(Status::LOCK_LOST) => Ending::LockLost,
@@ -184,15 +185,16 @@ impl Job {
         let signal = status.stopping_signal().and_then(Signal::from_named_raw);
         let asks = signal.filter(|signal| [Signal::TTIN, Signal::TTOU].contains(signal));
         self.wants_terminal |= asks.is_some();
-        let lent = terminal.belongs_to(self.group);
+        let lent = terminal.is_with(self.group);
         let stop = match asks {
-            Some(_) if lent || terminal.belongs_to(own_group()) => return self.resume(),
+            Some(_) if lent || terminal.is_with_owner() => return self.resume(),
             Some(signal) => signal,
             None if lent => self.stop_signal(),
             // Whoever stopped it will continue it.
             None => return,
         };
-        own_group().signal(stop);
+        // By its id, group 1 would mean every process.
+        let _ = kill_current_process_group(stop);
         self.suspended = true;
     }
 
@@ -211,16 +213,12 @@ impl Job {
         }
         if let Some(terminal) = &self.terminal
             && self.wants_terminal
-            && terminal.belongs_to(own_group())
+            && terminal.is_with_owner()
         {
             terminal.give_to(self.group);
         }
         self.group.signal(Signal::CONT);
     }
-}
-
-fn own_group() -> Group {
-    Group(getpgrp())
 }
 
 /// Makes the command's orphans our children. A dead one counts as part of its group until it is

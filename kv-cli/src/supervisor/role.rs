@@ -4,10 +4,10 @@ use super::{gate, guardian, terminal};
 use crate::exit::{Failure, Outcome};
 use rustix::process::Pid;
 use std::env::{self, ArgsOs};
-use std::io;
 use std::path::PathBuf;
-use std::process::{self, Command};
+use std::process::Command;
 use std::str::FromStr;
+use std::{fs, io};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Role {
@@ -54,7 +54,7 @@ fn this_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") {
         // This still names the running version after an upgrade, and gives the guardian a process
         // name that `killall kv` does not match.
-        return Ok(format!("/proc/{}/exe", process::id()).into());
+        return Ok(fs::canonicalize("/proc/self")?.join("exe"));
     }
     env::current_exe()
 }
