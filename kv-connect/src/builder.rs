@@ -72,6 +72,14 @@ impl Builder {
                 }
                 builder.open().await
             }
+            #[cfg(feature = "nats")]
+            BackendKind::Nats => {
+                let mut builder = kv_nats::Builder::new(url).options(self.options);
+                if let Some(path) = self.credentials_file {
+                    builder = builder.credentials_file(path);
+                }
+                builder.open().await
+            }
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             kind => Err(switched_off(kind)),
         }
