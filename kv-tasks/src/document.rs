@@ -1,5 +1,6 @@
 //! A YAML or JSON text as a tree that knows its line numbers.
 
+use crate::input::TOO_DEEP;
 use crate::limits::{MAX_ALIASES, MAX_FLOW_BYTES, MAX_FLOW_DEPTH, MAX_FLOW_NODES};
 use kv_core::{Error, Result};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -57,11 +58,30 @@ impl Document<'_> {
             }
             _ => error.render_with_formatter(&UserMessageFormatter),
         };
-        let written = self.text.lines().nth(line as usize - 1);
-        if written.is_some_and(|written| written.contains(": {{") || written.contains("- {{")) {
-            message.push_str("; put a value that starts with {{ in quotes");
+        // The scanner reads ahead, and so may reach its own, higher bound first.
+        if message.starts_with(TOO_DEEP) {
+            message = limit(MAX_FLOW_DEPTH, "levels of nesting");
         }
-        Error::invalid(format!("{}:{line}: {message}", self.origin))
+        let hint = self.hint(line as usize).unwrap_or_default();
+        Error::invalid(format!("{}:{line}: {message}{hint}", self.origin))
+    }
+
+    /// Names a common slip on `line` or the one before, which the parser may notice only later.
+    fn hint(self, line: usize) -> Option<String> {
+        let lines = self.text.lines().zip(1..=line).skip(line.saturating_sub(2));
+        let mut slips = lines.filter_map(|(text, number)| {
+            let slip = if text.contains(": {{") || text.contains("- {{") {
+                "a value that starts with {{: put it in quotes"
+            } else if text.contains('\u{a0}') {
+                "a no-break space: type an ordinary one"
+            } else if text.trim_start().starts_with("//") {
+                "a // comment: start it with # instead"
+            } else {
+                return None;
+            };
+            Some(format!("; line {number} has {slip}"))
+        });
+        slips.next()
     }
 
     /// An error that points at `at`.

@@ -54,3 +54,7 @@ pub use input::read_event;
 pub use report::{Branch, Ending, Report, TaskRun};
 pub use runner::Runner;
 pub use stores::{Precedence, Stores};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tasks.md")]
+struct Manual;

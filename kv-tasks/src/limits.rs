@@ -4,6 +4,9 @@
 pub const MAX_FLOW_BYTES: usize = 1 << 20;
 /// The largest event file, and the longest text that a template renders, in bytes.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
+/// How deeply an event file's lists and maps, or those of a `val`, may nest. It is the most that
+/// serde_json reads.
+pub const MAX_JSON_DEPTH: usize = 127;
 /// How deeply a flow's lists and maps may nest.
 pub const MAX_FLOW_DEPTH: usize = 32;
 /// The most YAML aliases in a flow.

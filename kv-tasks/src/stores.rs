@@ -188,3 +188,53 @@ impl From<Store> for Stores {
         stores
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Flow;
+    use crate::variables::Variables;
+
+    /// Where a `get` with these further fields would go. Nothing is opened.
+    fn place(precedence: Precedence, fields: &str) -> (String, Option<PathBuf>) {
+        let flow =
+            format!("- nats_kv_store: {{name: t, operation: get, bucket: b, key: k, {fields}}}");
+        let flow: Flow = flow.parse().unwrap();
+        let stores = Stores::new("nats://Own.invalid", precedence).unwrap();
+        let stores = stores.credentials_file("own.creds");
+        let (task, variables) = (&flow.tasks()[0], Variables::none());
+        let place = stores.place(task.kind, &Fields::new(task, &variables));
+        let place = place.map_err(Error::from).unwrap();
+        (place.address.unwrap().url().into(), place.credentials_file)
+    }
+
+    #[test]
+    fn a_nats_task_defaults_to_localhost_only_if_the_run_names_no_store() {
+        assert_eq!(place(Precedence::Fallback, "").0, "nats://localhost:4222");
+        assert_eq!(place(Precedence::Exclusive, "").0, "nats://Own.invalid");
+        assert_eq!(place(Precedence::Replace, "").0, "nats://Own.invalid");
+    }
+
+    #[test]
+    fn the_runs_credentials_go_only_to_its_own_server() {
+        let credentials = |precedence, fields| place(precedence, fields).1;
+        let own = Some("own.creds".into());
+        assert_eq!(credentials(Precedence::Fallback, ""), None);
+        assert_eq!(
+            credentials(Precedence::Fallback, "url: other.invalid"),
+            None
+        );
+        assert_eq!(
+            credentials(Precedence::Exclusive, "url: 'own.invalid:4222'"),
+            own
+        );
+        assert_eq!(
+            credentials(Precedence::Replace, "credentials_path: task.creds"),
+            own
+        );
+        assert_eq!(
+            credentials(Precedence::Exclusive, "credentials_path: task.creds"),
+            Some("task.creds".into())
+        );
+    }
+}

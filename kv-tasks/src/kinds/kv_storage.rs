@@ -2,6 +2,7 @@
 
 use crate::convert::{self, choice, stored_text};
 use crate::fields::{AnyField, Field, Fields, Planned};
+use crate::limits::MAX_JSON_DEPTH;
 use crate::variables::Root;
 use kv_core::backend::parse_count;
 use kv_core::{Error, ErrorKind, Result, Scope, ScopeKind, ScopeSet, ScopedStore, Store, Value};
@@ -12,7 +13,7 @@ const OPERATION: Field<Verb> = Field::new("operation", verb);
 const SCOPE: Field<ScopeKind> = Field::new("scope", |value| choice("scope", value, &SCOPES));
 const SPECIFIER: Field<String> = Field::new("specifier", convert::text);
 const KEY: Field<String> = Field::new("key", convert::key);
-const VAL: Field<Json> = Field::new("val", |value| Ok(value.clone())).text_levels(0);
+const VAL: Field<Json> = Field::new("val", val).text_levels(0);
 const EXPIRE: Field<bool> = Field::new("expire", convert::flag);
 const TTL: Field<Duration> = Field::new("ttl", convert::ttl);
 
@@ -75,6 +76,25 @@ fn verb(value: &Json) -> Result<Verb> {
         ("listAllKeyValuesInAllScopes", Verb::ListEverything),
     ];
     choice("operation", value, &verbs)
+}
+
+/// A value that nests more deeply would read back as a string.
+fn val(value: &Json) -> Result<Json> {
+    fn fits(value: &Json, levels: usize) -> bool {
+        match value {
+            Json::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
+            Json::Object(map) => levels > 0 && map.values().all(|it| fits(it, levels - 1)),
+            _ => true,
+        }
+    }
+    let deep = || {
+        Error::invalid(format!(
+            "is past the limit of {MAX_JSON_DEPTH} levels of nesting"
+        ))
+    };
+    fits(value, MAX_JSON_DEPTH)
+        .then(|| value.clone())
+        .ok_or_else(deep)
 }
 
 pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {

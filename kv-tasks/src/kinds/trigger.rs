@@ -5,7 +5,9 @@ use crate::convert::{self, choice, comma_list};
 use crate::fields::{AnyField, Field, Fields, Planned};
 use crate::task::Task;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kv_core::{Error, Event, EventKind, Filter, Result, Scope, ScopeKind, ScopeSet, Store, Value};
+use kv_core::{
+    Error, ErrorKind, Event, EventKind, Filter, Result, Scope, ScopeKind, ScopeSet, Store, Value,
+};
 use kv_events::{Events, Trigger};
 use serde_json::{Value as Json, json};
 
@@ -81,11 +83,18 @@ pub(crate) fn has_checkpoint(task: &Task) -> bool {
 
 impl Source {
     pub(crate) async fn subscribe(&self, store: &Store) -> Result<Events> {
-        let trigger = Trigger::new(store, self.filter.clone());
-        match &self.checkpoint {
-            Some(name) => trigger.checkpoint(name).subscribe().await,
-            None => trigger.subscribe().await,
+        let mut trigger = Trigger::new(store, self.filter.clone());
+        if let Some(name) = &self.checkpoint {
+            trigger = trigger.checkpoint(name);
         }
+        // Its one write, which takes the checkpoint over, does no harm if it is repeated.
+        trigger
+            .subscribe()
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::OutcomeUnknown => Error::new(ErrorKind::Unavailable, error.to_string()),
+                _ => error,
+            })
     }
 }
 
