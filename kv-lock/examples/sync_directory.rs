@@ -14,6 +14,7 @@ use kv_lock::Lock;
 use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Barrier;
@@ -26,7 +27,15 @@ const RUNS_TTL: Duration = Duration::from_secs(2);
 const USAGE: &str = "usage: sync_directory DIR [RUNS]";
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
+    let Err(error) = run().await else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn run() -> Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     let directory = PathBuf::from(arguments.next().context(USAGE)?);
     let runs = match arguments.next() {
@@ -123,6 +132,7 @@ fn read_files(directory: &Path, limit: usize) -> Result<Vec<(String, Vec<u8>)>> 
         "nothing was written; a value holds at most {limit} bytes: {}",
         oversized.join(", ")
     );
+    ensure!(!files.is_empty(), "{directory:?} has no files");
     Ok(files)
 }
 

@@ -55,3 +55,7 @@ pub use monitor::{Loss, Monitor};
 pub use name::{DEFAULT_NAMESPACE, LockName, MAX_ID_BYTES, MAX_NAMESPACE_BYTES, is_lock_scope};
 pub use status::{Holder, Status, list};
 pub use token::Token;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/locks.md")]
+struct Manual;

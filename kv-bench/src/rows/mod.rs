@@ -1,5 +1,6 @@
 //! Every row, in a file for each subject.
 
+mod lock;
 mod memory;
 mod memory_growth;
 mod memory_peers;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Row> {
     rows.extend(sqlite::rows());
 
     // Locks.
+    rows.extend(lock::rows());
 
     // Growth in memory.
     rows.extend(memory_growth::rows());
