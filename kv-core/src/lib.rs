@@ -66,3 +66,7 @@ pub use store::Store;
 pub use time::{Timestamp, Ttl, parse_duration};
 pub use value::{IntoValue, Value};
 pub use watch::{Update, Updates, Watch};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/contract.md")]
+struct Manual;

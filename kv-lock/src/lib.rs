@@ -59,3 +59,7 @@ pub use token::Token;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/locks.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
