@@ -5,10 +5,14 @@ use crate::hold::{Doubt, Hold};
 use crate::name::Slot;
 use crate::record::{Nonce, Record};
 use crate::{Lease, LockName, Release, Renewal, Token};
-use kv_core::{Conditional, Entry, Result, ScopedStore, Ttl};
+use kv_core::{Conditional, Entry, Error, ErrorKind, Result, ScopedStore, Ttl};
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
+
+/// How long a write that got no answer is expected. If it lands even later, its TTL removes it.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A record of ours, which is removed in the background if this is dropped.
 #[derive(Debug)]
@@ -48,10 +52,11 @@ impl Target {
             let put = self.scoped.put(&key, &bytes).ttl(self.ttl.as_duration());
             match put.if_absent().await {
                 Ok(answer) => break Ok(answer),
-                Err(error) => match doubt.allow_resend(error) {
-                    Ok(()) => {}
-                    Err(error) => break Err(error),
-                },
+                Err(error) => {
+                    if let Err(error) = doubt.allow_resend(error) {
+                        break Err(error);
+                    }
+                }
             }
         };
         let (revision, straggler) = match answer {
@@ -84,13 +89,15 @@ impl Target {
     /// grant in use.
     async fn remove_straggler(self, nonce: Nonce, kept: Option<Token>) {
         let key = self.name.key(self.slot);
+        let started = Instant::now();
         let look = || async {
+            let is_last_look = started.elapsed() >= STRAGGLER_PATIENCE;
             let Some(entry) = self.scoped.get(&key).await? else {
-                return Ok(false);
+                return Ok(is_last_look);
             };
             let found = Record::read_own(&entry, nonce).filter(|found| found.token != kept);
             let Some(record) = found else {
-                return Ok(false);
+                return Ok(is_last_look);
             };
             let (scoped, place) = (self.scoped.clone(), (self.name.clone(), self.slot));
             let hold = Hold::new(scoped, place, record, entry.revision(), self.ttl);
@@ -103,7 +110,7 @@ impl Target {
 fn occupied(entry: Option<Entry>) -> Result<Creation> {
     entry.map(Creation::Occupied).ok_or_else(|| {
         let message = "the lock changed hands while it was being taken";
-        kv_core::Error::new(kv_core::ErrorKind::Conflict, message)
+        Error::new(ErrorKind::Conflict, message)
     })
 }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::Instrument;
 
 /// A held lock that renews itself, every third of its TTL, until it is released, dropped or lost.
 ///
@@ -73,11 +74,14 @@ impl Guard {
     }
 
     /// Runs `work`, and drops it if the lock is lost first.
-    pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Result<T, Loss> {
+    ///
+    /// `Ok` means that the lock was held throughout: work that blocks its thread past the deadline
+    /// cannot be stopped, but it still gives the loss.
+    pub async fn while_held<W: IntoFuture>(&self, work: W) -> Result<W::Output, Loss> {
         tokio::select! {
             biased;
             loss = self.lost() => Err(loss),
-            output = work => Ok(output),
+            output = work => self.monitor.loss().map_or(Ok(output), Err),
         }
     }
 
@@ -90,7 +94,9 @@ impl Guard {
     pub async fn release(mut self) -> Result<Release> {
         self.stop_renewing();
         let departure = OptionFuture::from(self.departure.take());
-        join(self.claim.release(), departure).await.0
+        let span = self.name().span("release");
+        let release = self.claim.release().instrument(span);
+        join(release, departure).await.0
     }
 
     /// Stops renewing, and leaves the lock held until its TTL ends or the lease releases it.
@@ -129,7 +135,8 @@ async fn keep_renewing(hold: Arc<Hold>, mut sent: Instant, reporter: Reporter) {
         if Instant::now() >= until {
             break Loss::Lapsed;
         }
-        match timeout_at(until, Box::pin(renew_persistently(&hold))).await {
+        let renewal = renew_persistently(&hold).instrument(hold.name.span("renew"));
+        match timeout_at(until, Box::pin(renewal)).await {
             Ok((Renewal::Renewed, at)) if reporter.extend(deadline(at, hold.ttl)) => sent = at,
             Ok((Renewal::Expired, _)) => break Loss::Removed,
             Ok((Renewal::Taken, _)) => break Loss::Taken,

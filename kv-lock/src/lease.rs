@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
+use tracing::Instrument;
 
 const VERSION: &str = "l1";
 
@@ -70,6 +71,18 @@ impl Release {
     }
 }
 
+impl fmt::Display for Renewal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
 enum Found {
     Ours(Box<Hold>),
     Nothing,
@@ -100,20 +113,26 @@ impl Lease {
 
     /// Restarts the grant's TTL. A grant that has ended is never brought back.
     pub async fn renew(&self, store: &Store) -> Result<Renewal> {
-        match self.find(store).await? {
-            Found::Ours(hold) => hold.renew().await,
-            Found::Nothing => Ok(Renewal::Expired),
-            Found::Another => Ok(Renewal::Taken),
-        }
+        let renewal = async {
+            match self.find(store).await? {
+                Found::Ours(hold) => hold.renew().await,
+                Found::Nothing => Ok(Renewal::Expired),
+                Found::Another => Ok(Renewal::Taken),
+            }
+        };
+        renewal.instrument(self.name.span("renew")).await
     }
 
     /// Ends the grant. Repeating it is harmless: a later grant is never removed.
     pub async fn release(&self, store: &Store) -> Result<Release> {
-        match self.find(store).await? {
-            Found::Ours(hold) => hold.release().await,
-            Found::Nothing => Ok(Release::Expired),
-            Found::Another => Ok(Release::NotOwned),
-        }
+        let release = async {
+            match self.find(store).await? {
+                Found::Ours(hold) => hold.release().await,
+                Found::Nothing => Ok(Release::Expired),
+                Found::Another => Ok(Release::NotOwned),
+            }
+        };
+        release.instrument(self.name.span("release")).await
     }
 
     async fn find(&self, store: &Store) -> Result<Found> {

@@ -27,6 +27,7 @@
 //! Everything here needs a Tokio runtime with its timer on.
 
 mod background;
+mod breaking;
 mod check;
 mod claim;
 mod election;

@@ -1,5 +1,5 @@
 use crate::wait::wait;
-use crate::{Check, DEFAULT_NAMESPACE, Guard, Idle, LockName, RunMode, Status, status};
+use crate::{Check, DEFAULT_NAMESPACE, Guard, Idle, LockName, RunMode, Status, breaking, status};
 use kv_core::{Error, ErrorKind, Result, Scope, ScopedStore, Store, Ttl, Value};
 use std::fmt;
 use std::pin::pin;
@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 /// How long a grant lasts without renewal, unless [`Lock::ttl`] says otherwise.
 pub const DEFAULT_TTL: Duration = Duration::from_secs(120);
@@ -81,6 +82,7 @@ impl Lock {
     /// and the process id. It grants nothing.
     pub fn owner(mut self, label: impl AsRef<str>) -> Self {
         self.owner = label.as_ref().into();
+        self.uncontended = Arc::default();
         self
     }
 
@@ -109,7 +111,8 @@ impl Lock {
     ///
     /// Nothing renews the grant: it lasts for its TTL unless its [`Lease`](crate::Lease) is used.
     pub async fn check(&self) -> Result<Check> {
-        Ok(match self.take_in_turn().await? {
+        let taking = self.take_in_turn().instrument(self.name.span("check"));
+        Ok(match taking.await? {
             Ok(mut claim) => Check::Idle(Idle::Granted(claim.detach())),
             Err(holder) => Check::Running(holder),
         })
@@ -126,12 +129,15 @@ impl Lock {
 
     /// Takes the lock if it is free and nobody waits.
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
-        let mut claim = self.take_optimistically().await?;
-        if claim.is_none() {
-            claim = Box::pin(self.take_in_turn()).await?.ok();
-            self.note_contention(claim.is_none());
-        }
-        Ok(claim.map(|claim| Guard::new(claim, None)))
+        let taking = async {
+            let mut claim = self.take_optimistically().await?;
+            if claim.is_none() {
+                claim = Box::pin(self.take_in_turn()).await?.ok();
+                self.note_contention(claim.is_none());
+            }
+            Ok(claim.map(|claim| Guard::new(claim, None)))
+        };
+        taking.instrument(self.name.span("try_acquire")).await
     }
 
     /// Waits for the lock, first come first served.
@@ -157,8 +163,8 @@ impl Lock {
 
     /// Like [`Self::acquire`], but once `cancel` resolves it gives `None`, holding neither the lock
     /// nor a place in the queue. That suits a process that is about to exit.
-    pub async fn acquire_until(&self, cancel: impl Future) -> Result<Option<Guard>> {
-        match self.acquire_before(cancel).await? {
+    pub async fn acquire_until(&self, cancel: impl IntoFuture) -> Result<Option<Guard>> {
+        match self.acquire_before(cancel.into_future()).await? {
             (Some(guard), Timing::Late) => guard.release().await.map(|_| None),
             (guard, _) => Ok(guard),
         }
@@ -166,15 +172,22 @@ impl Lock {
 
     /// Who holds the lock, and how many wait.
     pub async fn status(&self) -> Result<Status> {
-        status::of(&self.scoped, &self.name).await
+        let status = status::of(&self.scoped, &self.name);
+        status.instrument(self.name.span("status")).await
     }
 
-    /// Breaks the lock: removes every holder, and tells whether there was one.
+    /// Breaks the lock: removes every holder and any damaged record, and tells whether there was a
+    /// holder. Waiters keep their places.
     ///
     /// A holder notices at its next renewal. Until then, only fencing keeps it from doing harm.
     #[doc(alias = "break")]
     pub async fn force_release(&self) -> Result<bool> {
-        status::remove_holders(&self.scoped, &self.name, self.ttl).await
+        let breaking = async {
+            let removed = breaking::remove_holders(self).await?;
+            breaking::repair_queue(self).await?;
+            Ok(removed)
+        };
+        breaking.instrument(self.name.span("force_release")).await
     }
 
     pub(crate) fn ticket_ttl_or_default(&self) -> Ttl {
@@ -201,15 +214,18 @@ impl Lock {
     }
 
     async fn acquire_or_stop(&self, stop: &Notify) -> Result<Option<Guard>> {
-        if let Some(claim) = self.take_optimistically().await? {
-            return Ok(Some(Guard::new(claim, None)));
-        }
-        let claim = Box::pin(self.take_if_unqueued()).await?;
-        self.note_contention(claim.is_none());
-        match claim {
-            Some(claim) => Ok(Some(Guard::new(claim, None))),
-            None => Box::pin(wait(self, stop)).await,
-        }
+        let taking = async {
+            if let Some(claim) = self.take_optimistically().await? {
+                return Ok(Some(Guard::new(claim, None)));
+            }
+            let claim = Box::pin(self.take_if_unqueued()).await?;
+            self.note_contention(claim.is_none());
+            match claim {
+                Some(claim) => Ok(Some(Guard::new(claim, None))),
+                None => Box::pin(wait(self, stop)).await,
+            }
+        };
+        taking.instrument(self.name.span("acquire")).await
     }
 }
 

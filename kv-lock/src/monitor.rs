@@ -78,7 +78,13 @@ pub struct Monitor(watch::Receiver<Tenure>);
 impl Monitor {
     /// Whether the deadline is still ahead. Once false, it stays false.
     pub fn is_held(&self) -> bool {
-        !self.0.borrow().is_over()
+        self.loss().is_none()
+    }
+
+    /// Why the lock is no longer held, if it is not.
+    pub fn loss(&self) -> Option<Loss> {
+        let tenure = self.0.borrow();
+        tenure.is_over().then_some(tenure.then)
     }
 
     /// When the lock counts as lost unless a renewal succeeds first: nine tenths of the TTL after
@@ -91,9 +97,8 @@ impl Monitor {
     pub async fn lost(&self) -> Loss {
         loop {
             self.expiring(Duration::ZERO).await;
-            let tenure = self.0.borrow();
-            if tenure.is_over() {
-                return tenure.then;
+            if let Some(loss) = self.loss() {
+                return loss;
             }
         }
     }

@@ -14,6 +14,7 @@
 use kv_core::{Error, Result, Scope, ScopeKind};
 use std::fmt;
 use std::sync::Arc;
+use tracing::{Span, debug_span};
 
 /// The namespace of a lock that names none.
 pub const DEFAULT_NAMESPACE: &str = "executions";
@@ -59,6 +60,12 @@ impl LockName {
     /// The id.
     pub fn id(&self) -> &str {
         &self.0.id
+    }
+
+    /// The span that holds the store requests of one operation on this lock.
+    pub(crate) fn span(&self, operation: &'static str) -> Span {
+        let (namespace, id) = (self.namespace(), self.id());
+        debug_span!(target: "kv_lock", "lock", operation, namespace, id)
     }
 
     pub(crate) fn scope(&self) -> Scope {

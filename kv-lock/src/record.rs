@@ -8,6 +8,8 @@ use std::hash::{BuildHasher, RandomState};
 
 const FORMAT: &[u8] = b"kv-lock/";
 const VERSION: &[u8] = b"1 ";
+/// At least what a record takes beside its owner label and payload.
+const OVERHEAD_BYTES: usize = 200;
 
 /// Tells one attempt to take a key from every other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,18 +68,29 @@ impl Record {
         bytes
     }
 
+    /// Checks that the record stays within `limit` bytes whatever is added to it, or it could be
+    /// stored and then never renewed.
+    pub(crate) fn check_size(&self, limit: usize) -> Result<()> {
+        let quoted_owner = serde_json::to_string(&self.owner).map_or(0, |json| json.len());
+        let payload = self.payload.as_ref().map_or(0, |payload| payload.len());
+        let (bytes, room) = (quoted_owner + payload, limit.saturating_sub(OVERHEAD_BYTES));
+        if bytes > room {
+            return Err(Error::invalid(format!(
+                "the lock's owner label and payload have {bytes} bytes; the limit is {room}"
+            )));
+        }
+        Ok(())
+    }
+
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let damaged = || {
-            let message = "the lock's stored record is damaged; breaking the lock removes it";
-            Error::new(ErrorKind::Corrupt, message)
-        };
         let versioned = bytes.strip_prefix(FORMAT).ok_or_else(damaged)?;
         let body = versioned.strip_prefix(VERSION).ok_or_else(|| {
             let message = "the lock was written by a newer version of kv-lock; upgrade to use it";
             Error::new(ErrorKind::Unsupported, message)
         })?;
         let (json, payload) = split_line(body);
-        let mut record: Self = serde_json::from_slice(json).map_err(|_| damaged())?;
+        let record = serde_json::from_slice::<Self>(json).ok();
+        let mut record = record.filter(|it| it.limit > 0).ok_or_else(damaged)?;
         record.payload = payload.map(Value::from);
         Ok(record)
     }
@@ -95,8 +108,32 @@ impl Record {
     }
 }
 
+pub(crate) fn damaged() -> Error {
+    let message = "the lock's stored record is damaged; breaking the lock removes it";
+    Error::new(ErrorKind::Corrupt, message)
+}
+
 /// What precedes the first line feed and, if there is one, what follows it.
 pub(crate) fn split_line(bytes: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_overhead_covers_the_longest_form_of_every_field() {
+        let longest = Record {
+            nonce: Nonce(u64::MAX, u64::MAX),
+            owner: String::new(),
+            limit: u32::MAX,
+            token: Some(Token::new(u64::MAX)),
+            ticket: Some(i64::MIN),
+            out_of_turn: true,
+            payload: Some(Value::default()),
+        };
+        assert!(longest.encode().len() <= OVERHEAD_BYTES);
+    }
 }

@@ -1,12 +1,11 @@
-//! Looking at locks, and breaking them.
+//! Looking at locks.
 
-use crate::hold::Hold;
 use crate::name::{Slot, scope_of};
 use crate::record::Record;
-use crate::{LockName, Release, Token};
+use crate::{LockName, Token};
 use futures::TryStreamExt;
 use futures::future::try_join;
-use kv_core::{Entry, ErrorKind, Result, ScopedStore, Store, Timestamp, Ttl};
+use kv_core::{Entry, Result, ScopedStore, Store, Timestamp};
 use std::collections::BTreeMap;
 
 /// Someone who holds a lock or, if a check falls between two holders, is next in line.
@@ -64,7 +63,7 @@ pub struct Status {
     waiting: Vec<Holder>,
 }
 
-type Entries = BTreeMap<Slot, Entry>;
+pub(crate) type Entries = BTreeMap<Slot, Entry>;
 
 impl Status {
     fn new(name: LockName, entries: &Entries) -> Result<Self> {
@@ -158,7 +157,7 @@ pub(crate) async fn of(scoped: &ScopedStore, name: &LockName) -> Result<Status> 
 }
 
 /// The main key's entry and, unless that is a plain lock's holder, the permits.
-async fn held(scoped: &ScopedStore, name: &LockName) -> Result<Entries> {
+pub(crate) async fn held(scoped: &ScopedStore, name: &LockName) -> Result<Entries> {
     let Some(main) = scoped.get(name.main_key()).await? else {
         return Ok(Entries::new());
     };
@@ -170,37 +169,11 @@ async fn held(scoped: &ScopedStore, name: &LockName) -> Result<Entries> {
     Ok(entries)
 }
 
-async fn under(scoped: &ScopedStore, prefix: &str) -> Result<Entries> {
+pub(crate) async fn under(scoped: &ScopedStore, prefix: &str) -> Result<Entries> {
     let items = scoped.list(prefix).to_vec().await?;
     let slots = items.into_iter().filter_map(|item| {
         let (_, key, entry) = item.into_parts();
         Some((Slot::parse(&key)?.1, entry))
     });
     Ok(slots.collect())
-}
-
-/// Removes the holders that it finds, and not those that follow them.
-pub(crate) async fn remove_holders(
-    scoped: &ScopedStore,
-    name: &LockName,
-    ttl: Ttl,
-) -> Result<bool> {
-    let mut removed = false;
-    for (slot, entry) in held(scoped, name).await? {
-        removed |= match Record::read(&entry) {
-            Ok(record) if slot == Slot::Main && record.limit > 1 => false,
-            Ok(record) => {
-                let place = (name.clone(), slot);
-                let hold = Hold::new(scoped.clone(), place, record, entry.revision(), ttl);
-                hold.release().await? == Release::Released
-            }
-            Err(error) if error.kind() == ErrorKind::Corrupt => {
-                let key = name.key(slot);
-                let removal = scoped.delete(&key).if_revision(entry.revision());
-                removal.await?.is_applied()
-            }
-            Err(error) => return Err(error),
-        };
-    }
-    Ok(removed)
 }

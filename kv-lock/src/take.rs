@@ -85,8 +85,11 @@ impl Lock {
         self.uncontended.store(uncontended, Ordering::Relaxed);
     }
 
-    /// The holder, unless this is a semaphore, and whether anyone may be waiting.
+    /// The holder, unless this is a semaphore, and whether anyone may be waiting. It is the first
+    /// step of every new handle.
     async fn survey(&self) -> Result<(Option<Holder>, bool)> {
+        let largest = self.scoped.store().options().get_max_value_bytes();
+        self.record(None).check_size(largest)?;
         let main = self.scoped.get(self.name.main_key());
         let (main, tail) = try_join(main, self.scoped.get(self.name.tail_key())).await?;
         Ok((self.sole_holder(main).await?, tail.is_some()))

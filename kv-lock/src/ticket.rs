@@ -8,10 +8,10 @@ use crate::background::persist;
 use crate::claim::{Claim, Creation};
 use crate::hold::Hold;
 use crate::name::Slot;
-use crate::record::Record;
+use crate::record::{Record, damaged};
 use crate::{Lock, MAX_TICKET_TTL};
 use futures::future::try_join;
-use kv_core::{Conditional, Result, Revision};
+use kv_core::{Conditional, Error, ErrorKind, Result, Revision};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
@@ -43,7 +43,7 @@ impl Ticket {
         loop {
             let tail_written = Instant::now();
             let next = lock.scoped.increment(lock.name.tail_key()).ttl(TAIL_TTL);
-            let (number, tail_revision) = next.with_revision().await?;
+            let (number, tail_revision) = next.with_revision().await.map_err(of_tail)?;
             let record = Record::new(&lock.owner, lock.limit);
             let creation = lock.target(Slot::Ticket(number)).claim(record).await?;
             if let Creation::Claimed(claim) = creation {
@@ -79,7 +79,8 @@ impl Ticket {
         let (sent, mut shortfall) = (Instant::now(), 0);
         loop {
             let raise = scoped.increment(name.tail_key()).by(shortfall);
-            let (newest, revision) = raise.ttl(TAIL_TTL).with_revision().await?;
+            let raise = raise.ttl(TAIL_TTL).with_revision();
+            let (newest, revision) = raise.await.map_err(of_tail)?;
             if newest >= self.number {
                 (self.tail_revision, self.tail_written) = (revision, sent);
                 return Ok(());
@@ -105,6 +106,13 @@ impl Ticket {
                 tokio::spawn(async move { persist(ttl, || departure.run()).await });
             }
         }))
+    }
+}
+
+fn of_tail(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotAnInteger | ErrorKind::Overflow => damaged(),
+        _ => error,
     }
 }
 

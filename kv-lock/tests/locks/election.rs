@@ -79,6 +79,27 @@ async fn a_payload_of_any_bytes_survives_renewal() {
     assert_eq!(election.leader().await.unwrap().unwrap().payload(), payload);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_payload_is_either_refused_before_any_request_or_can_be_renewed() {
+    let mut accepted = 0;
+    for size in (999_700..=1_000_000).step_by(5) {
+        let (link, lock) = remote_job(&kv_memory::open());
+        let election = Election::new(lock.owner("\0\"\n")).unwrap();
+        match election.campaign(vec![0; size]).await {
+            Ok(office) => {
+                sleep(TTL).await;
+                assert!(office.is_held(), "{size} bytes could not be renewed");
+                accepted += 1;
+            }
+            Err(error) => {
+                assert!(error.to_string().contains("limit is 999800"), "{error}");
+                assert_eq!(link.take_work(), 0);
+            }
+        }
+    }
+    assert_eq!(accepted, 18);
+}
+
 #[test]
 fn a_semaphore_cannot_decide_an_election() {
     assert!(Election::new(job(&kv_memory::open()).limit(2).unwrap()).is_err());

@@ -94,7 +94,8 @@ proptest! {
     #[test]
     fn a_damaged_record_is_never_taken_for_a_free_lock(bytes in damaged(RECORD)) {
         // Another digit there is a semaphore's limit, which rightly gives way.
-        prop_assume!(!bytes.windows(8).any(|it| it.starts_with(b"limit\":") && it[7] != b'1'));
+        let is_semaphore = |it: &[u8]| it.starts_with(b"limit\":") && matches!(it[7], b'2'..=b'9');
+        prop_assume!(!bytes.windows(8).any(is_semaphore));
         block_on(async {
             let store = kv_memory::open();
             raw(&store).put("held.3.job", &bytes).await.unwrap();
@@ -162,10 +163,33 @@ async fn breaking_removes_a_damaged_record_but_not_one_of_a_newer_version() {
     }
     assert_eq!(records(&store).await[0].value(), "kv-lock/2 ?");
 
-    raw.put("held.3.job", "junk").await.unwrap();
-    assert_eq!(lock.acquire().await.unwrap_err().kind(), ErrorKind::Corrupt);
-    assert!(lock.force_release().await.unwrap());
-    assert!(lock.check().await.unwrap().is_idle());
+    for damaged in ["junk", "", &RECORD.replace(":1,", ":0,")] {
+        raw.put("held.3.job", damaged).await.unwrap();
+        assert_eq!(lock.acquire().await.unwrap_err().kind(), ErrorKind::Corrupt);
+        assert!(lock.force_release().await.unwrap());
+        assert!(lock.check().await.unwrap().is_idle());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn breaking_repairs_a_damaged_queue_and_leaves_its_waiters_in_place() {
+    let store = kv_memory::open();
+    let (raw, lock) = (raw(&store), job(&store));
+    for damaged in ["junk", "9223372036854775807"] {
+        raw.put("tail.3.job", damaged).await.unwrap();
+        assert_eq!(lock.acquire().await.unwrap_err().kind(), ErrorKind::Corrupt);
+        assert!(!lock.force_release().await.unwrap());
+        lock.acquire().await.unwrap().release().await.unwrap();
+    }
+
+    raw.put("tail.3.job", "1").await.unwrap();
+    raw.put("wait.3.job.1", "junk").await.unwrap();
+    let (first, second) = (queue(&lock).await, queue(&lock).await);
+    assert_eq!(lock.status().await.unwrap_err().kind(), ErrorKind::Corrupt);
+    lock.force_release().await.unwrap();
+    settle().await;
+    assert_eq!((first.is_finished(), second.is_finished()), (true, false));
+    assert_eq!(lock.status().await.unwrap().waiters(), 1);
 }
 
 #[tokio::test]

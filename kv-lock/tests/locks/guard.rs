@@ -130,6 +130,14 @@ async fn is_held_reads_the_clock_even_if_no_task_can_run() {
     assert!(!guard.is_held());
 }
 
+#[tokio::test]
+async fn work_that_blocks_its_thread_past_the_deadline_is_reported_as_a_loss() {
+    let lock = job(&kv_memory::open()).ttl(ms(300)).unwrap();
+    let guard = lock.acquire().await.unwrap();
+    let work = async { std::thread::sleep(ms(300)) };
+    assert_eq!(guard.while_held(work).await, Err(Loss::Lapsed));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_grant_whose_reply_is_slow_is_renewed_or_taken_anew_before_it_is_returned() {
     for delay in [ms(1500), ms(2800), secs(4)] {

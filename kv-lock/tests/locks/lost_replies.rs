@@ -50,6 +50,25 @@ async fn a_write_that_lands_after_its_grant_has_ended_is_removed_and_is_not_that
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_look_out_for_a_lost_write_ends_after_a_minute_unless_the_store_is_down() {
+    let (store, idle) = store_and_tasks().await;
+    let (link, lock) = remote_job(&store);
+    let lock = lock.ttl(secs(86_400)).unwrap();
+    link.next_writes([Fate::RequestLost]);
+    lease_of(&lock).await.release(&store).await.unwrap();
+    sleep(secs(62)).await;
+    assert_eq!(tasks(), idle);
+
+    link.next_writes([Fate::ReplyLost, Fate::Refused]);
+    lock.check().await.unwrap_err();
+    link.set(Fate::Refused);
+    sleep(secs(600)).await;
+    link.set(Fate::Served);
+    sleep(secs(2)).await;
+    assert_eq!((tasks(), keys(&store).await), (idle, Vec::new()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_release_that_is_sent_again_does_not_remove_the_successor() {
     for fault in [Fate::ReplyLost, Fate::Straggles(secs(2))] {
         let store = kv_memory::open();

@@ -2,6 +2,7 @@
 //! test name the very millisecond and request at which something goes wrong. kv-conformance checks
 //! the same rules on every backend.
 
+mod api;
 mod cancellation;
 mod election;
 mod examples;
