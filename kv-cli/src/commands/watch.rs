@@ -1,7 +1,7 @@
 use crate::exit::{Failure, Outcome, Status};
 use crate::output::{self, Output, Record};
 use crate::settings::Settings;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Revision, Scope, Store, Value};
 use kv_events::{Follow, Followed};
@@ -27,7 +27,7 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
     kind: Vec<EventKind>,
     /// Resume after the event that had this cursor
-    #[arg(long, value_name = "CURSOR", conflicts_with = "snapshot")]
+    #[arg(long, value_name = "CURSOR")]
     from: Option<Cursor>,
     /// First print the existing entries, with the kind `current`
     #[arg(long)]
@@ -54,16 +54,19 @@ impl Watch {
     }
 
     async fn subscribe(&self, store: &Store, filter: Filter) -> Result<(Cursor, Items)> {
-        if self.snapshot {
+        if self.snapshot && self.from.is_none() {
             let follow = Follow::start(store, filter).await?;
             return Ok((follow.cursor().clone(), follow.boxed()));
         }
+        let (scopes, prefix) = (filter.scopes().clone(), filter.key_prefix());
+        let snapshot = self.snapshot.then(|| store.list(scopes, prefix));
+        let current = stream::iter(snapshot).flatten().map_ok(Followed::Current);
         let watch = match &self.from {
             Some(cursor) => store.watch_from(filter, cursor).await?,
             None => store.watch(filter).await?,
         };
         let cursor = watch.cursor().clone();
-        Ok((cursor, watch.map_ok(Followed::Event).boxed()))
+        Ok((cursor, current.chain(watch.map_ok(Followed::Event)).boxed()))
     }
 
     async fn print_all(&self, mut items: Items, output: &mut Output) -> Outcome {
@@ -89,7 +92,9 @@ type Items = BoxStream<'static, Result<Followed>>;
 fn explain(error: kv_core::Error) -> Failure {
     let failure = Failure::from(error);
     match failure.status() {
-        Status::LAGGED => failure.and("start over from the current entries with --snapshot"),
+        Status::LAGGED => {
+            failure.and("start over from the current entries: --snapshot, without --from")
+        }
         _ => failure,
     }
 }

@@ -7,6 +7,11 @@ fn watching(kv: &Kv, options: &str) -> Running {
     watch
 }
 
+fn cursor_now(kv: &Kv) -> String {
+    let announced = kv.run("watch --count 0").exits(0).stderr;
+    announced.split_whitespace().last().unwrap().to_owned()
+}
+
 #[test]
 fn another_process_s_writes_arrive_at_once_and_a_cursor_resumes_on_every_backend() {
     for kv in Kv::on_each_backend() {
@@ -60,10 +65,21 @@ fn a_snapshot_comes_before_the_changes_of_the_chosen_kinds() {
 }
 
 #[test]
+fn a_snapshot_with_a_cursor_is_followed_by_every_event_after_the_cursor() {
+    let kv = Kv::new();
+    kv.ok("put old 1");
+    let cursor = cursor_now(&kv);
+    kv.ok("put gone 2");
+    kv.ok("delete gone");
+    let expected = "current\tcluster\told\t1\nadded\tcluster\tgone\t2\ndeleted\tcluster\tgone\n";
+    let watch = format!("watch --snapshot --from {cursor} --count 3");
+    assert_eq!(kv.ok(watch), expected);
+}
+
+#[test]
 fn a_cursor_from_another_store_exits_74() {
-    let announced = Kv::new().run("watch --count 0").exits(0).stderr;
-    let cursor = announced.split_whitespace().last().unwrap();
-    let ran = Kv::new().run(["watch", "--from", cursor]).exits(74);
+    let cursor = cursor_now(&Kv::new());
+    let ran = Kv::new().run(["watch", "--from", &cursor]).exits(74);
     assert!(ran.stderr.contains("--snapshot"), "{ran:?}");
 }
 
