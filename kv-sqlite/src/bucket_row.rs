@@ -1,9 +1,9 @@
 //! The `buckets` table.
 
-use crate::column::{Unsigned, unsigned};
+use crate::column::{Unsigned, time, unsigned};
 use crate::failure::{Failure, Fallible};
 use kv_core::backend::Position;
-use kv_core::{Bucket, Error, HistoryLimits, StoreId};
+use kv_core::{Bucket, Error, HistoryLimits, StoreId, Timestamp};
 use rusqlite::{Connection, OptionalExtension};
 
 /// A bucket's identity, and the extent of its history.
@@ -12,7 +12,9 @@ pub(crate) struct BucketRow {
     pub(crate) number: i64,
     pub(crate) epoch: StoreId,
     pub(crate) revision: u64,
+    pub(crate) revision_time: Timestamp,
     pub(crate) trimmed: u64,
+    pub(crate) trimmed_time: Timestamp,
     pub(crate) history_bytes: u64,
     pub(crate) limits: HistoryLimits,
 }
@@ -20,7 +22,8 @@ pub(crate) struct BucketRow {
 impl BucketRow {
     pub(crate) fn find(connection: &Connection, name: &Bucket) -> Fallible<Option<Self>> {
         let mut query = connection.prepare_cached(
-            "SELECT number, epoch, revision, trimmed, history_bytes, max_events, max_bytes
+            "SELECT number, epoch, revision, revision_time, trimmed, trimmed_time, history_bytes,
+                    max_events, max_bytes
              FROM buckets WHERE name = ?",
         )?;
         let found = query.query_row([name.as_str()], |row| {
@@ -28,9 +31,11 @@ impl BucketRow {
                 number: row.get(0)?,
                 epoch: StoreId::new(row.get::<_, i64>(1)? as u64),
                 revision: unsigned(row, 2)?,
-                trimmed: unsigned(row, 3)?,
-                history_bytes: unsigned(row, 4)?,
-                limits: HistoryLimits::new(unsigned(row, 5)?, unsigned(row, 6)?),
+                revision_time: time(row, 3)?,
+                trimmed: unsigned(row, 4)?,
+                trimmed_time: time(row, 5)?,
+                history_bytes: unsigned(row, 6)?,
+                limits: HistoryLimits::new(unsigned(row, 7)?, unsigned(row, 8)?),
             })
         });
         Ok(found.optional()?)
@@ -49,7 +54,7 @@ impl BucketRow {
         let limits = HistoryLimits::default();
         connection.execute(
             "INSERT INTO buckets
-             SELECT NULL, ?, ?, revision_floor, revision_floor, 0, ?, ? FROM file",
+             SELECT NULL, ?, ?, revision_floor, 0, revision_floor, 0, 0, ?, ? FROM file",
             (
                 name.as_str(),
                 StoreId::random().get() as i64,
@@ -63,12 +68,15 @@ impl BucketRow {
     pub(crate) fn save(&self, connection: &Connection) -> Fallible<()> {
         let mut update = connection.prepare_cached(
             "UPDATE buckets
-             SET revision = ?, trimmed = ?, history_bytes = ?, max_events = ?, max_bytes = ?
+             SET revision = ?, revision_time = ?, trimmed = ?, trimmed_time = ?, history_bytes = ?,
+                 max_events = ?, max_bytes = ?
              WHERE number = ?",
         )?;
         update.execute((
             Unsigned(self.revision),
+            Unsigned::from(self.revision_time),
             Unsigned(self.trimmed),
+            Unsigned::from(self.trimmed_time),
             Unsigned(self.history_bytes),
             Unsigned(self.limits.events()),
             Unsigned(self.limits.bytes()),
@@ -87,9 +95,16 @@ impl BucketRow {
         Ok(())
     }
 
-    /// The place just after the event with this revision.
-    pub(crate) fn position(&self, revision: u64) -> Position {
-        Position::new(self.epoch, revision, 0)
+    /// The place just after the event with this revision and time.
+    ///
+    /// A power loss or a restored backup lets revisions be used again. A byte of the time tells a
+    /// cursor into the lost events from one into those that took their place.
+    pub(crate) fn position(&self, revision: u64, time: Timestamp) -> Position {
+        Position::new(self.epoch, revision, time.as_micros() as u8)
+    }
+
+    pub(crate) fn head(&self) -> Position {
+        self.position(self.revision, self.revision_time)
     }
 
     pub(crate) fn history_events(&self) -> u64 {

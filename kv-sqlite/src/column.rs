@@ -36,3 +36,7 @@ impl From<Unsigned> for Timestamp {
 pub(crate) fn unsigned(row: &Row<'_>, index: usize) -> Result<u64> {
     row.get(index).map(|Unsigned(number)| number)
 }
+
+pub(crate) fn time(row: &Row<'_>, index: usize) -> Result<Timestamp> {
+    unsigned(row, index).map(Timestamp::from_micros)
+}

@@ -1,6 +1,6 @@
 //! The `entries` table.
 
-use crate::column::{Unsigned, unsigned};
+use crate::column::{Unsigned, time, unsigned};
 use crate::failure::{Failure, Fallible};
 use kv_core::backend::Detail;
 use kv_core::{Bucket, Entry, Item, Revision, Scope, Timestamp};
@@ -17,7 +17,7 @@ fn entry(row: &Row<'_>) -> Fallible<Entry> {
     Ok(Entry::new(
         row.get_ref(3)?.as_blob()?.into(),
         Revision::new(unsigned(row, 0)?),
-        row.get::<_, Unsigned>(1)?.into(),
+        time(row, 1)?,
         row.get::<_, Option<Unsigned>>(2)?.map(Timestamp::from),
     ))
 }

@@ -2,7 +2,7 @@
 
 use crate::bucket_row::BucketRow;
 use crate::chunk::{Chunk, unpack};
-use crate::column::{Unsigned, unsigned};
+use crate::column::{Unsigned, time, unsigned};
 use crate::failure::{Failure, Fallible};
 use kv_core::backend::{LogPage, Position};
 use kv_core::{Error, HistoryLimits, Revision, Timestamp};
@@ -32,6 +32,7 @@ pub(crate) fn append(
         Unsigned(chunk.bytes),
         &chunk.packed,
     ))?;
+    bucket.revision_time = time;
     bucket.history_bytes += chunk.bytes;
     Ok(())
 }
@@ -47,7 +48,7 @@ pub(crate) fn is_due_a_trim(bucket: &BucketRow) -> bool {
 pub(crate) fn trim(connection: &Connection, bucket: &mut BucketRow) -> Fallible<u64> {
     let before = bucket.trimmed;
     let mut query = connection.prepare_cached(
-        "SELECT last_revision, bytes FROM history WHERE bucket = ? ORDER BY last_revision",
+        "SELECT last_revision, bytes, time FROM history WHERE bucket = ? ORDER BY last_revision",
     )?;
     let mut rows = query.query([bucket.number])?;
     while let Some(row) = rows.next()? {
@@ -58,6 +59,7 @@ pub(crate) fn trim(connection: &Connection, bucket: &mut BucketRow) -> Fallible<
             break;
         }
         (bucket.trimmed, bucket.history_bytes) = (last_revision, bytes_left);
+        bucket.trimmed_time = time(row, 2)?;
     }
     drop(rows);
     let delete = "DELETE FROM history WHERE bucket = ? AND last_revision <= ?";
@@ -72,15 +74,8 @@ pub(crate) fn read(
     bucket: &BucketRow,
     after: Position,
 ) -> Fallible<LogPage> {
+    check_position(connection, bucket, after)?;
     let start = after.sequence();
-    if after != bucket.position(start) || start > bucket.revision {
-        let cause = "the cursor is from another store, or this one was wiped or rolled back";
-        return Err(Error::lagged(cause).into());
-    }
-    if start < bucket.trimmed {
-        return Err(Error::lagged("the events after the cursor have left the history").into());
-    }
-    let gap = || Failure::damaged("events are missing from the history");
     let mut page = LogPage::new(after);
     let mut query = connection.prepare_cached(
         "SELECT last_revision, time, events FROM history
@@ -90,7 +85,7 @@ pub(crate) fn read(
     let (mut revision, mut bytes) = (start, 0);
     while revision < bucket.revision && revision - start < PAGE_EVENTS && bytes < PAGE_BYTES {
         let row = rows.next()?.ok_or_else(gap)?;
-        let time = row.get::<_, Unsigned>(1)?.into();
+        let time = time(row, 1)?;
         let packed = row.get_ref(2)?.as_blob()?;
         let records = unpack(packed)?;
         let unread = unsigned(row, 0)?.checked_sub(revision).ok_or_else(gap)?;
@@ -98,9 +93,42 @@ pub(crate) fn read(
         for record in records.into_iter().skip(seen as usize) {
             revision += 1;
             let change = record.to_change(Revision::new(revision), time)?;
-            page.push(bucket.position(revision), change);
+            page.push(bucket.position(revision, time), change);
         }
         bytes += packed.len();
     }
     Ok(page)
+}
+
+/// Makes sure that the history passes through this position.
+fn check_position(connection: &Connection, bucket: &BucketRow, position: Position) -> Fallible<()> {
+    let foreign = || {
+        let cause = "the cursor is from another store, or this one was wiped or rolled back";
+        Err(Error::lagged(cause).into())
+    };
+    let revision = position.sequence();
+    let written_at = if position.epoch() != bucket.epoch || revision > bucket.revision {
+        return foreign();
+    } else if revision < bucket.trimmed {
+        return Err(Error::lagged("the events after the cursor have left the history").into());
+    } else if revision == bucket.trimmed {
+        bucket.trimmed_time
+    } else if revision == bucket.revision {
+        bucket.revision_time
+    } else {
+        let mut query = connection.prepare_cached(
+            "SELECT time FROM history WHERE bucket = ? AND last_revision >= ?
+             ORDER BY last_revision",
+        )?;
+        let mut rows = query.query((bucket.number, Unsigned(revision)))?;
+        time(rows.next()?.ok_or_else(gap)?, 0)?
+    };
+    if position != bucket.position(revision, written_at) {
+        return foreign();
+    }
+    Ok(())
+}
+
+fn gap() -> Failure {
+    Failure::damaged("events are missing from the history")
 }

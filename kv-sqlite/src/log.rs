@@ -1,7 +1,7 @@
 //! The history as watches read it.
 
 use crate::bucket_row::BucketRow;
-use crate::session::{Session, Shared};
+use crate::session::Shared;
 use crate::transaction::now;
 use crate::worker::Worker;
 use crate::{entries, history};
@@ -22,8 +22,7 @@ pub(crate) struct SqliteLog {
 
 impl Log for SqliteLog {
     async fn head(&self, _shard: usize) -> Result<Position> {
-        let bucket = self.reader.read(BucketRow::watched).await?;
-        Ok(bucket.position(bucket.revision))
+        Ok(self.reader.read(BucketRow::watched).await?.head())
     }
 
     async fn read(&self, _shard: usize, after: Position) -> Result<LogPage> {
@@ -49,9 +48,9 @@ impl TailedLog for SqliteLog {
             if !page.is_empty() {
                 return Ok(page);
             }
-            // A handle that cannot write still hears of the expiry once another has swept.
-            if sweep_is_due && let Err(error) = self.writer.call(Session::sweep).await {
-                tracing::debug!(target: "kv_sqlite", %error, "a watch could not sweep");
+            // The polling goes on meanwhile, since another process may get the lock and sweep first.
+            if sweep_is_due {
+                self.writer.tidy_now()?;
             }
             let _ = tokio::time::timeout(pause, committed).await;
             pause = (pause + pause / 4).min(LONGEST_POLL);

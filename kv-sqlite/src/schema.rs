@@ -16,8 +16,9 @@ pub(crate) fn install(connection: &Connection) -> Fallible<()> {
     let blank = is_blank(&reading)?;
     reading.commit()?;
     if blank {
-        // This takes effect only before the first page is written, which the switch to WAL does.
-        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        // These take effect only before the first page is written, which the switch to WAL does.
+        // Each write logs the whole page of its entry, so small pages halve its cost.
+        connection.execute_batch("PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     if blank || !connection.is_readonly("main")? {
         connection.execute_batch("PRAGMA journal_mode = WAL")?;

@@ -9,7 +9,9 @@ CREATE TABLE buckets (
     name           TEXT NOT NULL UNIQUE,
     epoch          INTEGER NOT NULL, -- the store's id
     revision       INTEGER NOT NULL, -- of the newest event; each event takes the next
+    revision_time  INTEGER NOT NULL, -- of that event, or 0
     trimmed        INTEGER NOT NULL, -- history holds every event after this revision
+    trimmed_time   INTEGER NOT NULL, -- of that event, or 0
     history_bytes  INTEGER NOT NULL,
     max_events     INTEGER NOT NULL,
     max_bytes      INTEGER NOT NULL

@@ -15,9 +15,9 @@ use tokio::sync::Notify;
 /// How many overdue entries one transaction removes, and so how long it keeps other writers waiting.
 pub(crate) const SWEEP_ENTRIES: usize = 256;
 /// How many free pages one transaction gives back to the file system.
-const SHRINK_PAGES: i64 = 256;
+const SHRINK_PAGES: i64 = 1024;
 /// How long a log, in pages, a handle accepts from earlier processes.
-const INHERITED_LOG_PAGES: i64 = 256;
+const INHERITED_LOG_PAGES: i64 = 512;
 
 /// What a handle's threads and tasks share.
 pub(crate) struct Shared {

@@ -16,11 +16,12 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// The pause between two steps of a long job, in which other processes can take the write lock.
 pub(crate) const STEP_PAUSE: Duration = Duration::from_millis(1);
 /// Free pages up to this many are kept for reuse.
-const SPARE_PAGES: i64 = 1024;
+const SPARE_PAGES: i64 = 4096;
 
 pub(crate) enum Job {
     Write(PendingWrite),
     Call(Box<dyn FnOnce(&Session) + Send>),
+    Tidy,
     Stop,
 }
 
@@ -103,6 +104,11 @@ impl Worker {
         answer.map_err(stalled)?
     }
 
+    /// Has the writer sweep ahead of its next round, and does not wait for it.
+    pub(crate) fn tidy_now(&self) -> Result<()> {
+        self.send(Job::Tidy)
+    }
+
     fn send(&self, job: Job) -> Result<()> {
         self.jobs.send(job).map_err(|_| closed())
     }
@@ -143,7 +149,7 @@ fn serve(session: &Session, queue: &Receiver<Job>, role: Role) {
             }
             Ok(Job::Call(call)) => call(session),
             Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
+            Ok(Job::Tidy) | Err(RecvTimeoutError::Timeout) => {
                 let more = note_failure(tidy(session)).unwrap_or(false);
                 next_tidy = Instant::now() + if more { STEP_PAUSE } else { TIDY_INTERVAL };
             }

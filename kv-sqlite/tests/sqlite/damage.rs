@@ -3,6 +3,7 @@ use kv_core::{Cursor, ErrorKind, Filter, Result, ScopeSet, Store};
 use std::fs;
 use tokio::time::timeout;
 
+const PAGE_BYTES: usize = 1024;
 const KEYS: [&str; 3] = ["a", "b", "c"];
 
 /// Writes each key in a commit of its own, and gives the cursor before them.
@@ -65,9 +66,9 @@ async fn a_file_cut_short_or_with_a_page_overwritten_is_an_error_or_reads_whole(
     let cursor = fill(&sound).await;
     let bytes = fs::read(&sound.path).unwrap();
     let mut refused = 0;
-    for start in (0..bytes.len()).step_by(4096) {
+    for start in (0..bytes.len()).step_by(PAGE_BYTES) {
         let mut overwritten = bytes.clone();
-        overwritten[start..start + 4096].fill(0xA5);
+        overwritten[start..start + PAGE_BYTES].fill(0xA5);
         for damaged in [&overwritten, &bytes[..start + 200]] {
             let scratch = Scratch::new();
             fs::write(&scratch.path, damaged).unwrap();
@@ -83,7 +84,7 @@ async fn a_file_cut_short_or_with_a_page_overwritten_is_an_error_or_reads_whole(
             }
         }
     }
-    assert!(refused > bytes.len() / 4096);
+    assert!(refused > bytes.len() / PAGE_BYTES);
 }
 
 #[tokio::test]
@@ -95,4 +96,24 @@ async fn a_cursor_from_after_a_restored_backup_lags() {
     let later = fill(&scratch).await;
     let replayed = replay(&backup.open().await, &later).await;
     assert_fails(replayed, ErrorKind::Lagged, "rolled back");
+}
+
+#[tokio::test]
+async fn a_cursor_into_lost_writes_lags_even_after_others_have_taken_their_revisions() {
+    let (scratch, backup) = (Scratch::new(), Scratch::new());
+    fill(&scratch).await;
+    fs::copy(&scratch.path, &backup.path).unwrap();
+    fill(&scratch).await;
+    let lost = fill(&scratch).await;
+    for _ in 0..5 {
+        let restored = Scratch::new();
+        fs::copy(&backup.path, &restored.path).unwrap();
+        fill(&restored).await;
+        // One time in 256, the two courses give the very same cursor.
+        if fill(&restored).await != lost {
+            let replayed = replay(&restored.open().await, &lost).await;
+            return assert_fails(replayed, ErrorKind::Lagged, "rolled back");
+        }
+    }
+    panic!("cursors do not tell the two courses apart");
 }

@@ -21,7 +21,7 @@ async fn an_idle_handle_sweeps_and_gives_the_space_back() {
     put_in_new_scopes(&store, "run", 600, 20_000, Duration::from_millis(500)).await;
     until("all is swept", || scratch.number(ENTRIES) == 0).await;
     until("the file shrinks", || {
-        scratch.number("PRAGMA page_count") < 1100
+        scratch.number("PRAGMA page_count") < 4200
     })
     .await;
 

@@ -3,6 +3,7 @@
 mod child;
 mod damage;
 mod files;
+mod fixture;
 mod housekeeping;
 mod locking;
 mod processes;
