@@ -95,3 +95,33 @@ async fn a_wrong_url_lists_the_forms_and_shows_no_secret() {
     let error = kv_connect::open("etcd://").await.unwrap_err();
     assert!(error.to_string().contains("\"etcd\""), "{error}");
 }
+
+#[cfg(feature = "nats")]
+#[tokio::test]
+async fn nats_opens_with_a_credentials_file_and_hides_a_wrong_password() {
+    let server = kv_testbed::Nats::builder().operator().start().unwrap();
+    let builder = Builder::new(format!("nats://{}", server.address()));
+    let credentials = server.credentials_file().unwrap();
+    assert_opens(builder.credentials_file(credentials), "nats").await;
+    assert_denied(format!("nats://user:hunter2@{}", server.address())).await;
+}
+
+/// No URL here can be opened, so a backend that is built in refuses it before any I/O.
+#[tokio::test]
+async fn a_backend_that_is_left_out_names_the_feature_to_turn_on() {
+    for (feature, is_on, url) in [
+        ("memory", cfg!(feature = "memory"), "memory:?x=1"),
+        ("sqlite", cfg!(feature = "sqlite"), "sqlite:"),
+        ("redis", cfg!(feature = "redis"), "redis://[::1]:port"),
+        ("nats", cfg!(feature = "nats"), "nats://[::1]:port"),
+    ] {
+        let error = kv_connect::open(url).await.unwrap_err();
+        let kind = match is_on {
+            true => ErrorKind::InvalidInput,
+            false => ErrorKind::Unsupported,
+        };
+        assert_eq!(error.kind(), kind, "{error}");
+        let advice = format!("turn on kv-connect's feature \"{feature}\"");
+        assert_eq!(error.to_string().contains(&advice), !is_on, "{error}");
+    }
+}
