@@ -49,8 +49,16 @@ impl Keys {
 
     /// Stores [`VALUE`] under every key.
     pub async fn fill(&self, scoped: &ScopedStore) -> Result<()> {
-        let put = |key: String| async move { scoped.put(&key, VALUE).await.map(drop) };
-        let puts = stream::iter(self.sorted()).map(put).buffer_unordered(256);
-        Ok(puts.try_collect().await?)
+        let put = async |key: String| Ok(scoped.put(&key, VALUE).await.map(drop)?);
+        in_bulk(self.sorted(), put).await
     }
+}
+
+/// Runs `write` on each item, with enough in flight to fill any backend's batches.
+pub async fn in_bulk<T>(
+    items: impl Iterator<Item = T>,
+    write: impl AsyncFn(T) -> Result<()>,
+) -> Result<()> {
+    let writes = stream::iter(items).map(|item| write(item));
+    writes.buffer_unordered(256).try_collect().await
 }

@@ -1,6 +1,7 @@
 //! Somewhere to open a store of each backend.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+pub use kv_connect::BackendKind;
 use kv_core::Store;
 use kv_testbed::{Nats, Redis};
 use tempfile::TempDir;
@@ -20,16 +21,17 @@ pub enum Deployment {
 
 impl Deployment {
     /// The backends that keep their data outside this process.
-    pub const DURABLE: [&str; 3] = ["sqlite", "redis", "nats"];
+    pub const DURABLE: [BackendKind; 3] =
+        [BackendKind::Sqlite, BackendKind::Redis, BackendKind::Nats];
 
-    /// Starts the backend with this name.
-    pub fn start(backend: &str) -> Result<Self> {
+    /// Starts whatever the backend needs.
+    pub fn start(backend: BackendKind) -> Result<Self> {
         Ok(match backend {
-            "memory" => Self::Memory,
-            "sqlite" => Self::Sqlite(tempfile::tempdir()?),
-            "redis" => Self::Redis(Redis::start()?.into()),
-            "nats" => Self::Nats(Nats::start()?.into()),
-            _ => anyhow::bail!("no backend is called {backend:?}"),
+            BackendKind::Memory => Self::Memory,
+            BackendKind::Sqlite => Self::Sqlite(tempfile::tempdir()?),
+            BackendKind::Redis => Self::Redis(Redis::start()?.into()),
+            BackendKind::Nats => Self::Nats(Nats::start()?.into()),
+            _ => anyhow::bail!("the benchmarks cannot start {backend}"),
         })
     }
 
@@ -42,5 +44,20 @@ impl Deployment {
             Self::Nats(server) => server.url(),
         };
         Ok(kv_connect::open(url).await?)
+    }
+
+    /// The size of SQLite's file, of Redis's memory or of NATS's stream.
+    pub async fn stored_bytes(&self, store: &Store) -> Result<f64> {
+        let detail = async |name| anyhow::Ok(store.info().await?.details.remove(name));
+        let bytes = match self {
+            Self::Memory => None,
+            Self::Sqlite(_) => detail("file_bytes").await?,
+            Self::Nats(_) => detail("bytes").await?,
+            Self::Redis(server) => {
+                let memory = server.command(&["INFO", "memory"])?;
+                memory.field("used_memory").map(str::to_owned)
+            }
+        };
+        Ok(bytes.context("the backend gives no size")?.parse()?)
     }
 }

@@ -12,6 +12,8 @@ pub enum Section {
     Targets,
     /// It is reported without one.
     Reports,
+    /// It gives our own p99, with the median in the peer's place.
+    Latency,
     /// Its peer is the same work at a tenth of the size, or a limit.
     Growth,
 }
@@ -59,6 +61,12 @@ impl Sides {
     pub fn new(ours: Side, peer: Side) -> Self {
         let kept = Vec::new();
         Self { ours, peer, kept }
+    }
+
+    /// The p99 and the median of one of this side's operations, for a [`Row::latency`].
+    pub fn tail_and_median(side: Side) -> Self {
+        let [tail, median] = side.latencies([0.99, 0.5]);
+        Self::new(tail, median)
     }
 
     /// Keeps a server or a folder until both sides are gone.
@@ -110,6 +118,17 @@ impl Row {
                 Box::pin(async move { set_up().await })
             }),
         }
+    }
+
+    /// A row of [`Section::Latency`], whose set-up gives [`Sides::tail_and_median`].
+    pub fn latency(
+        id: impl Into<String>,
+        work: impl Into<String>,
+        set_up: impl AsyncFn() -> Result<Sides> + 'static,
+    ) -> Self {
+        let mut row = Self::new(id, work, "", set_up);
+        row.section = Section::Latency;
+        row.unit(Unit::Seconds).rounds(5)
     }
 
     /// Gives the row a target, and moves it to [`Section::Targets`] unless it is one of growth.

@@ -1,12 +1,18 @@
+use super::quantile;
 use super::stage::runtime;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures::future::{LocalBoxFuture, try_join_all};
+use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tokio::task::{LocalSet, spawn_local};
+
+/// A round of latencies has a multiple of this many, so that its p99 is not simply its worst.
+const LATENCY_STEP: u64 = 200;
+const LATENCY_ROUND: Duration = Duration::from_millis(100);
 
 /// Some operations to run.
 #[derive(Clone)]
@@ -41,13 +47,21 @@ pub(super) enum Kind {
 ///
 /// An operation is given its number, which counts up across rounds. It should pass what it reads to
 /// [`std::hint::black_box`], and fail if that is not what it expects.
-pub struct Side(pub(super) Kind);
+pub struct Side {
+    pub(super) kind: Kind,
+    kept: Vec<Box<dyn Any>>,
+}
 
 impl Side {
+    fn new(kind: Kind) -> Self {
+        let kept = Vec::new();
+        Self { kind, kept }
+    }
+
     /// Runs `operation` from this many concurrent tasks.
     pub fn operations(tasks: u64, operation: impl AsyncFn(u64) -> Result<()> + 'static) -> Self {
         let operation = Rc::new(operation);
-        Self(Kind::Operations {
+        Self::new(Kind::Operations {
             run: Box::new(move |pass| Box::pin(in_tasks(tasks, operation.clone(), pass))),
             least: if tasks == 1 { 1 } else { 4 * tasks },
             round: None,
@@ -73,7 +87,7 @@ impl Side {
             Ok(total)
         });
         let (least, round) = (round, Some(round));
-        Self(Kind::Operations { run, least, round })
+        Self::new(Kind::Operations { run, least, round })
     }
 
     /// Runs `operation` on this many threads, each with a runtime and one task.
@@ -81,7 +95,7 @@ impl Side {
         threads: u64,
         operation: impl AsyncFn(u64) -> Result<()> + Sync + 'static,
     ) -> Self {
-        Self(Kind::Operations {
+        Self::new(Kind::Operations {
             run: shared(async move |pass| in_threads(threads, &operation, &pass)),
             least: 1000 * threads,
             round: None,
@@ -90,18 +104,60 @@ impl Side {
 
     /// Each call of `measure` is a round, and gives a figure in the row's [unit](super::Row::unit).
     pub fn figure(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
-        Self(Kind::Figure(shared(async move |()| measure().await)))
+        Self::new(Kind::Figure(shared(async move |()| measure().await)))
     }
 
     /// Like [`Self::figure`], with each round in a new process, as [`super::resident_bytes`] needs.
     /// That process sets the row up again, so the set-up should leave all work to `measure`.
     pub fn figure_in_child(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
-        Self(Kind::FigureInChild(shared(async move |()| measure().await)))
+        Self::new(Kind::FigureInChild(shared(async move |()| measure().await)))
     }
 
     /// A fixed figure to compare ours with.
     pub fn limit(figure: f64) -> Self {
         Self::figure(async move || Ok(figure))
+    }
+
+    /// Keeps a server or a folder until this side is gone.
+    #[must_use]
+    pub fn keeping(mut self, resource: impl Any) -> Self {
+        self.kept.push(Box::new(resource));
+        self
+    }
+
+    /// For each fraction, a side whose figure is that quantile of this side's latency.
+    pub(super) fn latencies<const N: usize>(self, fractions: [f64; N]) -> [Self; N] {
+        let shared = Rc::new((self, Cell::new(0)));
+        fractions.map(|fraction| {
+            let shared = shared.clone();
+            Self::figure(async move || {
+                let (side, next) = &*shared;
+                let (mut latencies, started) = (Vec::new(), Instant::now());
+                while started.elapsed() < LATENCY_ROUND {
+                    latencies.extend(side.run(next, LATENCY_STEP, true).await?.latencies);
+                }
+                Ok(quantile(&latencies, fraction))
+            })
+        })
+    }
+
+    /// Runs this many operations, numbered from `next`.
+    pub(super) async fn run(
+        &self,
+        next: &Cell<u64>,
+        count: u64,
+        times_each: bool,
+    ) -> Result<Timing> {
+        let Kind::Operations { run, .. } = &self.kind else {
+            bail!("the side has no operations");
+        };
+        let start = next.replace(next.get() + count);
+        let numbers = start..start + count;
+        run(Pass {
+            numbers,
+            times_each,
+        })
+        .await
     }
 }
 

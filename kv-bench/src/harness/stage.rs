@@ -1,4 +1,4 @@
-use super::side::{Kind, Pass, Timing};
+use super::side::{Kind, Timing};
 use super::{Measurement, Row, Sample, Side, child, quantile};
 use anyhow::{Result, bail, ensure};
 use std::any::Any;
@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::LocalSet;
 
 /// About how long one side runs before it is the other's turn.
-const ROUND: Duration = Duration::from_millis(300);
+const ROUND: Duration = Duration::from_millis(200);
 const MOST_LATENCIES: u64 = 200_000;
 
 pub(super) fn runtime() -> std::io::Result<Runtime> {
@@ -131,19 +131,13 @@ impl Stage {
     }
 
     fn run(&self, role: Role, count: u64, times_each: bool) -> Result<Timing> {
-        let (Side(Kind::Operations { run, .. }), next) = &self.sides[role as usize] else {
-            bail!("the side has no operations");
-        };
-        let start = next.replace(next.get() + count);
-        let pass = Pass {
-            numbers: start..start + count,
-            times_each,
-        };
-        self.tasks.block_on(&self.runtime, run(pass))
+        let (side, next) = &self.sides[role as usize];
+        let running = side.run(next, count, times_each);
+        self.tasks.block_on(&self.runtime, running)
     }
 
     fn kind(&self, role: Role) -> &Kind {
-        &self.sides[role as usize].0.0
+        &self.sides[role as usize].0.kind
     }
 }
 
@@ -209,6 +203,23 @@ mod tests {
             numbers_after_3_and_4(Box::new(fresh)),
             [0, 0, 0, 1, 1, 2, 2]
         );
+    }
+
+    #[test]
+    fn a_latency_row_sees_a_rare_slow_operation_in_its_tail_alone() {
+        let slow = Duration::from_millis(10);
+        let sides = move || {
+            Sides::tail_and_median(Side::operations(1, async move |number| {
+                if number % 50 == 0 {
+                    tokio::time::sleep(slow).await;
+                }
+                tokio::task::yield_now().await;
+                Ok(())
+            }))
+        };
+        let measured = stage(sides).measure().unwrap();
+        assert!(measured.ours.median() >= slow.as_secs_f64());
+        assert!(measured.peer.median() < measured.ours.median());
     }
 
     #[test]

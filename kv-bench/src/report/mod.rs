@@ -17,7 +17,7 @@ fn example(id: &str, ours: f64) -> crate::harness::Measurement {
         anyhow::bail!("not run")
     });
     let sample = |figure| Sample {
-        figures: vec![figure],
+        figures: vec![figure; 2],
         p99: Some(0.0025),
     };
     Measurement {

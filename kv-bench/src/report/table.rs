@@ -1,35 +1,37 @@
 use super::number::{rounded, with_unit};
-use crate::harness::{Measurement, Section, Unit};
+use crate::harness::{Measurement, Section, Unit, quantile};
 
-const SECTIONS: [(Section, &str); 3] = [
-    (Section::Targets, "Against peers"),
-    (Section::Reports, "Further comparisons"),
-    (Section::Growth, "Growth"),
+/// Each with its title, and what it calls the two sides.
+const SECTIONS: [(Section, &str, [&str; 2]); 4] = [
+    (Section::Targets, "Against peers", ["Ours", "Peer"]),
+    (Section::Reports, "Further comparisons", ["Ours", "Peer"]),
+    (
+        Section::Latency,
+        "Latency of a lone request",
+        ["p99", "Median"],
+    ),
+    (Section::Growth, "Growth", ["Ours", "Baseline"]),
 ];
 
-const HEADINGS: [&str; 12] = [
-    "Row",
-    "Work",
-    "Against",
-    "Ours",
-    "Peer",
-    "Ratio",
-    "Spread",
-    "Must",
-    "Goal",
-    "Reaches",
-    "Our p99",
-    "Peer's p99",
-];
+const COLUMNS: usize = 12;
 
-type Line = [String; HEADINGS.len()];
+type Line = [String; COLUMNS];
+
+fn headings([ours, peer]: [&str; 2]) -> Line {
+    let p99 = format!("{peer}'s p99");
+    [
+        "Row", "Work", "Against", ours, peer, "Ratio", "Spread", "Must", "Goal", "Reaches",
+        "Our p99", &p99,
+    ]
+    .map(str::to_owned)
+}
 
 /// A Markdown table for each section that has rows, padded so that it reads well in a terminal.
 pub fn tables(measurements: &[Measurement]) -> String {
-    let tables = SECTIONS.into_iter().filter_map(|(section, title)| {
+    let tables = SECTIONS.into_iter().filter_map(|(section, title, sides)| {
         let rows = measurements.iter().filter(|it| it.row.section == section);
         let lines: Vec<_> = rows.map(line).collect();
-        (!lines.is_empty()).then(|| format!("### {title}\n\n{}", table(&lines)))
+        (!lines.is_empty()).then(|| format!("### {title}\n\n{}", table(&headings(sides), &lines)))
     });
     tables.collect::<Vec<_>>().join("\n")
 }
@@ -51,14 +53,25 @@ fn line(measured: &Measurement) -> Line {
     });
     let latency =
         |p99: Option<f64>| p99.map_or_else(String::new, |it| with_unit(it, Unit::Seconds));
+    let [ratio, spread] = if row.section == Section::Latency {
+        let [lowest, highest] = [0.0, 1.0].map(|it| latency(Some(quantile(&ours.figures, it))));
+        [String::new(), format!("{lowest}–{highest}")]
+    } else if ours.figures.len() == 1 {
+        [rounded(ratio), "one round".to_owned()]
+    } else {
+        [
+            rounded(ratio),
+            format!("{}–{}", rounded(lowest), rounded(highest)),
+        ]
+    };
     [
         format!("`{}`", row.id),
         row.work.clone(),
         row.peer.clone(),
         with_unit(ours.median(), row.unit),
         with_unit(peer.median(), row.unit),
-        rounded(ratio),
-        format!("{}–{}", rounded(lowest), rounded(highest)),
+        ratio,
+        spread,
         must,
         goal,
         reaches,
@@ -68,19 +81,19 @@ fn line(measured: &Measurement) -> Line {
 }
 
 /// Leaves out the columns that no line fills.
-fn table(lines: &[Line]) -> String {
-    let columns: Vec<_> = (0..HEADINGS.len())
+fn table(headings: &Line, lines: &[Line]) -> String {
+    let columns: Vec<_> = (0..COLUMNS)
         .filter_map(|column| {
             let widths = lines.iter().map(|line| line[column].chars().count());
             let widest = widths.max().filter(|width| *width > 0)?;
-            Some((column, widest.max(HEADINGS[column].len())))
+            Some((column, widest.max(headings[column].len())))
         })
         .collect();
     let draw = |cell: &dyn Fn(usize, usize) -> String| {
         let padded = |&(column, width): &_| format!("| {:width$} ", cell(column, width));
         columns.iter().map(padded).collect::<String>() + "|\n"
     };
-    let mut text = draw(&|column, _| HEADINGS[column].to_owned());
+    let mut text = draw(&|column, _| headings[column].clone());
     text += &draw(&|_, width| "-".repeat(width));
     for line in lines {
         text += &draw(&|column, _| line[column].clone());

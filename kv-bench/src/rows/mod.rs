@@ -1,5 +1,8 @@
 //! Every row, in a file for each subject.
 
+mod durable_growth;
+mod growth;
+mod latency;
 mod lock;
 mod memory;
 mod memory_growth;
@@ -10,7 +13,7 @@ pub mod workloads;
 
 use crate::harness::Row;
 
-/// The rows, in the order of the tables: memory, Redis, NATS, SQLite, locks, and then growth.
+/// The rows, in the order of the tables: memory, Redis, NATS, SQLite, locks, latency, growth.
 pub fn all() -> Vec<Row> {
     let mut rows = Vec::new();
     // Memory.
@@ -27,10 +30,14 @@ pub fn all() -> Vec<Row> {
     // Locks.
     rows.extend(lock::rows());
 
+    // Latency.
+    rows.extend(latency::rows());
+
     // Growth in memory.
     rows.extend(memory_growth::rows());
 
     // Growth on the durable backends.
+    rows.extend(durable_growth::rows());
     rows
 }
 

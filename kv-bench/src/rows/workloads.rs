@@ -1,7 +1,7 @@
 //! The same operations on every backend, for criterion to put side by side.
 
 use crate::data::{Keys, VALUE, key};
-use crate::deployment::Deployment;
+use crate::deployment::{BackendKind, Deployment};
 use crate::harness::{Row, Side, Sides};
 use anyhow::{Context, ensure};
 use kv_core::ScopedStore;
@@ -34,9 +34,9 @@ impl Workload {
         Self { name, side }
     }
 
-    /// A row whose own side is this workload on the named backend. It has no peer to speak of.
-    pub fn on(self, backend: &'static str) -> Row {
-        Row::new(backend, self.name, "", async move || {
+    /// A row whose own side is this workload on a backend. It has no peer to speak of.
+    pub fn on(self, backend: BackendKind) -> Row {
+        Row::new(backend.to_string(), self.name, "", async move || {
             let deployment = Deployment::start(backend)?;
             let (scoped, keys) = (deployment.open().await?.cluster(), Keys::new(KEYS));
             keys.fill(&scoped).await?;
