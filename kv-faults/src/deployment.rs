@@ -15,7 +15,8 @@ pub(crate) enum Deployment {
     Memory,
     Sqlite(TempDir),
     Redis(Box<Redis>, Vec<Proxy>),
-    RedisSentinel(Box<RedisSentinel>),
+    /// With the query of its URL.
+    RedisSentinel(Box<RedisSentinel>, &'static str),
     RedisCluster(RedisCluster),
     Nats(Box<Nats>, Vec<Proxy>),
     NatsCluster(NatsCluster),
@@ -65,7 +66,12 @@ impl Deployment {
                 let proxies = proxies(server.address())?;
                 Self::Redis(server.into(), proxies)
             }
-            Target::RedisSentinel => Self::RedisSentinel(redis.proxied().start_sentinel()?.into()),
+            Target::RedisSentinel => {
+                Self::RedisSentinel(redis.proxied().start_sentinel()?.into(), "")
+            }
+            Target::RedisSentinelWait => {
+                Self::RedisSentinel(redis.proxied().start_sentinel()?.into(), "?wait_replicas=1")
+            }
             Target::RedisCluster => Self::RedisCluster(redis.proxied().start_cluster()?),
             Target::Nats => {
                 let server = nats.start()?;
@@ -82,7 +88,7 @@ impl Deployment {
             Self::Memory => "memory:".into(),
             Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("kv.db").display()),
             Self::Redis(server, proxies) => server.url_via(&proxies[client]),
-            Self::RedisSentinel(sentinel) => sentinel.url(),
+            Self::RedisSentinel(sentinel, query) => sentinel.url() + query,
             Self::RedisCluster(cluster) => cluster.url() + "?shards=4",
             Self::Nats(server, proxies) => server.url_via(&proxies[client]),
             Self::NatsCluster(cluster) => cluster.url() + "?replicas=3",
@@ -94,7 +100,9 @@ impl Deployment {
         match self {
             Self::Memory | Self::Sqlite(_) => Vec::new(),
             Self::Redis(server, _) => vec![Server::Redis(server)],
-            Self::RedisSentinel(sentinel) => sentinel.nodes().iter().map(Server::Redis).collect(),
+            Self::RedisSentinel(sentinel, _) => {
+                sentinel.nodes().iter().map(Server::Redis).collect()
+            }
             Self::RedisCluster(cluster) => cluster.nodes().iter().map(Server::Redis).collect(),
             Self::Nats(server, _) => vec![Server::Nats(server)],
             Self::NatsCluster(cluster) => cluster.nodes().iter().map(Server::Nats).collect(),
@@ -113,7 +121,7 @@ impl Deployment {
     /// Waits until the servers are fit for the next fault.
     pub(crate) fn settle(&self, bucket: &str) -> Result<()> {
         match self {
-            Self::RedisSentinel(sentinel) => sentinel.wait_until_settled(),
+            Self::RedisSentinel(sentinel, _) => sentinel.wait_until_settled(),
             Self::RedisCluster(cluster) => cluster.wait_until_settled(),
             Self::NatsCluster(cluster) => cluster.wait_until_current(&stream(bucket)),
             _ => Ok(()),
@@ -122,7 +130,7 @@ impl Deployment {
 
     /// How often a replica has been promoted. On a busy machine that also happens unasked.
     pub(crate) fn promotions(&self) -> Result<usize> {
-        let Self::RedisSentinel(deployment) = self else {
+        let Self::RedisSentinel(deployment, _) = self else {
             return Ok(0);
         };
         (deployment.sentinels().iter())

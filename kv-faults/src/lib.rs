@@ -27,6 +27,7 @@ mod client;
 mod clock;
 mod crew;
 mod deployment;
+mod failovers;
 mod nemesis;
 mod round;
 mod run;

@@ -103,8 +103,8 @@ fn run_rounds(run: &Run, targets: &[Target]) -> Result<()> {
     println!("{:14}  {total}\n\nFaults: {:?}", "total", total.faults);
     for (target, tally) in &passed {
         if tally.failovers > 0 {
-            let (rounds, lost) = (tally.failovers, tally.lost_writes);
-            println!("{target}: {rounds} rounds with a failover lost {lost} acknowledged writes");
+            let (failovers, lost) = (tally.failovers, tally.lost_writes);
+            println!("{target}: {failovers} failovers lost {lost} acknowledged writes");
         }
         if !tally.waived.is_empty() {
             println!(

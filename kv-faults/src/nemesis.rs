@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use kv_testbed::{NatsCluster, Proxy, RedisCluster, RedisSentinel, wait_for};
+use kv_testbed::{Nats, NatsCluster, Proxy, RedisCluster, RedisSentinel, wait_for};
 use serde::{Deserialize, Serialize};
 
 use crate::client::MUTEX;
@@ -47,6 +47,8 @@ pub enum Fault {
     KillLeader,
     /// The stream's leader gets SIGSTOP, and wakes once another has been elected.
     FreezeLeader,
+    /// The stream's leader is cut off from its peers, but not its clients, until it is replaced.
+    IsolateLeader,
 }
 
 pub(crate) struct Nemesis<'a> {
@@ -84,10 +86,10 @@ impl Nemesis<'_> {
                 Ok(())
             }
             (Fault::DropReply, _) => self.drop_replies(),
-            (Fault::Failover, Deployment::RedisSentinel(sentinel)) => {
+            (Fault::Failover, Deployment::RedisSentinel(sentinel, _)) => {
                 sentinel.fail_over()?.restart()
             }
-            (Fault::Switchover, Deployment::RedisSentinel(sentinel)) => switch_over(sentinel),
+            (Fault::Switchover, Deployment::RedisSentinel(sentinel, _)) => switch_over(sentinel),
             (Fault::MigrateSlot, Deployment::RedisCluster(cluster)) => self.migrate(cluster),
             (Fault::KillLeader, Deployment::NatsCluster(cluster)) => {
                 let leader = cluster.stream_leader(&stream(self.bucket))?;
@@ -95,7 +97,23 @@ impl Nemesis<'_> {
                 cluster.stream_leader(&stream(self.bucket))?;
                 leader.restart()
             }
-            (Fault::FreezeLeader, Deployment::NatsCluster(cluster)) => self.freeze_leader(cluster),
+            (Fault::FreezeLeader, Deployment::NatsCluster(cluster)) => {
+                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                leader.pause()?;
+                self.await_successor(cluster, leader)?;
+                leader.resume()
+            }
+            (Fault::IsolateLeader, Deployment::NatsCluster(cluster)) => {
+                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                let routes = cluster.routes_of(leader);
+                routes.iter().for_each(|route| route.blackhole());
+                self.await_successor(cluster, leader)?;
+                if self.rng.bool() {
+                    routes.iter().for_each(|route| route.reset());
+                }
+                routes.iter().for_each(|route| route.heal());
+                Ok(())
+            }
             _ => bail!("{fault:?} does not apply to this deployment"),
         }
     }
@@ -145,18 +163,15 @@ impl Nemesis<'_> {
         cluster.migrate_slot_with(slot, || sleep(pause))
     }
 
-    fn freeze_leader(&self, cluster: &NatsCluster) -> Result<()> {
-        let stream = stream(self.bucket);
-        let old = cluster.stream_leader(&stream)?;
-        old.pause()?;
+    fn await_successor(&self, cluster: &NatsCluster, old: &Nats) -> Result<()> {
         wait_for("another leader", || {
-            let leader = cluster.stream_leader(&stream)?;
+            let leader = cluster.stream_leader(&stream(self.bucket))?;
             ensure!(leader.id() != old.id(), "the old one is still named");
             Ok(())
         })?;
         // Time for the others to write what the old leader will not know of.
         sleep(5 * TICK);
-        old.resume()
+        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ use crate::client::{self, Caller, Plan, Session, WORKERS, Watcher, keys, lister,
 use crate::clock::TICK;
 use crate::crew::{Crew, Host};
 use crate::deployment::{CLIENTS, Deployment};
+use crate::failovers::Failovers;
 use crate::history::{Journal, Record, Request, Strike};
 use crate::nemesis::Nemesis;
 use crate::{History, Moment, Target};
@@ -40,7 +41,7 @@ impl Round<'_> {
         let short_history = self.seed % 3 == 2;
         let events = if short_history { 500 } else { 2_000_000 };
         let options = (plan.options()?).history(HistoryLimits::new(events, 1 << 30));
-        let journal = Journal::create(self.folder, "auditor")?;
+        let journal = Arc::new(Journal::create(self.folder, "auditor")?);
         if short_history {
             journal.record(&Record::ShortHistory)?;
         }
@@ -49,36 +50,34 @@ impl Round<'_> {
             return self.play_in_tasks(&store, journal);
         }
 
+        let mut failovers = Failovers::watch(self.deployment, &journal, &plan.bucket)?;
         // The auditor lets go of the store meanwhile, so that it sweeps and shelters nothing.
         let (since, cursor) = self.runtime.block_on(async {
             let options = options.timeout(AUDIT_TIMEOUT);
             prepare(&client::open(&plan.url, &options).await?).await
         })?;
-        let promotions = self.deployment.promotions()?;
         let host = Host::Processes {
             program,
             wrong_clocks: self.target.has_server(),
         };
-        self.strike_all(host, &plan, &journal)?;
-        let journal = Arc::new(journal);
-        self.runtime.block_on(async {
-            let store = client::open(&plan.url, &plan.options()?.timeout(AUDIT_TIMEOUT)).await?;
-            audit(&store, journal.clone(), plan.origin, since, &cursor).await?;
-            let destroyed = patiently(|| store.clone().destroy()).await;
-            destroyed.context("cannot remove the bucket")
-        })?;
-        if self.deployment.promotions()? > promotions {
-            journal.record(&Record::FailedOver)?;
-        }
+        self.strike_all(host, &plan, &journal, &mut failovers)?;
+        let options = plan.options()?.timeout(AUDIT_TIMEOUT);
+        let store = self.runtime.block_on(client::open(&plan.url, &options))?;
+        let audited = audit(&store, journal.clone(), plan.origin, since, &cursor);
+        self.runtime.block_on(audited)?;
+        failovers.settle()?;
+        let destroyed = self.runtime.block_on(patiently(|| store.clone().destroy()));
+        destroyed.context("cannot remove the bucket")?;
         History::load(self.folder)
     }
 
     /// Plays the round with clients that are tasks, and share `store`.
-    pub(crate) fn play_in_tasks(&self, store: &Store, journal: Journal) -> Result<History> {
+    pub(crate) fn play_in_tasks(&self, store: &Store, journal: Arc<Journal>) -> Result<History> {
         let plan = self.plan();
         let (since, cursor) = self.runtime.block_on(prepare(store))?;
-        self.strike_all(Host::Tasks(store), &plan, &journal)?;
-        let audited = audit(store, journal.into(), plan.origin, since, &cursor);
+        let mut failovers = Failovers::watch(self.deployment, &journal, &plan.bucket)?;
+        self.strike_all(Host::Tasks(store), &plan, &journal, &mut failovers)?;
+        let audited = audit(store, journal.clone(), plan.origin, since, &cursor);
         self.runtime.block_on(audited)?;
         History::load(self.folder)
     }
@@ -96,7 +95,13 @@ impl Round<'_> {
         }
     }
 
-    fn strike_all(&self, host: Host<'_>, plan: &Plan, journal: &Journal) -> Result<()> {
+    fn strike_all(
+        &self,
+        host: Host<'_>,
+        plan: &Plan,
+        journal: &Journal,
+        failovers: &mut Failovers<'_>,
+    ) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
         let mut faults = self.target.faults(self.seed);
         rng.shuffle(&mut faults);
@@ -107,6 +112,7 @@ impl Round<'_> {
         };
         let mut crew = Crew::start(host, self.deployment, self.runtime, plan.clone())?;
         crew.probe()?;
+        failovers.settle()?;
         for fault in faults {
             sleep(Duration::from_millis(rng.u64(200..1000)));
             let began = Moment::now();
@@ -116,7 +122,7 @@ impl Round<'_> {
                 began,
                 healed: Moment::now(),
             }))?;
-            (self.deployment.settle(&plan.bucket))
+            (failovers.settle())
                 .and_then(|()| crew.probe())
                 .with_context(|| format!("after {fault:?}"))?;
         }

@@ -109,5 +109,5 @@ pub fn exercise(store: &Store, runtime: &Runtime, seed: u64, rate: u32) -> Resul
         rate,
         folder: folder.path(),
     };
-    round.play_in_tasks(store, Journal::create(folder.path(), "auditor")?)
+    round.play_in_tasks(store, Journal::create(folder.path(), "auditor")?.into())
 }

@@ -23,7 +23,7 @@ pub struct Tally {
     pub grants: usize,
     /// Broken promises.
     pub violations: usize,
-    /// Rounds in which a replica was promoted.
+    /// Promotions of a replica.
     pub failovers: usize,
     /// Acknowledged writes that were lost.
     pub lost_writes: usize,
@@ -49,7 +49,7 @@ impl Tally {
             lagged: (watches().filter(|it| matches!(it.ending, Ending::Lagged(_)))).count(),
             grants: history.tenures.len(),
             violations: verdict.violations.len(),
-            failovers: history.failed_over.into(),
+            failovers: history.failovers.len(),
             lost_writes: verdict.lost_writes,
             ..Self::default()
         };

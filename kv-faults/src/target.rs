@@ -15,6 +15,8 @@ pub enum Target {
     Redis,
     /// A primary, a replica and three sentinels
     RedisSentinel,
+    /// The same, with each write confirmed by the replica
+    RedisSentinelWait,
     /// Three Redis primaries that sync every write
     RedisCluster,
     /// One NATS server that syncs every write
@@ -36,11 +38,11 @@ impl Target {
             Self::Memory => return vec![KillClient; 4],
             Self::Sqlite => return [KillClient, KillAllClients, PauseClient].repeat(2),
             Self::Redis | Self::Nats => &[KillServer],
-            // A failover waives several rules for its whole round, so odd seeds cause none.
+            // A failover excuses lost events for its whole round, so odd seeds cause none.
             Self::RedisSentinel if seed % 2 == 1 => &[],
-            Self::RedisSentinel => &[Failover, Switchover],
+            Self::RedisSentinel | Self::RedisSentinelWait => &[Failover, Switchover],
             Self::RedisCluster => &[MigrateSlot, MigrateSlot],
-            Self::NatsCluster => &[KillLeader, FreezeLeader],
+            Self::NatsCluster => &[KillLeader, FreezeLeader, IsolateLeader],
         };
         let common = [
             KillClient,

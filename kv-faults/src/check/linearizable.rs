@@ -57,7 +57,7 @@ pub(super) fn check(
 pub(super) fn may_be_stale(operation: &Operation, strikes: &[Strike]) -> bool {
     !operation.may_have_written()
         && strikes.iter().any(|strike| {
-            strike.fault == Fault::FreezeLeader
+            matches!(strike.fault, Fault::FreezeLeader | Fault::IsolateLeader)
                 && strike.began <= operation.returned
                 && operation.called <= strike.healed + DEPOSED_LEADER_GRACE
         })

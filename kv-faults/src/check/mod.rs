@@ -47,21 +47,25 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// Whether the deployment is documented as not keeping this rule through what it suffered.
-    fn is_waived_in(self, history: &History) -> bool {
+    /// Whether the rule is documented as not kept, given whether a replica was promoted.
+    fn is_waived(self, failed_over: bool) -> bool {
         match self {
             Self::FreshReads => true,
-            Self::Linearizable
-            | Self::Undecided
-            | Self::RevisionsRise
-            | Self::Durable
-            | Self::Exclusion
-            | Self::TokensRise => history.failed_over,
-            Self::AtMostOnce
+            Self::Linearizable | Self::Undecided | Self::Durable | Self::Exclusion => failed_over,
+            Self::RevisionsRise
+            | Self::TokensRise
+            | Self::AtMostOnce
             | Self::Events
             | Self::WholeListing
             | Self::Deadline
             | Self::Recovery => false,
+        }
+    }
+
+    pub(crate) fn broken(self, evidence: impl Into<String>) -> Violation {
+        Violation {
+            rule: self,
+            evidence: evidence.into(),
         }
     }
 }
@@ -73,15 +77,6 @@ pub struct Violation {
     pub rule: Rule,
     /// What shows that it was broken.
     pub evidence: String,
-}
-
-impl Rule {
-    pub(crate) fn broken(self, evidence: impl Into<String>) -> Violation {
-        Violation {
-            rule: self,
-            evidence: evidence.into(),
-        }
-    }
 }
 
 impl fmt::Display for Violation {
@@ -101,6 +96,17 @@ pub struct Verdict {
     pub lost_writes: usize,
 }
 
+impl Verdict {
+    fn add(&mut self, found: impl IntoIterator<Item = Violation>, failed_over: bool) {
+        for violation in found {
+            match violation.rule.is_waived(failed_over) {
+                true => self.waived.push(violation),
+                false => self.violations.push(violation),
+            }
+        }
+    }
+}
+
 /// Runs every check, with five minutes for the search on each key.
 pub fn check(history: &History) -> Verdict {
     check_within(history, Duration::from_secs(300))
@@ -108,22 +114,24 @@ pub fn check(history: &History) -> Verdict {
 
 /// Runs every check. A key whose search takes longer than `limit` is [`Rule::Undecided`].
 pub fn check_within(history: &History, limit: Duration) -> Verdict {
-    let mut found = history.reported.clone();
-    for operations in history.by_key().values() {
-        found.extend(linearizable::check(operations, &history.strikes, limit));
-        found.extend(counters::check(operations, &history.strikes));
-        found.extend(writes::check_values(operations));
-    }
-    found.extend(writes::check_revisions(history));
-    found.extend(events::check(history));
-    found.extend(locks::check(&history.tenures));
-    found.sort_by_key(|violation| violation.rule);
-
-    let waived = |violation: &Violation| violation.rule.is_waived_in(history);
-    let (waived, violations) = found.into_iter().partition(waived);
-    Verdict {
-        violations,
-        waived,
+    let mut verdict = Verdict {
         lost_writes: events::lost_writes(history),
+        ..Verdict::default()
+    };
+    // A failover excuses only the keys that were in use at the time.
+    for operations in history.by_key().values() {
+        let failed_over =
+            (operations.iter()).any(|it| history.fails_over_between(it.called, it.returned));
+        let found = (linearizable::check(operations, &history.strikes, limit).into_iter())
+            .chain(counters::check(operations, &history.strikes))
+            .chain(writes::check_values(operations));
+        verdict.add(found, failed_over);
     }
+    let found = (history.reported.iter().cloned())
+        .chain(writes::check_revisions(history))
+        .chain(events::check(history));
+    verdict.add(found, !history.failovers.is_empty());
+    locks::check(history, &mut verdict);
+    verdict.violations.sort_by_key(|violation| violation.rule);
+    verdict
 }

@@ -43,6 +43,7 @@ impl Holder<'_> {
         let lock = Lock::new(&self.session.store, self.name)?;
         let lock = lock.ttl(TTL)?.limit(self.capacity)?;
         while !stop.is_due() {
+            let asked = Moment::now();
             let attempt = match self.rng.u8(..10) {
                 0 | 1 => lock.try_acquire().await,
                 2 => {
@@ -56,14 +57,15 @@ impl Holder<'_> {
                 // Some holds are long enough to need renewals, and to meet a fault.
                 let most = if self.rng.u8(..12) == 0 { 120 } else { 4 };
                 let samples = self.rng.u32(1..most);
-                self.hold(guard, samples, stop).await?;
+                self.hold(guard, asked, samples, stop).await?;
             }
             sleep(Duration::from_millis(self.rng.u64(20..200))).await;
         }
         // Whatever the faults left behind, the lock must still pass from hand to hand.
         for _ in 0..LAST_ATTEMPTS {
+            let asked = Moment::now();
             if let Some(guard) = self.granted(lock.acquire_within(WAIT).await)? {
-                return self.hold(guard, 1, stop).await;
+                return self.hold(guard, asked, 1, stop).await;
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -79,7 +81,7 @@ impl Holder<'_> {
         })
     }
 
-    async fn hold(&mut self, guard: Guard, samples: u32, stop: &Stop) -> Result<()> {
+    async fn hold(&mut self, guard: Guard, asked: Moment, samples: u32, stop: &Stop) -> Result<()> {
         let grant = self.rng.u64(..);
         for _ in 0..samples {
             // Loss is final, so a guard that is valid now was valid a moment ago.
@@ -92,6 +94,7 @@ impl Holder<'_> {
                 capacity: self.capacity as usize,
                 grant,
                 token: guard.token().get(),
+                asked,
                 at,
             })?;
             if stop.is_due() {

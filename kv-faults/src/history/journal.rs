@@ -26,11 +26,11 @@ pub(crate) enum Record {
         capacity: usize,
         grant: u64,
         token: u64,
+        asked: Moment,
         at: Moment,
     },
     Fault(Strike),
-    /// A replica was promoted at some time in the round.
-    FailedOver,
+    FailedOver(Period),
     /// The bucket's history is short enough for watches to fall behind it.
     ShortHistory,
     /// Something that only the one who saw it can judge, such as a call that did not come back.
@@ -94,6 +94,15 @@ pub struct Strike {
     pub began: Moment,
     /// When it was over.
     pub healed: Moment,
+}
+
+/// A stretch of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Period {
+    /// Its first moment.
+    pub from: Moment,
+    /// Its last.
+    pub until: Moment,
 }
 
 /// A file of JSON lines. Nothing is buffered, since its writer may be killed at any time.

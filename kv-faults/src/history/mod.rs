@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-pub use journal::{Ending, Observed, Strike};
+pub use journal::{Ending, Observed, Period, Strike};
 pub(crate) use journal::{Journal, Record};
 pub use operation::{Address, Condition, Lifetime, Operation, Request, Response, Seen};
 
@@ -27,8 +27,9 @@ pub struct History {
     pub tenures: Vec<Tenure>,
     /// The faults.
     pub strikes: Vec<Strike>,
-    /// Whether a replica was promoted, which can lose acknowledged writes.
-    pub failed_over: bool,
+    /// For each promotion of a replica, the time from the last write that it surely had until
+    /// there was one primary again.
+    pub failovers: Vec<Period>,
     /// Whether the bucket kept so few events that a watch could rightly lag.
     pub short_history: bool,
     /// What the clients themselves found wrong.
@@ -57,6 +58,8 @@ pub struct Tenure {
     pub capacity: usize,
     /// The fencing token.
     pub token: u64,
+    /// A moment before the lock was asked for.
+    pub asked: Moment,
     /// The first moment at which the guard was seen to be valid.
     pub from: Moment,
     /// The last such moment.
@@ -130,19 +133,21 @@ impl History {
                     capacity,
                     grant,
                     token,
+                    asked,
                     at,
                 } => {
                     let tenure = Tenure {
                         lock,
                         capacity,
                         token,
+                        asked,
                         from: at,
                         until: at,
                     };
                     tenures.entry(grant).or_insert(tenure).until = at;
                 }
                 Record::Fault(strike) => self.strikes.push(strike),
-                Record::FailedOver => self.failed_over = true,
+                Record::FailedOver(period) => self.failovers.push(period),
                 Record::ShortHistory => self.short_history = true,
                 Record::Violation(violation) => self.reported.push(violation),
             }
@@ -150,6 +155,11 @@ impl History {
         self.watches.extend(watches);
         self.tenures.extend(tenures.into_values());
         Ok(())
+    }
+
+    /// Whether a failover can have lost what was done at some time between these moments.
+    pub(crate) fn fails_over_between(&self, from: Moment, until: Moment) -> bool {
+        (self.failovers.iter()).any(|period| period.from <= until && from <= period.until)
     }
 
     /// Each key's operations, in the order of the calls.

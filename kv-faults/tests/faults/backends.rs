@@ -41,7 +41,7 @@ fn every_backend_keeps_its_promises_through_each_of_its_faults() {
         assert!(work.iter().all(|&done| done > 0), "{tally:?}");
     }
     let kinds: BTreeSet<_> = tallies.iter().flat_map(|it| it.faults.keys()).collect();
-    assert_eq!(kinds.len(), 15, "{kinds:?}");
+    assert_eq!(kinds.len(), 16, "{kinds:?}");
 }
 
 #[test]

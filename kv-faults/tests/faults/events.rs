@@ -103,9 +103,9 @@ fn a_watch_may_lag_only_if_the_history_is_short_or_was_lost() {
     lagged.ending = Ending::Lagged("too old".into());
     let mut history = watched([lagged]);
     assert_eq!(broken(&history), [Durable]);
-    (history.short_history, history.failed_over) = (true, false);
+    history.short_history = true;
     assert_eq!(broken(&history), []);
-    (history.short_history, history.failed_over) = (false, true);
+    (history.short_history, history.failovers) = (false, failover(0, 100));
     assert_eq!(broken(&history), []);
 }
 
@@ -118,7 +118,7 @@ fn a_failover_may_lose_writes_but_a_watch_that_saw_them_must_lag() {
         let mut witness = watch(0, &[1, 2, 3, 4]);
         witness.ending = ending;
         let mut history = watched([survivor, witness]);
-        history.failed_over = true;
+        history.failovers = failover(0, 100);
         (broken(&history), check(&history).lost_writes)
     };
     let lagged = Ending::Lagged("diverged".into());

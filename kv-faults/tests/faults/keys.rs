@@ -207,12 +207,24 @@ fn a_search_that_runs_out_of_time_is_not_a_pass() {
 fn a_failover_may_lose_an_increment_but_not_repeat_one() {
     let second_count = |count| {
         let mut history = history([counted(0, 1, 1), counted(10, count, 2)]);
-        history.failed_over = true;
+        history.failovers = failover(0, 8);
         (broken(&history), check(&history).waived.len())
     };
     assert_eq!(second_count(2), (vec![], 0));
     assert_eq!(second_count(1), (vec![], 2));
     assert_eq!(second_count(3), (vec![AtMostOnce], 1));
+}
+
+#[test]
+fn a_failover_excuses_neither_a_key_of_another_time_nor_a_falling_revision() {
+    let with_failover = |from, second_revision| {
+        let mut history = history([counted(0, 1, 5), counted(10, 1, second_revision)]);
+        history.failovers = failover(from, 100);
+        broken(&history)
+    };
+    assert_eq!(with_failover(0, 6), []);
+    assert_eq!(with_failover(50, 6), [Linearizable, Durable]);
+    assert_eq!(with_failover(0, 5), [RevisionsRise]);
 }
 
 #[test]

@@ -1,11 +1,20 @@
 //! Short ways to write a history of one key, with times in milliseconds.
 
 use kv_core::{Revision, Scope};
-use kv_faults::history::{Address, Condition, Lifetime, Operation, Request, Response, Seen};
+use kv_faults::history::{
+    Address, Condition, Lifetime, Operation, Period, Request, Response, Seen,
+};
 use kv_faults::{History, Moment, Rule, check};
 
 pub(crate) fn at(millis: i64) -> Moment {
     Moment(millis * 1000)
+}
+
+pub(crate) fn failover(from: i64, until: i64) -> Vec<Period> {
+    vec![Period {
+        from: at(from),
+        until: at(until),
+    }]
 }
 
 pub(crate) fn address() -> Address {

@@ -19,7 +19,7 @@ pub struct NatsBuilder {
     without_jetstream: bool,
     durable: bool,
     tls: bool,
-    proxied: bool,
+    pub(super) proxied: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,7 +101,7 @@ impl NatsBuilder {
     }
 
     /// Puts a [`Proxy`] before each server's client port. URLs lead to it, and a cluster does not
-    /// tell clients of other addresses.
+    /// tell clients of other addresses. A cluster's [routes](NatsCluster::routes_of) get some too.
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
         self
@@ -114,8 +114,7 @@ impl NatsBuilder {
 
     /// Starts a cluster of three servers with these settings.
     pub fn start_cluster(self) -> Result<NatsCluster> {
-        let advertise = !self.proxied;
-        NatsCluster::launch(self, advertise)
+        NatsCluster::launch(self)
     }
 
     pub(super) fn launch(self, binary: Binary) -> Result<Nats> {

@@ -2,7 +2,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Nats, NatsBuilder};
-use crate::{Binary, Port, url, wait_for};
+use crate::{Binary, Port, Proxy, url, wait_for};
 
 const NODES: usize = 3;
 
@@ -10,7 +10,15 @@ const NODES: usize = 3;
 #[derive(Debug)]
 pub struct NatsCluster {
     nodes: Vec<Nats>,
-    _route_ports: Vec<Port>,
+    routes: Vec<Route>,
+    _ports: Vec<Port>,
+}
+
+/// The way by which one server dials another.
+#[derive(Debug)]
+struct Route {
+    ends: [usize; 2],
+    proxy: Proxy,
 }
 
 impl NatsCluster {
@@ -19,31 +27,44 @@ impl NatsCluster {
         Nats::builder().start_cluster()
     }
 
-    pub(super) fn launch(settings: NatsBuilder, advertise: bool) -> Result<Self> {
+    pub(super) fn launch(settings: NatsBuilder) -> Result<Self> {
         let binary = Binary::nats_for_clusters()?;
         let ports: Vec<_> = (0..NODES).map(|_| Port::reserve()).collect::<Result<_>>()?;
-        let routes = url::join(
-            ports
-                .iter()
-                .map(|port| format!("\"nats://{}\"", port.address())),
-            ",",
-        );
-        let nodes = ports.iter().enumerate().map(|(index, port)| {
-            let cluster = format!(
-                "cluster {{ name: testbed, listen: \"{}\", routes: [{routes}], no_advertise: {} }}",
-                port.address(),
-                !advertise
+        let mut routes = Vec::new();
+        let mut nowhere = None;
+        if settings.proxied {
+            nowhere = Some(Port::reserve()?);
+            let pairs = (0..NODES).flat_map(|from| (0..NODES).map(move |to| [from, to]));
+            for ends in pairs.filter(|[from, to]| from != to) {
+                let proxy = Proxy::start(ports[ends[1]].address())?;
+                routes.push(Route { ends, proxy });
+            }
+        }
+        let nodes = (0..NODES).map(|from| {
+            let peers = (0..NODES).map(|to| {
+                let route = routes.iter().find(|route| route.ends == [from, to]);
+                let address = route.map_or(ports[to].address(), |it| it.proxy.address());
+                format!("\"nats://{address}\"")
+            });
+            let mut fields = format!(
+                "name: testbed, listen: \"{}\", routes: [{}]",
+                ports[from].address(),
+                url::join(peers, ",")
             );
-            let name = format!("server_name: {}", node_name(index));
+            // Servers and clients dial the addresses that they hear of, which bypasses the proxies.
+            if let Some(nowhere) = &nowhere {
+                fields += &format!(", no_advertise: true, advertise: \"{}\"", nowhere.address());
+            }
             settings
                 .clone()
-                .config(name)
-                .config(cluster)
+                .config(format!("server_name: {}", node_name(from)))
+                .config(format!("cluster {{ {fields} }}"))
                 .launch(binary.clone())
         });
         let cluster = Self {
             nodes: nodes.collect::<Result<_>>()?,
-            _route_ports: ports,
+            routes,
+            _ports: ports.into_iter().chain(nowhere).collect(),
         };
         cluster.wait_until_streams_can_be_placed()?;
         Ok(cluster)
@@ -57,6 +78,15 @@ impl NatsCluster {
     /// The three servers.
     pub fn nodes(&self) -> &[Nats] {
         &self.nodes
+    }
+
+    /// The proxies between `node` and the other servers, in a cluster that was built
+    /// [`proxied`](NatsBuilder::proxied). Blackhole them all to cut it off from its peers, but not
+    /// from its clients.
+    pub fn routes_of(&self, node: &Nats) -> Vec<&Proxy> {
+        let is_node = |&end: &usize| self.nodes[end].address() == node.address();
+        let routes = self.routes.iter().filter(|it| it.ends.iter().any(is_node));
+        routes.map(|route| &route.proxy).collect()
     }
 
     /// Waits until a running server leads `stream`, such as `KV_kv`, and returns that server.

@@ -1,7 +1,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kv_testbed::{Nats, NatsCluster, wait_for};
@@ -89,14 +89,34 @@ fn the_greeting_shows_tls_and_the_absence_of_jetstream() -> Result<()> {
 
 #[test]
 fn a_cluster_replaces_a_killed_stream_leader() -> Result<()> {
-    let cluster = NatsCluster::start()?;
+    let cluster = with_a_stream(NatsCluster::start()?)?;
+    let leader = cluster.stream_leader("s")?;
+    leader.kill()?;
+    assert_ne!(cluster.stream_leader("s")?.address(), leader.address());
+    Ok(())
+}
+
+#[test]
+fn a_leader_that_is_cut_off_is_replaced_and_catches_up_later() -> Result<()> {
+    let cluster = with_a_stream(Nats::builder().proxied().start_cluster()?)?;
+    let old = cluster.stream_leader("s")?;
+    let routes = cluster.routes_of(old);
+    routes.iter().for_each(|route| route.blackhole());
+    wait_for("another leader", || {
+        ensure!(cluster.stream_leader("s")?.address() != old.address());
+        Ok(())
+    })?;
+    assert!(old.request("s", "message").is_err());
+    routes.iter().for_each(|route| route.heal());
+    cluster.wait_until_current("s")?;
+    wait_for("a write", || old.request("s", "message")).map(drop)
+}
+
+fn with_a_stream(cluster: NatsCluster) -> Result<NatsCluster> {
     let stream = r#"{"name":"s","num_replicas":3}"#;
     wait_for("the stream", || {
         cluster.nodes()[1].request("$JS.API.STREAM.CREATE.s", stream)
     })?;
     cluster.wait_until_current("s")?;
-    let leader = cluster.stream_leader("s")?;
-    leader.kill()?;
-    assert_ne!(cluster.stream_leader("s")?.address(), leader.address());
-    Ok(())
+    Ok(cluster)
 }
