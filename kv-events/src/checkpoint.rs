@@ -105,13 +105,31 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// `revision` is that of the record as it was read.
-    pub(crate) fn new(checkpoint: Checkpoint, revision: Option<Revision>) -> Self {
-        Self {
+    /// Takes the checkpoint over at `cursor`. `seen` is the revision of the record as it was read.
+    ///
+    /// It gives `None` if there was no record and now there is one, whose place may be earlier.
+    pub(crate) async fn take(
+        checkpoint: Checkpoint,
+        seen: Option<Revision>,
+        cursor: &Cursor,
+    ) -> Result<Option<Self>> {
+        let mut claim = Self {
             checkpoint,
             writer: StoreId::random(),
-            revision,
+            revision: seen,
+        };
+        if claim.try_save(cursor).await? {
+            return Ok(Some(claim));
         }
+        if seen.is_none() {
+            return Ok(None);
+        }
+        // The previous subscriber has saved meanwhile, and a busy one would win every further
+        // race. Going back to the place that was read only repeats events.
+        let Checkpoint { records, name } = &claim.checkpoint;
+        let saved = records.put(name, encode(claim.writer, cursor)).await;
+        claim.revision = Some(saved.map_err(|error| claim.checkpoint.blame(error))?);
+        Ok(Some(claim))
     }
 
     pub(crate) fn checkpoint(&self) -> &Checkpoint {
@@ -119,7 +137,7 @@ impl Claim {
     }
 
     /// Saves `cursor`, or gives `false` if someone else has written the checkpoint.
-    pub(crate) async fn try_save(&mut self, cursor: &Cursor) -> Result<bool> {
+    async fn try_save(&mut self, cursor: &Cursor) -> Result<bool> {
         let Checkpoint { records, name } = &self.checkpoint;
         let record = encode(self.writer, cursor);
         loop {

@@ -52,21 +52,18 @@ impl Trigger {
             return Ok(Events::new(self.watch(self.after.as_ref()).await?, None));
         };
         let checkpoint = Checkpoint::new(&self.store, name)?;
-        let mut record = checkpoint.read().await?;
-        let saved = record.as_ref().map(|record| &record.cursor);
-        let watch = self.watch(saved.or(self.after.as_ref())).await;
-        let watch = watch.map_err(|error| match error.kind() {
-            ErrorKind::Lagged if saved.is_some() => checkpoint.blame(error),
-            _ => error,
-        })?;
-        // If the previous subscriber saves meanwhile, taking over from the older place only
-        // repeats events.
         loop {
-            let mut claim = Claim::new(checkpoint.clone(), record.map(|record| record.revision));
-            if claim.try_save(watch.cursor()).await? {
+            let record = checkpoint.read().await?;
+            let saved = record.as_ref().map(|record| &record.cursor);
+            let watch = self.watch(saved.or(self.after.as_ref())).await;
+            let watch = watch.map_err(|error| match error.kind() {
+                ErrorKind::Lagged if saved.is_some() => checkpoint.blame(error),
+                _ => error,
+            })?;
+            let seen = record.map(|record| record.revision);
+            if let Some(claim) = Claim::take(checkpoint.clone(), seen, watch.cursor()).await? {
                 return Ok(Events::new(watch, Some(claim)));
             }
-            record = checkpoint.read().await?;
         }
     }
 

@@ -119,6 +119,42 @@ async fn a_replaced_subscriber_cannot_move_the_checkpoint() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_newcomer_takes_over_from_a_subscriber_that_never_rests() {
+    let store = kv_memory::open();
+    let mut old = subscribe(&store).await;
+    let (slow, faults) = faulty::wrap(&store);
+    faults.slow_writes.set(u32::MAX);
+    let work = async {
+        for _ in 0..100 {
+            put_all(&store, ["job.1"]).await;
+            old.recv().await?;
+            old.commit().await?;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        Ok::<_, Error>(())
+    };
+    let (mut new, replaced) = tokio::join!(subscribe(&slow), work);
+    assert_eq!(replaced.unwrap_err().kind(), ErrorKind::Conflict);
+    next_key(&mut new).await;
+    new.commit().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_first_subscribers_the_later_starts_from_the_place_of_the_earlier() {
+    let store = kv_memory::open();
+    let (slow, faults) = faulty::wrap(&store);
+    faults.slow_watches.set(1);
+    let earlier = async {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        drop(subscribe(&store).await);
+        put_all(&store, ["job.1"]).await;
+    };
+    let (mut later, ()) = tokio::join!(subscribe(&slow), earlier);
+    put_all(&store, ["job.2"]).await;
+    assert_eq!(next_key(&mut later).await, "job.1");
+}
+
 #[tokio::test]
 async fn a_lagged_checkpoint_fails_every_time_until_it_is_deleted() {
     let store = forgetful_store(50);

@@ -1,4 +1,4 @@
-//! A store whose next writes or listings fail on request.
+//! A store whose next writes or listings fail, or are slow, on request.
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -9,6 +9,7 @@ use kv_core::{
 };
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 
 #[derive(Debug, Default)]
 pub(crate) struct Times(AtomicU32);
@@ -27,6 +28,12 @@ impl Times {
         self.set(left.saturating_sub(1));
         left > 0
     }
+
+    async fn delay(&self) {
+        if self.take() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -34,6 +41,10 @@ pub(crate) struct Faulty {
     inner: Arc<dyn Backend>,
     pub(crate) refused_writes: Times,
     pub(crate) lost_answers: Times,
+    /// Each takes a second to start.
+    pub(crate) slow_writes: Times,
+    /// Each takes a second to start.
+    pub(crate) slow_watches: Times,
     /// Each fails after its first item.
     pub(crate) broken_listings: Times,
 }
@@ -43,6 +54,8 @@ pub(crate) fn wrap(store: &Store) -> (Store, Arc<Faulty>) {
         inner: store.backend().clone(),
         refused_writes: Times::default(),
         lost_answers: Times::default(),
+        slow_writes: Times::default(),
+        slow_watches: Times::default(),
         broken_listings: Times::default(),
     });
     (Store::new(faulty.clone(), store.options().clone()), faulty)
@@ -51,6 +64,7 @@ pub(crate) fn wrap(store: &Store) -> (Store, Arc<Faulty>) {
 impl Backend for Faulty {
     fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
         Reply::later(async move {
+            self.slow_writes.delay().await;
             if self.refused_writes.take() {
                 return Err(Error::new(ErrorKind::Unavailable, "down"));
             }
@@ -76,7 +90,10 @@ impl Backend for Faulty {
     }
 
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
-        self.inner.watch(filter, after)
+        Reply::later(async move {
+            self.slow_watches.delay().await;
+            self.inner.watch(filter, after).await
+        })
     }
 
     fn id(&self) -> StoreId {
