@@ -196,7 +196,11 @@ impl<'a> Execution<'a> {
 /// Checks a task with the variables that are known, and gives its store if that is known.
 pub(crate) fn check(task: &Task, stores: &Stores, variables: &Variables) -> Result<Option<Place>> {
     let place = so_far(stores.place(task.kind, &Fields::new(task, variables)))?;
-    task.check(variables).map(|()| place)
+    if let Some(plan) = task.check(variables)? {
+        let checked = plan.check_values(stores.max_value_bytes());
+        checked.map_err(|error| task.blame(error))?;
+    }
+    Ok(place)
 }
 
 /// `output`'s fields, laid over those of `received` if it has any.

@@ -1,8 +1,9 @@
-//! Every limit on flows and events. What exceeds one is refused before any task runs.
+//! Every limit on flows and events. What exceeds one is refused before any task runs or, if
+//! it depends on an earlier output, before its own task does.
 
 /// The largest flow, in bytes: both as written and with its aliases expanded.
 pub const MAX_FLOW_BYTES: usize = 1 << 20;
-/// The largest event file, and the longest text that a template renders, in bytes.
+/// The largest event file, and the most that the templates of one field render, in bytes.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
 /// How deeply an event file's lists and maps, or those of a `val`, may nest. It is the most that
 /// serde_json reads.
@@ -15,6 +16,8 @@ pub const MAX_ALIASES: usize = 1000;
 pub const MAX_FLOW_NODES: usize = 100_000;
 /// How deeply a template's blocks and subexpressions may nest.
 pub const MAX_TEMPLATE_DEPTH: usize = 16;
+/// The most texts, expressions, blocks and passes of a loop that the templates of one field render.
+pub const MAX_TEMPLATE_STEPS: usize = 100_000;
 /// The most task runs that one execution can have. A task with several parents runs once for each
 /// run of each of them.
 pub const MAX_TASK_RUNS: usize = 1000;

@@ -11,10 +11,15 @@ pub(crate) fn unknown<'a>(
 ) -> String {
     let given: String = given.chars().take(SHOWN_CHARS).collect();
     let valid: Vec<_> = valid.into_iter().collect();
-    let nearest = valid.iter().min_by_key(|name| distance(&given, name));
+    // A name that was cut short counts as one slip, so that `add` leads to `added` and not to `ANY`.
+    let slips = |name: &str| match distance(&given, name) {
+        2.. if given.len() >= 3 && name.to_lowercase().starts_with(&given.to_lowercase()) => 1,
+        slips => slips,
+    };
+    let nearest = valid.iter().min_by_key(|name| slips(name));
     match nearest {
         None => format!("unknown {what} {given:?}"),
-        Some(nearest) if distance(&given, nearest) <= 2 || valid.len() > 16 => {
+        Some(nearest) if slips(nearest) <= 2 || valid.len() > 16 => {
             format!("unknown {what} {given:?}; did you mean {nearest:?}?")
         }
         Some(nearest) => format!(

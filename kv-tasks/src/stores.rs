@@ -106,6 +106,10 @@ impl Stores {
         self.options.get_timeout()
     }
 
+    pub(crate) fn max_value_bytes(&self) -> usize {
+        self.options.get_max_value_bytes()
+    }
+
     /// What templates see as `store`.
     pub(crate) fn variable(&self) -> Json {
         let url = self.address.as_ref().map(Address::url);
@@ -126,7 +130,7 @@ impl Stores {
                     &URL,
                     format!(
                         "ambiguous: the task names {named}, but KV_STORE names {own}; \
-                     unset KV_STORE, or pass --store to replace every task's url"
+                         unset KV_STORE, or pass --store to replace every task's url"
                     ),
                 ));
             }

@@ -1,5 +1,5 @@
 use crate::fields::{Fields, so_far};
-use crate::kinds::{Kind, trigger};
+use crate::kinds::{Kind, Plan, trigger};
 use crate::report::Branch;
 use crate::template::Template;
 use crate::variables::Variables;
@@ -37,15 +37,16 @@ impl Task {
         self.fields.iter().find(|given| given.name == name)
     }
 
-    /// Finds every mistake that shows with the variables that are known so far.
-    pub(crate) fn check(&self, variables: &Variables) -> Result<()> {
+    /// Finds every mistake that shows with the variables that are known so far. It gives the
+    /// plan, if that is known too.
+    pub(crate) fn check(&self, variables: &Variables) -> Result<Option<Plan>> {
         let fields = Fields::new(self, variables);
         for field in self.kind.checked_fields() {
             field.check(&fields)?;
         }
         match self.kind {
-            Kind::Trigger => so_far(trigger::plan(&fields)).map(drop),
-            kind => so_far(kind.plan(&fields)).map(drop),
+            Kind::Trigger => so_far(trigger::plan(&fields)).map(|_| None),
+            kind => so_far(kind.plan(&fields)).map(Option::flatten),
         }
     }
 

@@ -145,6 +145,16 @@ fn ttl(fields: &Fields<'_>) -> Planned<Option<Duration>> {
 }
 
 impl Operation {
+    /// The key that it sets, and the bytes of its value.
+    pub(super) fn value_size(&self) -> Option<(String, usize)> {
+        match self {
+            Self::InScope(_, Action::Set { key, val, .. }) => {
+                Some((key.clone(), val.to_string().len()))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) async fn run(&self, store: &Store) -> Result<Json> {
         match self {
             Self::InScope(scope, action) => action.run(&store.scope(scope.clone())).await,
@@ -207,7 +217,7 @@ async fn increment(scoped: &ScopedStore, key: &str, ttl: Option<Duration>) -> Re
     loop {
         let counted = match (scoped.increment(key), ttl) {
             (increment, Some(ttl)) => increment.ttl(ttl).await,
-            (increment, None) => increment.await,
+            (increment, None) => increment.no_ttl().await,
         };
         let refusal = match counted {
             Err(error) if error.kind() == ErrorKind::NotAnInteger => error,
@@ -230,7 +240,7 @@ async fn increment(scoped: &ScopedStore, key: &str, ttl: Option<Duration>) -> Re
         let next = next.ok_or_else(overflow)?;
         let put = match (scoped.put(key, next.to_string()), ttl) {
             (put, Some(ttl)) => put.ttl(ttl),
-            (put, None) => put.keep_ttl(),
+            (put, None) => put,
         };
         if put.if_revision(entry.revision()).await?.is_applied() {
             return Ok(next);

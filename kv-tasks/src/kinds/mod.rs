@@ -8,6 +8,7 @@ pub(crate) mod trigger;
 use crate::fields::{AnyField, Fields, Planned};
 use crate::retry::RETRY;
 use crate::stores::{BUCKET, CREDENTIALS_PATH, URL};
+use kv_core::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -22,6 +23,23 @@ pub(crate) enum Plan {
     NatsKvStore(nats_kv_store::Operation),
     KvStorage(kv_storage::Operation),
     ConcurrencyLock(concurrency_lock::Operation),
+}
+
+impl Plan {
+    /// The store would refuse a value that is too large, but only after the earlier tasks have run.
+    pub(crate) fn check_values(&self, limit: usize) -> Result<()> {
+        let largest = match self {
+            Self::NatsKvStore(operation) => operation.largest_value(),
+            Self::KvStorage(operation) => operation.value_size(),
+            Self::ConcurrencyLock(_) => None,
+        };
+        match largest {
+            Some((key, bytes)) if bytes > limit => Err(Error::invalid(format!(
+                "the value for the key {key:?} has {bytes} bytes; the limit is {limit}"
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Kind {

@@ -143,6 +143,18 @@ pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
 }
 
 impl Operation {
+    /// The key under which it puts the most bytes, and how many.
+    pub(super) fn largest_value(&self) -> Option<(String, usize)> {
+        match self {
+            Self::Put { key, content } => Some((key.clone(), content.len())),
+            Self::PutEntries(put) => {
+                let (key, value) = put.entries.iter().max_by_key(|(_, value)| value.len())?;
+                Some((format!("{}{key}", put.prefix), value.len()))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) async fn run(&mut self, store: &Store) -> Result<Json> {
         let cluster = store.cluster();
         Ok(match self {

@@ -5,6 +5,7 @@ use crate::spelling::unknown;
 use crate::variables::Root;
 use handlebars::template::{HelperTemplate, Parameter, Subexpression, TemplateElement};
 use handlebars::{Path, PathSeg, Template};
+use std::collections::HashMap;
 use std::mem;
 
 /// Compiles a field's strings, checks the names in them and notes which variables they read.
@@ -43,15 +44,20 @@ impl<'a> Compiler<'a> {
     }
 
     fn template(&mut self, template: &mut Template) -> Result<(), String> {
-        for element in &mut template.elements {
-            match element {
-                TemplateElement::RawString(_) | TemplateElement::Comment(_) => {}
+        for mut element in mem::take(&mut template.elements) {
+            match &mut element {
+                TemplateElement::RawString(_) => {}
+                TemplateElement::Comment(_) => continue,
                 TemplateElement::Expression(tag) | TemplateElement::HtmlExpression(tag) => {
                     self.expression(tag)?;
                 }
-                TemplateElement::HelperBlock(block) => self.block(block)?,
+                TemplateElement::HelperBlock(block) => {
+                    self.block(block)?;
+                    template.elements.push(step());
+                }
                 _ => return Err("templates have no partials or decorators".into()),
             }
+            template.elements.push(element);
         }
         Ok(())
     }
@@ -76,6 +82,7 @@ impl<'a> Compiler<'a> {
         self.relative |= matches!(name_of(&block.name), "each" | "with");
         for body in block.template.iter_mut().chain(&mut block.inverse) {
             self.template(body)?;
+            body.elements.push(step());
         }
         self.relative = outer;
         Ok(())
@@ -138,6 +145,14 @@ impl<'a> Compiler<'a> {
             }
         }
     }
+}
+
+/// An element that prints no text. Its write still counts against the budget, and so bounds loops
+/// that print nothing.
+fn step() -> TemplateElement {
+    let print = Parameter::Name(render::PRINT.into());
+    let nothing = Parameter::Literal("".into());
+    *Subexpression::new(print, vec![nothing], HashMap::new()).element
 }
 
 fn name_of(parameter: &Parameter) -> &str {

@@ -1,10 +1,12 @@
 //! A field's value: JSON whose strings are Handlebars templates.
 
+mod budget;
 mod compile;
 mod render;
 
 use crate::document::{Document, Node, Shape};
 use crate::variables::{Root, Variables};
+use budget::Budget;
 use compile::Compiler;
 use handlebars::template::Parameter;
 use kv_core::Result;
@@ -43,7 +45,7 @@ impl Template {
     /// The value, or `None` if it reads a variable that is not known yet.
     pub(crate) fn render(&self, variables: &Variables) -> Option<Result<Json>> {
         let known = self.reads.iter().all(|root| variables.get(*root).is_some());
-        known.then(|| self.part.render(variables))
+        known.then(|| self.part.render(variables, &mut Budget::default()))
     }
 }
 
@@ -73,14 +75,19 @@ impl Part {
         })
     }
 
-    fn render(&self, variables: &Variables) -> Result<Json> {
+    fn render(&self, variables: &Variables, budget: &mut Budget) -> Result<Json> {
         match self {
             Self::Literal(value) => Ok(value.clone()),
-            Self::Expression(expression) => render::value(expression, variables.context()),
-            Self::Text(template) => render::text(template, variables.context()).map(Json::from),
-            Self::List(items) => items.iter().map(|item| item.render(variables)).collect(),
+            Self::Expression(expression) => render::value(expression, variables.context(), budget),
+            Self::Text(template) => {
+                render::text(template, variables.context(), budget).map(Json::from)
+            }
+            Self::List(items) => items
+                .iter()
+                .map(|item| item.render(variables, budget))
+                .collect(),
             Self::Map(members) => (members.iter())
-                .map(|(key, part)| Ok((key.clone(), part.render(variables)?)))
+                .map(|(key, part)| Ok((key.clone(), part.render(variables, budget)?)))
                 .collect(),
         }
     }

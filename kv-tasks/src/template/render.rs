@@ -1,4 +1,4 @@
-use crate::limits::MAX_EVENT_BYTES;
+use super::budget::Budget;
 use handlebars::template::Parameter;
 use handlebars::{
     Context, Handlebars, Helper, HelperResult, Output, PathAndJson, RenderContext, RenderError,
@@ -26,14 +26,20 @@ static HANDLEBARS: LazyLock<Handlebars<'static>> = LazyLock::new(|| {
     handlebars
 });
 
-pub(super) fn value(expression: &Parameter, context: &Context) -> Result<Json> {
+pub(super) fn value(
+    expression: &Parameter,
+    context: &Context,
+    budget: &mut Budget,
+) -> Result<Json> {
     let value = expression.expand(&HANDLEBARS, context, &mut RenderContext::new(None));
     let value = value.and_then(|value| present(&value).cloned());
-    value.map_err(|error| explain(&error))
+    let value = value.map_err(|error| explain(&error))?;
+    serde_json::to_writer(budget, &value).map_err(|spent| Error::invalid(spent.to_string()))?;
+    Ok(value)
 }
 
-pub(super) fn text(template: &Template, context: &Context) -> Result<String> {
-    let mut text = BoundedText(String::new());
+pub(super) fn text(template: &Template, context: &Context, budget: &mut Budget) -> Result<String> {
+    let mut text = BoundedText(String::new(), budget);
     let rendered = template.render(
         &HANDLEBARS,
         context,
@@ -85,14 +91,12 @@ fn explain(error: &RenderError) -> Error {
     })
 }
 
-struct BoundedText(String);
+struct BoundedText<'a>(String, &'a mut Budget);
 
-impl Output for BoundedText {
+impl Output for BoundedText<'_> {
     fn write(&mut self, text: &str) -> io::Result<()> {
-        if self.0.len() + text.len() > MAX_EVENT_BYTES {
-            let message = format!("the text is past the limit of {MAX_EVENT_BYTES} bytes");
-            return Err(io::Error::other(message));
-        }
+        self.1.spend_step()?;
+        self.1.spend_bytes(text.len())?;
         self.0.push_str(text);
         Ok(())
     }

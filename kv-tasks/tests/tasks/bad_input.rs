@@ -189,6 +189,36 @@ async fn a_wrong_variable_in_a_later_task_changes_nothing() {
     );
 }
 
+#[tokio::test]
+async fn a_value_that_is_too_large_for_a_later_task_changes_nothing() {
+    let store = kv_memory::open();
+    let put = |field, other| {
+        second_task(
+            "nats_kv_store",
+            field,
+            &["operation: put", "bucket: kv", other],
+        )
+    };
+    for (flow, key) in [
+        (set("val: '{{input}}'"), "\"k\""),
+        (put("content: '{{input}}'", "key: c"), "\"c\""),
+        (
+            put(
+                "entries: [{key: a, value: '{{input}}'}, {key: b, value: 1}]",
+                "key_prefix: p.",
+            ),
+            "\"p.a\"",
+        ),
+    ] {
+        let large = crate::runner(&flow, store.clone()).event(json!("x".repeat(1_000_001)));
+        assert_mentions(
+            &failure(large).await,
+            &["flow.yaml:2", key, "the limit is 1000000"],
+        );
+        assert_eq!(store.cluster().get("k").await.unwrap(), None);
+    }
+}
+
 #[test]
 fn a_flow_past_a_limit_is_refused() {
     let val = |text: String| set(&format!("val: {text}"));

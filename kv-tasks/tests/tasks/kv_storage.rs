@@ -36,6 +36,7 @@ async fn a_value_keeps_its_json_type() {
             json!(null),
             json!(""),
             json!([1.5, {"a": false}]),
+            json!(Vec::from_iter((1..200).map(|n| 1.0 / f64::from(n)))),
         ] {
             let expected = json!({"val": [val]});
             assert_eq!(
@@ -100,6 +101,12 @@ async fn a_permanent_overwrite_outlives_the_old_ttl() {
     on_every_backend(async |_, store| {
         run(&store, "setValue", "key: k, val: old, ttl: 300ms").await;
         run(&store, "setValue", "key: k, val: new, expire: false").await;
+        for (key, val) in [("bare", "1"), ("quoted", "'1'")] {
+            run(&store, "setValue", &format!("key: {key}, val: {val}")).await;
+            let permanent = format!("key: {key}, expire: false");
+            run(&store, "incrementValue", &permanent).await;
+            assert_eq!(ttl_of(&store, key).await, None);
+        }
         let_pass(&store, Duration::from_millis(300)).await;
         store.maintain(Default::default()).await.unwrap();
         assert_eq!(

@@ -80,10 +80,22 @@ async fn a_missing_variable_is_never_empty_text() {
 }
 
 #[tokio::test]
-async fn text_past_the_limit_is_refused() {
-    let template = "{{#each input}}{{#each ../input}}{{this}}{{/each}}{{/each}}";
-    let error = failure(echo(template).event(json!(vec!["x".repeat(10_000); 100]))).await;
-    assert_mentions(&error, &["limit of 16777216 bytes"]);
+async fn a_field_that_multiplies_its_event_past_a_limit_is_refused() {
+    let nested = |levels: usize, body: &str| {
+        let loops = "{{#each @root.input}}".repeat(levels);
+        json!(format!("{loops}{body}{}", "{{/each}}".repeat(levels)))
+    };
+    for (val, limit) in [
+        (nested(2, "{{this}}"), "16777216 bytes"),
+        (json!(vec![nested(1, "{{this}}"); 20]), "16777216 bytes"),
+        (json!(vec!["{{input}}"; 1000]), "16777216 bytes"),
+        (nested(8, ""), "100000 steps"),
+    ] {
+        let fields = format!("operation: setValue, key: k, val: {val}");
+        let set = task(&kv_memory::open(), "kv_storage", &fields);
+        let error = failure(set.event(json!(vec!["x".repeat(10_000); 100]))).await;
+        assert_mentions(&error, &["flow.yaml:1", "val: ", "limit", limit]);
+    }
 }
 
 #[tokio::test]
