@@ -4,9 +4,10 @@ use crate::commands::Command;
 use crate::exit::{Failure, Outcome, Status};
 use crate::output::escape;
 use crate::settings::Settings;
+use clap::builder::Str;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -34,12 +35,49 @@ pub(crate) struct Cli {
 
 impl Cli {
     pub(crate) fn from_arguments() -> Outcome<Self> {
-        let matches = Self::command().try_get_matches().map_err(explain)?;
+        let matches = match definition().try_get_matches() {
+            Err(error) if error.use_stderr() => without_overridden_variables().try_get_matches(),
+            parsed => parsed,
+        };
+        let matches = matches.map_err(explain)?;
         let mut cli = Self::from_arg_matches(&matches).map_err(explain)?;
-        cli.settings.store_is_flag =
-            matches.value_source("store") == Some(ValueSource::CommandLine);
+        cli.settings.store_is_flag = is_flag(&matches, "store");
         Ok(cli)
     }
+}
+
+fn definition() -> clap::Command {
+    with_signed_amounts(Cli::command())
+}
+
+/// Makes `--ttl -5s` a wrong duration, which the error names, rather than an unknown option.
+fn with_signed_amounts(command: clap::Command) -> clap::Command {
+    let is_amount = |name: &Str| ["DURATION", "N", "CODE"].contains(&name.as_str());
+    let signed = command.mut_args(|argument| match argument.get_value_names() {
+        Some([name]) if is_amount(name) => argument.allow_hyphen_values(true),
+        _ => argument,
+    });
+    signed.mut_subcommands(with_signed_amounts)
+}
+
+/// The parser checks a global option's variable at every level of subcommand, and so refuses a
+/// wrong one even if a flag at another level replaces it.
+fn without_overridden_variables() -> clap::Command {
+    let flags = definition().mut_args(|argument| argument.env(None));
+    let Ok(flags) = flags.try_get_matches() else {
+        return definition();
+    };
+    definition().mut_args(|argument| {
+        if is_flag(&flags, argument.get_id().as_str()) {
+            argument.env(None)
+        } else {
+            argument
+        }
+    })
+}
+
+fn is_flag(matches: &ArgMatches, id: &str) -> bool {
+    matches.value_source(id) == Some(ValueSource::CommandLine)
 }
 
 /// Prints help as it is, and cuts a usage error down to its cause and its fix.
@@ -104,7 +142,7 @@ mod tests {
             assert!(has_examples, "{}", command.get_name());
             command.get_subcommands().for_each(check);
         }
-        Cli::command().debug_assert();
+        definition().debug_assert();
         check(&Cli::command());
     }
 }

@@ -21,7 +21,8 @@ pub enum BackendKind {
 impl BackendKind {
     /// Reads a URL's scheme, in any letter case. It does not matter whether the feature is on.
     pub fn of(url: &str) -> Result<Self> {
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let url = url.trim_start_matches('\u{feff}').trim();
+        let (scheme, rest) = url.split_once(':').unwrap_or_default();
         let lower_case = scheme.to_ascii_lowercase();
         // The backend knows its deployments, as in `redis+cluster`, and refuses any other.
         let family = lower_case.split('+').next().unwrap_or_default();

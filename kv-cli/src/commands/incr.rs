@@ -18,12 +18,7 @@ pub(crate) struct Incr {
     #[arg(value_parser = parse::key)]
     key: String,
     /// How much to add; it may be negative
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 1,
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "N", default_value_t = 1)]
     by: i64,
     /// Expire the counter this long from now
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl, group = "expiry")]

@@ -92,6 +92,8 @@ fn a_wrong_name_lease_or_store_is_bad_input() {
         .fails(2, &["another store"]);
     kv.run(format!("lock release {lease} --namespace other"))
         .fails(2, &["--namespace"]);
+    kv.run("lock check job --store \u{feff}memory:")
+        .fails(2, &["memory:"]);
     for command in [
         "check job",
         "status job",

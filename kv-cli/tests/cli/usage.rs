@@ -33,6 +33,12 @@ fn a_flag_before_or_after_the_command_beats_its_variable() {
         "before"
     );
     assert_eq!(kv.with("KV_BUCKET", "other").ok("get k"), "after");
+
+    let wrong = kv.with("KV_SCOPE", "workflow:").with("KV_CREDENTIALS", "");
+    wrong.ok("--scope cluster lock list --credentials unused.json");
+    wrong
+        .run("get k --scope cluster")
+        .fails(2, &["KV_CREDENTIALS"]);
 }
 
 #[test]
@@ -41,6 +47,9 @@ fn wrong_input_names_its_field_and_touches_nothing() {
     let long_key = format!("get {}", "k".repeat(513));
     for (command, causes) in [
         ("put k v --ttl soon", ["--ttl", "not a duration"]),
+        ("put k v --ttl -5s", ["--ttl", "not a duration"]),
+        ("lock run job -w -1 -- true", ["--wait", "-1"]),
+        ("watch --count -1", ["--count", "-1"]),
         ("put k v --ttl 0", ["--ttl", "above zero"]),
         ("put k v --ttl 1s --keep-ttl", ["--ttl", "--keep-ttl"]),
         (
