@@ -74,7 +74,7 @@ struct Line {
     key: Option<String>,
     value: Option<String>,
     value_base64: Option<String>,
-    expires_at: Option<Timestamp>,
+    expires_at: Option<String>,
     #[serde(default)]
     end: bool,
     entries: Option<u64>,
@@ -119,7 +119,8 @@ impl<R: BufRead> Reader<R> {
                 ))),
             },
             _ => Err(Error::invalid(format!(
-                r#"not the start of an export, which is {{"format":"{FORMAT}","version":{VERSION}}}"#
+                "not an export, which has one JSON object a line and starts with {}",
+                serde_json::json!(header())
             ))),
         }
     }
@@ -200,9 +201,19 @@ impl Line {
             scope,
             key,
             value,
-            expires_at: self.expires_at,
+            expires_at: self.expires_at.as_deref().map(deadline).transpose()?,
         })
     }
+}
+
+/// An export is in UTC, but a program that edits one may write any offset.
+fn deadline(text: &str) -> Result<Timestamp> {
+    let time = text.parse::<jiff::Timestamp>().map_err(|_| {
+        Error::invalid(r#""expires_at" is not null or an RFC 3339 time, like 2030-01-31T12:00:00Z"#)
+    })?;
+    // A time before 1970 is just as expired as 1970.
+    let micros = u64::try_from(time.as_microsecond()).unwrap_or(0);
+    Ok(Timestamp::from_micros(micros))
 }
 
 fn too_large(what: &str, limit: usize) -> Error {

@@ -179,10 +179,28 @@ fn an_export_saved_on_windows_imports_the_same() {
 }
 
 #[test]
+fn a_deadline_may_have_any_offset_but_needs_one() {
+    let utc = "2120-01-02T03:04:05.678901Z";
+    for same in [
+        "2120-01-02 03:04:05.678901Z",
+        "2120-01-02T08:34:05.678901+05:30",
+        "2120-01-01T22:04:05.678901-0500",
+    ] {
+        let kv = Kv::new();
+        kv.feed("import", VERSION_1.replace(utc, same)).exits(0);
+        assert_eq!(sorted(&kv.ok("export")), sorted(VERSION_1));
+    }
+    let local = VERSION_1.replace(utc, "2120-01-02T03:04:05");
+    Kv::new()
+        .feed("import", local)
+        .fails(2, &["line 2:", "expires_at"]);
+}
+
+#[test]
 fn expired_entries_are_skipped_and_the_last_line_for_a_key_wins() {
     let kv = Kv::on(NATS.url());
     let line = |key, value, expires_at: Value| json!({"scope": "cluster", "key": key, "value": value, "expires_at": expires_at});
-    let old = line("old", "x", json!("2001-01-01T00:00:00Z"));
+    let old = line("old", "x", json!("1960-01-01T00:00:00Z"));
     let [first, last] = ["first", "last"].map(|value| line("k", value, Value::Null));
     let ran = kv.feed(
         "import --json",

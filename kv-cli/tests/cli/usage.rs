@@ -117,16 +117,22 @@ fn errors_and_help_show_no_secret_and_no_escape_sequence() {
 fn a_credentials_file_opens_redis_and_nats() {
     let redis = Redis::builder().password("sesame").start().unwrap();
     let nats = Nats::builder().nkey().start().unwrap();
+    let operated = Nats::builder().operator().start().unwrap();
+    let creds = fs::read_to_string(operated.credentials_file().unwrap()).unwrap();
+    let password = json!({"password": "sesame"});
+    let seed = json!({"nkey": {"seed": nats.nkey_seed()}});
     for (url, credentials) in [
         (
             format!("redis://{}", redis.address()),
-            json!({"password": "sesame"}),
+            format!("{password:#}"),
         ),
-        (nats.url(), json!({"nkey": {"seed": nats.nkey_seed()}})),
+        (nats.url(), format!("{seed:#}")),
+        (operated.url(), creds),
     ] {
         let kv = Kv::on(url);
-        kv.write("secret.json", format!("\u{feff}{credentials:#}\r\n"));
-        assert_eq!(kv.ok("incr n --credentials secret.json"), "1\n");
+        let saved_on_windows = format!("\u{feff}{credentials}\n").replace('\n', "\r\n");
+        kv.write("secret", saved_on_windows);
+        assert_eq!(kv.ok("incr n --credentials secret"), "1\n");
         kv.run("incr n").fails(69, &[]);
         kv.run("incr n --credentials none.json")
             .fails(2, &["none.json"]);
