@@ -64,8 +64,10 @@ fn the_command_inherits_no_extra_file_and_no_ignored_signal() {
     let kv = Kv::new();
     // The C library keeps the signals from 32 on to itself.
     let look = r#"sh -c 'ls /proc/$$/fd; sed -En "s/^Sig(Ign|Blk):.{10}//p" /proc/self/status'"#;
-    let locked = kv.shell(&format!("kv lock run job -- {look}")).exits(0);
-    assert_eq!(locked.text(), kv.shell(look).text());
+    // A shell that starts the tests in the background has them ignore INT and QUIT.
+    let under = |wrapper| kv.shell(&format!("env --default-signal {wrapper} {look}"));
+    let locked = under("kv lock run job --").exits(0);
+    assert_eq!(locked.text(), under("").exits(0).text());
 }
 
 #[test]
