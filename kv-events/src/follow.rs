@@ -10,8 +10,6 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 /// What a [`Follow`] gives: `Current`…, `Ready`, `Event`…, and the same again after `Restarted`.
-///
-/// A copy is only right if it handles every variant, so none will be added.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Followed {
     /// An entry of the snapshot.

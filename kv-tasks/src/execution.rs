@@ -172,9 +172,12 @@ impl<'a> Execution<'a> {
         let place = self.stores.place(task.kind, &fields)?;
         let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
         loop {
-            match self.attempt(&mut plan, &place).await {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => supervisor.back_off(task, error, &mut delays).await?,
+            match (self.attempt(&mut plan, &place).await, &plan) {
+                (Ok(outcome), _) => return Ok(outcome),
+                (Err(error), Plan::ConcurrencyLock(lock)) if lock.has_lost(&error) => {
+                    return Err(task.blame(error).into());
+                }
+                (Err(error), _) => supervisor.back_off(task, error, &mut delays).await?,
             }
         }
     }

@@ -153,3 +153,15 @@ fn a_flow_runs_to_its_end_when_nobody_reads_its_output() {
     assert_eq!(kv.shell(&script).exits(0).stderr, "");
     assert_eq!(kv.ok("get runs --scope workflow:sync-config"), "1");
 }
+
+#[test]
+fn keeping_a_lost_lock_alive_is_a_plain_no_and_is_not_retried() {
+    let kv = Kv::new();
+    let flow = "
+- concurrency_lock: {name: lock}
+- concurrency_lock: {name: release, operation: release}
+- concurrency_lock: {name: renew, operation: keep_alive, retry: {initial_backoff: 1ms}}";
+    kv.write("flow.yaml", flow);
+    kv.run("run flow.yaml --workflow-id w")
+        .fails(1, &["flow.yaml:4", "is lost"]);
+}

@@ -178,6 +178,11 @@ impl Operation {
         Ok((json!({"workflowId": name.id(), "state": state}), None))
     }
 
+    /// Whether `error` says that the lock is lost, which no further attempt can change.
+    pub(crate) fn has_lost(&self, error: &Error) -> bool {
+        matches!(self.step, Step::KeepAlive(_)) && error.kind() == ErrorKind::Conflict
+    }
+
     /// Without a store, the lock is bypassed.
     async fn check(
         &self,
@@ -221,7 +226,7 @@ impl Operation {
             Renewal::Taken => "someone else has taken it",
         };
         let message = format!("the lock {} is lost: {loss}", lease.name());
-        Err(Error::new(ErrorKind::Other, message))
+        Err(Error::new(ErrorKind::Conflict, message))
     }
 }
 
