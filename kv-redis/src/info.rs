@@ -93,6 +93,12 @@ impl Server {
                 "has maxmemory-policy {policy}, so eviction can remove a whole shard: use noeviction"
             ));
         }
+        let is_old = self.version.as_ref().is_some_and(|it| it.starts_with("6."));
+        if is_old && facts.contains_key(&"min_slaves_good_slaves") {
+            let warning = "may ignore min-replicas-to-write in scripts, and so for every write of \
+                           this store: use Redis 7 or later";
+            warnings.push(warning.to_owned());
+        }
         if self.number("aof_enabled") == 0 {
             let warning =
                 "has appendonly off, so a restart loses the writes since its last snapshot";

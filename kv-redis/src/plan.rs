@@ -1,7 +1,7 @@
 //! The arguments and the reply of `apply.lua`.
 
 use crate::batcher::Answers;
-use crate::format::{Fields, Record, STATE_FIELD};
+use crate::format::{Fields, Record};
 use crate::net::{Replies, Request, unexpected};
 use crate::scripts::APPLY;
 use crate::shard::Shard;
@@ -76,17 +76,24 @@ pub(crate) fn request<'a>(
     steps: impl ExactSizeIterator<Item = &'a Step> + Clone,
     sweep: usize,
 ) -> Request {
-    let mut plan = Vec::with_capacity(28 + steps.len() * STEP_BYTES);
+    let mut plan = Vec::with_capacity(30 + STEP_BYTES);
     plan.extend(shard.epoch().get().to_le_bytes());
     plan.extend((stamp.sequence as f64).to_le_bytes());
     plan.extend((stamp.valid_until.as_micros() as f64).to_le_bytes());
     plan.extend((steps.len() as u16).to_le_bytes());
     plan.extend((sweep as u16).to_le_bytes());
-    plan.extend(steps.clone().flat_map(|step| step.code));
+    let mut codes = steps.clone().map(|step| &step.code).zip(1_u16..).peekable();
+    while let Some((code, number)) = codes.next() {
+        // A run of like writes is the number of its last, and their code.
+        if codes.peek().is_none_or(|(next, _)| *next != code) {
+            plan.extend(number.to_le_bytes());
+            plan.extend(code);
+        }
+    }
 
     let bytes = plan.len() + steps.clone().map(Step::bytes).sum::<usize>();
-    let mut command = APPLY.command(shard.keys.all(), 3 + 2 * steps.len(), bytes);
-    command.arg(plan).arg(STATE_FIELD).arg(stamp.writer);
+    let mut command = APPLY.command(shard.keys.all(), 2 + 2 * steps.len(), bytes);
+    command.arg(plan).arg(stamp.writer);
     for step in steps.clone() {
         command.arg(&step.text[..step.address_bytes]);
     }
@@ -117,14 +124,15 @@ pub(crate) enum Status {
 }
 
 impl Report {
-    pub(crate) fn read(mut reply: Replies, steps: usize) -> Result<Self> {
-        let summary = reply.bytes()?;
-        Self::parse(Fields(&summary), reply, steps).ok_or_else(unexpected)
+    pub(crate) fn read(replies: &mut Replies, steps: usize) -> Result<Self> {
+        let mut reply = replies.one_or_more()?;
+        let receipt = reply.bytes()?;
+        Self::parse(Fields(&receipt), reply, steps).ok_or_else(unexpected)
     }
 
     fn parse(mut fields: Fields<'_>, mut rejected: Replies, steps: usize) -> Option<Self> {
-        let letter = fields.byte()?;
-        let (now, due) = (Timestamp::from_micros(fields.number()?), fields.due()?);
+        let (_sequence, now, _kept_until) = (fields.double()?, fields.number()?, fields.double()?);
+        let (now, letter, due) = (Timestamp::from_micros(now), fields.byte()?, fields.due()?);
         let status = match letter {
             b'D' => Status::Detached,
             b'L' => Status::Late,
@@ -149,7 +157,8 @@ fn answer(
     revisions: &mut impl Iterator<Item = Revision>,
     rejected: &mut Replies,
 ) -> Option<Option<Result<Outcome>>> {
-    let mut letter = fields.byte()?;
+    // Those that were simply applied are left off the end.
+    let mut letter = fields.byte().unwrap_or(b'a');
     if letter == b'x' {
         revisions.next();
         letter = fields.byte()?;

@@ -6,7 +6,7 @@ use crate::shard::Shard;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use kv_core::backend::{Detail, Page, Scan, paged};
-use kv_core::{Item, Result, Scope, Timestamp};
+use kv_core::{Item, Result, Timestamp};
 use std::sync::Arc;
 
 const PAGE_KEYS: usize = 512;
@@ -40,7 +40,7 @@ async fn page(shard: Arc<Shard>, scan: Arc<Scan>, from: Vec<u8>) -> Result<Page<
     let mut items = Vec::with_capacity(records.len());
     let stored = addresses.iter().zip(&records);
     for (address, record) in stored.filter(|(_, record)| !record.is_empty()) {
-        let (scope, key) = split(address, scan.scope()).ok_or_else(damaged_index)?;
+        let (scope, key) = scan.split(address).ok_or_else(damaged_index)?;
         let entry = Record::read(record).map_err(|it| it.context(format_args!("key {key:?}")))?;
         if !entry.is_expired_at(now) {
             items.push(Item::new(scope, key, entry));
@@ -50,13 +50,4 @@ async fn page(shard: Arc<Shard>, scan: Arc<Scan>, from: Vec<u8>) -> Result<Page<
     let last = addresses.iter().take(records.len()).next_back();
     let next = last.filter(|_| more).map(|last| [b"(", *last].concat());
     Ok(Page::new(items, next))
-}
-
-/// Splits an address, without building its scope again if that is known.
-fn split<'a>(address: &'a [u8], scope: Option<&Scope>) -> Option<(Scope, &'a str)> {
-    let Some(scope) = scope else {
-        return Scope::split_address(address);
-    };
-    let key = address.strip_prefix(scope.encoded())?;
-    Some((scope.clone(), str::from_utf8(key).ok()?))
 }

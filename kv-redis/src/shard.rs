@@ -56,11 +56,11 @@ impl Opened {
     pub(crate) async fn fetch(
         link: &Link,
         keys: &Keys,
-        seed: Vec<u8>,
+        seed: [u64; 5],
         bounds: Bounds,
         mut effort: Effort,
     ) -> Result<Self> {
-        let request = script_request(&scripts::OPEN, keys, (seed, bounds == Bounds::Replace));
+        let request = script_request(&scripts::OPEN, keys, (&seed, bounds == Bounds::Replace));
         let mut reply = link.call(&request, None, &mut effort).await?.list()?;
         Ok(Self {
             now: Timestamp::from_micros(reply.parse()?),

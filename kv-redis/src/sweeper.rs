@@ -151,7 +151,7 @@ pub(crate) async fn sweep(shard: &Arc<Shard>) -> Result<Swept> {
     };
     let request = plan::request(shard, &stamp, [].iter(), ENTRIES_PER_SWEEP);
     let mut replies = shard.link.call(&request, None, &mut shard.effort()).await?;
-    let Report { now, due, status } = Report::read(replies.list()?, 0)?;
+    let Report { now, due, status } = Report::read(&mut replies, 0)?;
     note(shard, now, due);
     Ok(Swept {
         entries: match status {

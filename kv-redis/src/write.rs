@@ -98,7 +98,7 @@ impl Writer {
             let line = (replicas > 0).then_some(&self.line);
             let mut replies = shard.link.call(&request, line, effort).await?;
 
-            let report = replies.list().and_then(|it| Report::read(it, calls.len()));
+            let report = Report::read(&mut replies, calls.len());
             let report = report.inspect_err(|_| effort.in_doubt = true)?;
             sweeper::note(shard, report.now, report.due);
             match report.status {

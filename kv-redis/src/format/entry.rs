@@ -17,16 +17,18 @@ pub(crate) struct LogEntry<'a> {
 
 impl<'a> LogEntry<'a> {
     pub(crate) fn read(stored: &'a [u8]) -> Result<Self> {
-        let entry = Self::parse(Fields(stored)).filter(|it| it.first > it.previous.0);
+        let entry = Self::parse(stored).filter(|it| it.first > it.previous.0);
         entry.ok_or_else(damaged_log)
     }
 
-    fn parse(mut fields: Fields<'a>) -> Option<Self> {
+    fn parse(stored: &'a [u8]) -> Option<Self> {
+        let mut items = strings(stored).filter(|items| items.len() % 3 == 1)?;
+        let mut fields = Fields(items.remove(0));
         Some(Self {
             previous: (fields.number()?, fields.byte()?),
             first: fields.number()?,
             time: Timestamp::from_micros(fields.number()?),
-            items: strings(fields.0).filter(|items| items.len() % 3 == 0)?,
+            items,
         })
     }
 

@@ -54,11 +54,12 @@ impl State {
     }
 
     /// What `open.lua` needs to create a shard, under a new epoch.
-    pub(crate) fn seed(shards: usize, history: HistoryLimits) -> Vec<u8> {
-        let mut seed = StoreId::random().get().to_le_bytes().to_vec();
-        seed.extend((shards as u16).to_le_bytes());
-        seed.extend((history.events() as f64).to_le_bytes());
-        seed.extend((history.bytes() as f64).to_le_bytes());
-        seed
+    ///
+    /// It is text because a server that lacks scripts, such as a sentinel, echoes the arguments in
+    /// its error, and the driver drops the connection if that is not UTF-8.
+    pub(crate) fn seed(shards: usize, history: HistoryLimits) -> [u64; 5] {
+        let epoch = StoreId::random().get();
+        let (low, high) = (epoch & 0xFFFF_FFFF, epoch >> 32);
+        [low, high, shards as u64, history.events(), history.bytes()]
     }
 }

@@ -28,8 +28,8 @@ fn pack(items: &[Vec<u8>]) -> Vec<u8> {
 fn log_entry() -> Vec<u8> {
     let record = [doubles(&[20, 1000, 999]), b"value".into()].concat();
     let (address, none) = (b"ckey".to_vec(), Vec::new());
-    let items = [&address, &none, &record, &address, &record, &none].map(Vec::clone);
-    [doubles(&[10]), vec![7], doubles(&[20, 1000]), pack(&items)].concat()
+    let header = [doubles(&[10]), vec![7], doubles(&[20, 1000])].concat();
+    pack(&[&header, &address, &none, &record, &address, &record, &none].map(Vec::clone))
 }
 
 fn events_after(stored: &[u8], sequence: u64, check: u8) -> kv_core::Result<Vec<EventKind>> {

@@ -1,4 +1,7 @@
 -- Removes the shard. Gives the time and the state that it had.
 
+--#include layout
+--#include ownership
+
 call('UNLINK', DATA, INDEX, EXPIRY, LOG)
-return { server_time(), state, 0 }
+return { now, state, 0 }

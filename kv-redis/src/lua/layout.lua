@@ -1,4 +1,4 @@
--- Names and layouts that every script shares. `format/` holds the same in Rust.
+-- The names, layouts and time that every script shares. `format/` holds the same in Rust.
 
 local DATA, INDEX, EXPIRY, LOG = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local call, encode, decode = redis.call, struct.pack, struct.unpack
@@ -9,17 +9,15 @@ local VERSION = 1
 local STATE, STATE_BYTES = '<Bc8HdddBddd', 60
 -- Revision, time of the write, and deadline or 0. The value follows.
 local RECORD, RECORD_BYTES = '<ddd', 24
--- The revision before and its check byte, the first revision, and the time. The events follow.
+-- The revision before and its check byte, the first revision, and the time.
 local ENTRY = '<dBdd'
 -- Keeps a sorted set in being when it is empty: Cluster refuses a script during a migration if
 -- one of its keys is absent.
 local PLACEHOLDER = '!'
 local NEVER = 2 ^ 53
 
-local function server_time()
-  local time = call('TIME')
-  return time[1] * 1000000 + time[2]
-end
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2]
 
 -- `tostring` would round a revision to 14 digits.
 local format = string.format

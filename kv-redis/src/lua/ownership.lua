@@ -8,7 +8,7 @@ local state = data_kind == 'hash' and call('HGET', DATA, '!state')
 if data_kind ~= 'none' and not state then return foreign(DATA) end
 -- The client says what is wrong with a state that this version cannot read.
 if state and (string.byte(state) ~= VERSION or #state ~= STATE_BYTES) then
-  return { server_time(), state, 0 }
+  return { now, state, 0 }
 end
 
 -- Eviction can take the data and leave the rest.

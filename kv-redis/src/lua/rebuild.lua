@@ -3,6 +3,8 @@
 --
 -- ARGV: the cursor, at first '0'.
 
+--#include layout
+
 local state = call('HGET', DATA, '!state')
 if not state or string.byte(state) ~= VERSION or #state ~= STATE_BYTES then return '0' end
 if call('ZSCORE', INDEX, PLACEHOLDER) and call('ZSCORE', EXPIRY, PLACEHOLDER) then return '0' end

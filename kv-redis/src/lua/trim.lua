@@ -3,6 +3,9 @@
 --
 -- ARGV: '1' to make room on a full server, by halving a log of more than 64 KiB.
 
+--#include layout
+--#include segments
+
 local state = call('HGET', DATA, '!state')
 if not state or string.byte(state) ~= VERSION or #state ~= STATE_BYTES then return 0 end
 local fields = { decode(STATE, state) }
@@ -20,7 +23,7 @@ for _ = 1, 1024 do
   local entry = oldest and call('XRANGE', LOG, '-', format('%d', oldest[1] - 1), 'COUNT', '1')[1]
   if not entry then break end
   local through, body = tonumber(string.match(entry[1], '^%d+')), entry[2][2]
-  local count = through - select(3, decode(ENTRY, body)) + 1
+  local count = (#cmsgpack.unpack(body) - 1) / 3
   local size = count > 0 and #body or 0
   if events - count < max_events and bytes - size < max_bytes then break end
   call('XTRIM', LOG, 'MINID', format('%d', through + 1))

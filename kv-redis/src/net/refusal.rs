@@ -73,14 +73,9 @@ impl Refusal {
             _ if NOT_NOW.into_iter().any(is) => {
                 Self::NotNow(quoting(ErrorKind::Unavailable, "cannot serve requests now"))
             }
-            // The server echoes the arguments here, and they may hold values.
-            _ if details.starts_with("unknown command") => Self::Denied(error(
-                ErrorKind::Unsupported,
-                &format!(
-                    "is not a Redis 6.2 or later with scripts and streams ({})",
-                    details.split(',').next().unwrap_or_default()
-                ),
-            )),
+            _ if details.starts_with("unknown command") => {
+                Self::Denied(error(ErrorKind::Unsupported, &lacking(details)))
+            }
             _ => Self::Strange(quoting(ErrorKind::Other, "gave an error")),
         }
     }
@@ -110,6 +105,17 @@ const NOT_NOW: [&str; 7] = [
     "UNBLOCKED",
 ];
 
+/// Explains an unknown command, without the server's echo of the arguments, which may hold values.
+fn lacking(details: &str) -> String {
+    match details.split(['`', '\'']).nth(1).unwrap_or_default() {
+        "SENTINEL" => "is not a sentinel: use redis://".to_owned(),
+        command => format!(
+            "lacks the command {command}: it must be Redis 6.2 or later with scripts and streams, \
+             and a sentinel needs redis+sentinel://"
+        ),
+    }
+}
+
 fn wrong_credentials(server: &str) -> Error {
     let message = format!(
         "Redis at {server} refused authentication: the user or password is wrong or missing"
@@ -119,33 +125,42 @@ fn wrong_credentials(server: &str) -> Error {
 
 /// Why a connection could not be made.
 pub(super) fn connection_error(cause: &RedisError, server: &str) -> Error {
+    use redis::ErrorKind::{AuthenticationFailed, Parse, RESP3NotSupported};
+    let text = cause.to_string();
+    let says = |words: &str| text.to_lowercase().contains(words);
     let (kind, cause) = match (cause.kind(), cause.code()) {
-        (_, Some("NOAUTH" | "WRONGPASS")) | (redis::ErrorKind::AuthenticationFailed, _) => {
+        (_, Some("NOAUTH" | "WRONGPASS")) | (AuthenticationFailed, _) => {
             return wrong_credentials(server);
         }
         // The driver's text would hold the server's echo of the password.
-        (redis::ErrorKind::RESP3NotSupported, _) => (
+        (kind, _) if kind == RESP3NotSupported || says("unknown command") => (
             ErrorKind::Unsupported,
-            "it is not Redis 6.2 or later".to_owned(),
+            "it lacks HELLO or SELECT, which Redis 6.2 and later have",
         ),
-        (redis::ErrorKind::Parse, _) => (
+        (Parse, _) => (
             ErrorKind::Unsupported,
-            "it does not speak the Redis protocol".to_owned(),
+            "it does not speak the Redis protocol",
         ),
-        _ => {
-            let text = cause.to_string();
-            let kind = if text.contains("certificate") || text.contains("Certificate") {
-                ErrorKind::PermissionDenied
-            } else if text.contains("switch database") {
-                ErrorKind::InvalidInput
-            } else {
-                ErrorKind::Unavailable
-            };
-            (kind, text)
+        (_, Some("DENIED")) => (
+            ErrorKind::PermissionDenied,
+            "it is in protected mode, which takes no remote client until it has a password",
+        ),
+        // A server with no room says so and hangs up, and the driver may see only the hang-up.
+        _ if ["broken pipe", "reset by peer", "end of file"]
+            .into_iter()
+            .any(says) =>
+        {
+            (
+                ErrorKind::Unavailable,
+                "it closed the connection: it may have reached its max number of clients, or differ \
+             from the URL in whether it uses TLS",
+            )
         }
+        // The driver drops the code of an error in reply to SELECT.
+        _ if says("certificate") || says("no permissions") => (ErrorKind::PermissionDenied, &*text),
+        _ if says("out of range") || says("cluster mode") => (ErrorKind::InvalidInput, &*text),
+        _ => (ErrorKind::Unavailable, &*text),
     };
-    Error::new(
-        kind,
-        format!("cannot connect to Redis at {server}: {cause}"),
-    )
+    let message = format!("cannot connect to Redis at {server}: {cause}");
+    Error::new(kind, message)
 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 /// A Lua script and its SHA-1.
 pub(crate) struct Script {
-    source: &'static str,
+    source: String,
     hash: String,
 }
 
 impl Script {
-    pub(crate) fn new(source: &'static str) -> Self {
-        let hash = redis::Script::new(source).get_hash().to_owned();
+    pub(crate) fn new(source: String) -> Self {
+        let hash = redis::Script::new(&source).get_hash().to_owned();
         Self { source, hash }
     }
 
@@ -85,7 +85,7 @@ impl Request {
                 pipeline.add_command(command.clone());
                 continue;
             };
-            pipeline.cmd("EVAL").arg(script.source);
+            pipeline.cmd("EVAL").arg(&script.source);
             for argument in command.args_iter().skip(2) {
                 if let Arg::Simple(argument) = argument {
                     pipeline.arg(argument);
@@ -110,6 +110,14 @@ impl Replies {
 
     pub(crate) fn list(&mut self) -> Result<Self> {
         items(self.value()?).map(Self::new)
+    }
+
+    /// The items of a list, or a lone value as the only one.
+    pub(crate) fn one_or_more(&mut self) -> Result<Self> {
+        Ok(Self::new(match self.value()? {
+            Value::Array(items) => items,
+            lone => vec![lone],
+        }))
     }
 
     /// A string, or `None` for nil.

@@ -104,3 +104,46 @@ async fn a_node_that_is_down_stops_only_its_own_shard_until_it_is_back() {
         assert_eq!(count, before.unwrap_or(0) + 1);
     }
 }
+
+/// Adds a node to the Cluster as a replica of `primary`, and waits until it has caught up.
+async fn add_replica(cluster: &RedisCluster, primary: &Redis) -> Redis {
+    let replica = Redis::builder().config("cluster-enabled yes");
+    let replica = replica.start().unwrap();
+    for node in cluster.nodes() {
+        let port = replica.address().port();
+        run(node, &format!("CLUSTER MEET 127.0.0.1 {port}"));
+    }
+    until("it knows who has each slot", async || {
+        run(&replica, "CLUSTER INFO").field("cluster_state") == Some("ok")
+    })
+    .await;
+    let id = run(primary, "CLUSTER MYID");
+    let follow = ["CLUSTER", "REPLICATE", id.text().unwrap()];
+    until("it joins", async || replica.command(&follow).is_ok()).await;
+    until("it catches up", async || {
+        run(&replica, "INFO").field("master_link_status") == Some("up")
+    })
+    .await;
+    replica
+}
+
+#[tokio::test]
+async fn writes_and_watches_follow_a_shard_to_a_promoted_replica() {
+    let cluster = RedisCluster::start().unwrap();
+    let owner = cluster.owner_of(cluster.slot_of(DATA).unwrap()).unwrap();
+    let primary = &cluster.nodes()[owner];
+    let replica = add_replica(&cluster, primary).await;
+    let seed = format!("redis+cluster://{}", primary.address());
+    let scope = open(&seed).await.cluster();
+    let mut watch = scope.watch("").await.unwrap();
+
+    // Only this shard's node has a replica, so a WAIT that went to another would fail.
+    let confirmed = open(format!("{}?wait_replicas=1", cluster.url())).await;
+    assert_eq!(confirmed.cluster().increment("a").await.unwrap(), 1);
+    primary.kill().unwrap();
+    run(&replica, "CLUSTER FAILOVER TAKEOVER");
+
+    assert_eq!(scope.increment("a").await.unwrap(), 2);
+    assert_eq!(next(&mut watch).await.unwrap().value().unwrap(), "1");
+    assert_eq!(next(&mut watch).await.unwrap().value().unwrap(), "2");
+}

@@ -3,6 +3,8 @@ use kv_core::{Bucket, ErrorKind, Filter, Options, Store};
 use kv_redis::{Builder, redis};
 use kv_testbed::{Port, Redis};
 use std::fs;
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::net::TcpListener;
 
 const PASSWORD: &str = "p@ss/word:with?signs";
 
@@ -114,6 +116,8 @@ async fn a_credentials_file_replaces_the_urls_however_it_was_saved() {
         let error = assert_fails(open("", bad.into()).await, ErrorKind::InvalidInput, "JSON");
         assert!(!error.to_string().contains("hunter2"));
     }
+    let huge = open("", " ".repeat(65_537)).await;
+    assert_fails(huge, ErrorKind::InvalidInput, "larger than 65536 bytes");
 }
 
 #[tokio::test]
@@ -145,6 +149,46 @@ async fn a_server_that_never_answers_is_named() {
     server.pause().unwrap();
     let opening = Builder::new(server.url()).options(Options::new().timeout(SHORT / 10));
     assert_fails(opening.open().await, ErrorKind::Unavailable, "not answer");
+}
+
+#[tokio::test]
+async fn a_server_without_hello_does_not_get_the_password_echoed_into_the_error() {
+    let server = Redis::builder().password("hunter2");
+    let server = server.config("rename-command HELLO \"\"").start().unwrap();
+    let refused = Builder::new(server.url()).options(patient()).open().await;
+    let error = assert_fails(refused, ErrorKind::Unsupported, "HELLO");
+    assert!(!format!("{error:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_database_that_the_user_may_not_select_is_a_matter_of_permission() {
+    let server = Redis::builder().acl_user("worker", PASSWORD, "~* +@all -select");
+    let server = server.start().unwrap();
+    let refused = kv_redis::open(format!("{}/1", server.url())).await;
+    assert_fails(refused, ErrorKind::PermissionDenied, "select");
+}
+
+#[tokio::test]
+async fn a_refusal_in_the_handshake_has_the_kind_of_its_cause() {
+    let denied = "-DENIED Redis is running in protected mode\r\n".repeat(8);
+    let busy = "%0\r\n".to_owned() + &"-BUSY Redis is busy running a script\r\n".repeat(8);
+    let foreign = "HTTP/1.1 400 Bad Request\r\n\r\n".to_owned();
+    for (replies, kind, cause) in [
+        (denied, ErrorKind::PermissionDenied, "protected mode"),
+        (busy, ErrorKind::Unavailable, "busy"),
+        (foreign, ErrorKind::Unsupported, "Redis protocol"),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("redis://{}/1", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let (mut client, _) = listener.accept().await?;
+            client.readable().await?;
+            client.write_all(replies.as_bytes()).await?;
+            copy(&mut client, &mut sink()).await
+        });
+        let refused = Builder::new(url).options(patient()).open().await;
+        assert_fails(refused, kind, cause);
+    }
 }
 
 #[tokio::test]

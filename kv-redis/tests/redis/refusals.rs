@@ -3,7 +3,7 @@
 use crate::setup::*;
 use kv_core::{Bucket, ErrorKind, EventKind, Options};
 use kv_redis::Builder;
-use kv_testbed::Redis;
+use kv_testbed::{Redis, Version};
 use std::time::Duration;
 
 #[tokio::test]
@@ -155,10 +155,16 @@ async fn a_missing_permission_stops_a_write_before_it_begins() {
 }
 
 #[tokio::test]
-async fn a_primary_that_lacks_its_replicas_is_unavailable() {
+async fn a_primary_that_lacks_its_replicas_is_unavailable_or_warned_of() {
     let server = Redis::start().unwrap();
     let store = open_with(server.url(), Options::new().timeout(SHORT)).await;
     run(&server, "CONFIG SET min-replicas-to-write 1");
+    let warnings = store.info().await.unwrap().warnings;
+    let is_ignored = warnings.iter().any(|it| it.contains("min-replicas"));
+    assert_eq!(is_ignored, server.version() < Version::new(7, 0, 0));
+    if is_ignored {
+        return;
+    }
     let before = contents(&server);
     let put = store.cluster().put("a", "").await;
     assert_fails(put, ErrorKind::Unavailable, "NOREPLICAS");
@@ -170,5 +176,21 @@ async fn a_server_with_no_room_for_a_client_says_so() {
     let (server, _holds_the_place) = start().await;
     run(&server, "CONFIG SET maxclients 1");
     let refused = kv_redis::open(server.url()).await;
-    assert_fails(refused, ErrorKind::Unavailable, "cannot connect");
+    assert_fails(refused, ErrorKind::Unavailable, "max number of clients");
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_save_is_read_only() {
+    let server = Redis::builder().config("save 3600 1").start().unwrap();
+    let scope = open_settled(&server).await.cluster();
+    std::fs::create_dir(server.data_folder().join("dump.rdb")).unwrap();
+    run(&server, "BGSAVE");
+    until("the save fails", async || {
+        run(&server, "INFO").field("rdb_last_bgsave_status") == Some("err")
+    })
+    .await;
+    let before = contents(&server);
+    assert_fails(scope.put("a", "").await, ErrorKind::ReadOnly, "disk");
+    assert_eq!(contents(&server), before);
+    assert_eq!(text(&scope, "kept").await.unwrap(), "1");
 }

@@ -1,5 +1,5 @@
 use crate::setup::*;
-use kv_core::{Conditional, ErrorKind, Options, Store};
+use kv_core::{Conditional, ErrorKind, Options, Store, Timestamp};
 use kv_testbed::{Proxy, Redis};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
@@ -37,6 +37,25 @@ async fn a_write_whose_reply_is_lost_is_applied_once_and_gets_its_result() {
     assert_eq!(proxy.dropped_replies(), 4);
     assert!(fresh.unwrap().is_applied() && deleted.unwrap());
     assert!(matches!(taken, Ok(Conditional::Rejected(Some(it))) if it.value() == "first"));
+}
+
+#[tokio::test]
+async fn a_batch_that_sweeps_its_writers_old_receipt_keeps_its_own() {
+    let (server, proxy, store) = through_proxy(patient()).await;
+    let scope = store.cluster();
+    let long_ago = Timestamp::from_micros(1);
+    scope.put("due", "").expires_at(long_ago).await.unwrap();
+    let receipts = run(&server, &format!("ZRANGE {EXPIRY} 0 -1"));
+    let mut receipts = receipts.items().iter().filter_map(|it| it.text());
+    let receipt = receipts.find(|it| it.starts_with("!w:")).unwrap();
+    let overdue = [1_f64; 3].map(f64::to_le_bytes).concat();
+    let words = [b"HSET", DATA.as_bytes(), receipt.as_bytes(), &overdue];
+    server.command(&words).unwrap();
+    run(&server, &format!("ZADD {EXPIRY} 1 {receipt}"));
+
+    proxy.drop_reply_to("visits");
+    assert_eq!(scope.increment("visits").await.unwrap(), 1);
+    assert_eq!(proxy.dropped_replies(), 1);
 }
 
 #[tokio::test]
@@ -84,7 +103,7 @@ async fn replay(server: &Redis, request: &[u8]) {
     let mut connection = TcpStream::connect(server.address()).await.unwrap();
     connection.write_all(request).await.unwrap();
     let kind_of_reply = connection.read_u8().await.unwrap();
-    assert_eq!(kind_of_reply, b'*', "the script must have run");
+    assert_eq!(kind_of_reply, b'$', "the script must have run");
 }
 
 #[tokio::test]

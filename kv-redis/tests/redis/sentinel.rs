@@ -74,3 +74,24 @@ async fn a_write_that_too_few_replicas_confirm_has_an_unknown_outcome() {
     let put = scope.put("b", "").await;
     assert_fails(put, ErrorKind::OutcomeUnknown, "may or may not");
 }
+
+#[tokio::test]
+async fn sentinels_take_a_password_of_their_own_and_are_not_taken_for_servers() {
+    let deployment = RedisSentinel::start().unwrap();
+    let (sentinel, server) = (
+        deployment.sentinels()[0].address(),
+        deployment.nodes()[0].address(),
+    );
+    let try_open = |url: String| Builder::new(url).options(patient()).open();
+    let opened = try_open(format!("redis://{sentinel}")).await;
+    assert_fails(opened, ErrorKind::Unsupported, "redis+sentinel://");
+    let opened = try_open(format!("redis+sentinel://{server}/main")).await;
+    assert_fails(opened, ErrorKind::Unsupported, "use redis://");
+
+    run(&deployment.sentinels()[0], "ACL SETUSER default >secret");
+    let url = format!("redis+sentinel://{sentinel}/{}", RedisSentinel::NAME);
+    let opened = try_open(url.clone()).await;
+    assert_fails(opened, ErrorKind::PermissionDenied, "sentinel_password");
+    let store = open(format!("{url}?sentinel_password=secret")).await;
+    store.cluster().put("a", "").await.unwrap();
+}
