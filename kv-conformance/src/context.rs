@@ -1,12 +1,14 @@
 use crate::failure::{Verdict, fail};
 use crate::{Failure, Fixture, Settings};
 use kv_core::{Bucket, Options, Store, StoreId};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// A test that takes this many times the patience is stuck.
+const WAITS_PER_TEST: u32 = 20;
 
 /// What one test works with: its scratch buckets, and waits that end.
 pub(crate) struct Context {
@@ -17,6 +19,7 @@ pub(crate) struct Context {
     opened: RefCell<BTreeSet<Bucket>>,
     /// An in-process store lasts only as long as a handle on it.
     anchor: RefCell<Option<Store>>,
+    started: Cell<Instant>,
 }
 
 impl Context {
@@ -27,6 +30,7 @@ impl Context {
             stem: format!("conformance-{:016x}", StoreId::random().get()),
             opened: RefCell::default(),
             anchor: RefCell::default(),
+            started: Cell::new(Instant::now()),
         }
     }
 
@@ -36,6 +40,24 @@ impl Context {
 
     pub(crate) fn secrets(&self) -> &[String] {
         self.fixture.secrets()
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.fixture.is_durable()
+    }
+
+    /// Fails once the test has taken too long. Nothing else bounds a listing or a maintenance run.
+    pub(crate) async fn watchdog(&self) -> Verdict {
+        let limit = self.settings.patience * WAITS_PER_TEST;
+        while self.started.get().elapsed() < limit {
+            sleep_until(self.started.get() + limit).await;
+        }
+        fail!("the test is stuck: it did not end within {limit:?}")
+    }
+
+    /// Gives the test all its time anew.
+    pub(crate) fn reset_watchdog(&self) {
+        self.started.set(Instant::now());
     }
 
     /// A new, independent handle on the test's main bucket, which lasts until the test ends.

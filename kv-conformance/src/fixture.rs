@@ -14,6 +14,7 @@ pub struct Fixture {
     name: String,
     open: Arc<Open>,
     secrets: Vec<String>,
+    is_durable: bool,
 }
 
 impl Fixture {
@@ -32,6 +33,7 @@ impl Fixture {
             name: name.into(),
             open: Arc::new(move |options| Box::pin(open(options))),
             secrets: Vec::new(),
+            is_durable: true,
         }
     }
 
@@ -43,7 +45,7 @@ impl Fixture {
         create: impl Fn(Options) -> Store + Send + Sync + 'static,
     ) -> Self {
         let buckets = Mutex::new(HashMap::<Bucket, Weak<dyn Backend>>::new());
-        Self::new(name, move |options| {
+        let mut fixture = Self::new(name, move |options| {
             let mut buckets = buckets.lock().unwrap_or_else(PoisonError::into_inner);
             let store = match buckets.get(options.get_bucket()).and_then(Weak::upgrade) {
                 Some(backend) => Store::new(backend, options),
@@ -51,7 +53,9 @@ impl Fixture {
             };
             buckets.insert(store.bucket().clone(), Arc::downgrade(store.backend()));
             ready(Ok(store))
-        })
+        });
+        fixture.is_durable = false;
+        fixture
     }
 
     /// Names a password, token or seed that opening uses. Rule F3 fails if it shows anywhere.
@@ -71,6 +75,11 @@ impl Fixture {
 
     pub(crate) fn secrets(&self) -> &[String] {
         &self.secrets
+    }
+
+    /// Whether a bucket outlives its handles.
+    pub(crate) fn is_durable(&self) -> bool {
+        self.is_durable
     }
 }
 

@@ -54,6 +54,7 @@ impl Rule {
                 biased;
                 () = interrupted => Err(Failure::new("interrupted")),
                 verdict = without_panic((self.test)(&cx)) => verdict,
+                stuck = cx.watchdog() => stuck,
             };
             verdict.and(without_panic(cx.clean_up()).await)
         });

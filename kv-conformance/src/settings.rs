@@ -33,9 +33,10 @@ impl Settings {
         self
     }
 
-    /// How long to wait for a reply or an event before calling it lost. The default is 30 s.
+    /// How long to wait for a reply or an event before calling it lost, up to a day. The default
+    /// is 30 s. A whole test may take twenty times as long.
     pub fn patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+        self.patience = patience.min(Duration::from_secs(86_400));
         self
     }
 

@@ -55,8 +55,9 @@ fn rule(name: &str) -> Rule {
 mod harness {
     use super::*;
     use crate::layer::{Address, Inner};
-    use kv_core::Entry;
-    use kv_core::backend::Reply;
+    use futures::stream::{self, BoxStream};
+    use kv_core::backend::{Reply, Scan};
+    use kv_core::{Entry, Item, Result};
     use std::sync::{Arc, Mutex};
 
     #[test]
@@ -69,12 +70,27 @@ mod harness {
             ('e', 7),
             ('r', 3),
             ('f', 5),
+            ('k', 12),
         ];
         for (part, rules) in parts {
             for id in (1..=rules).map(|number| format!("{part}{number}_")) {
                 assert!(Rule::all().any(|it| it.name().starts_with(&id)), "{id}");
             }
         }
+    }
+
+    #[test]
+    fn a_listing_that_never_ends_is_a_failure() {
+        #[derive(Debug, Default)]
+        struct Stuck;
+
+        impl Layer for Stuck {
+            fn scan(&self, _: &Inner, _: Scan) -> BoxStream<'static, Result<Item>> {
+                Box::pin(stream::pending())
+            }
+        }
+        let settings = Settings::new().patience(Duration::from_millis(20));
+        assert_rejected_under(settings, with::<Stuck>(), "l1_a_prefix", "is stuck");
     }
 
     #[derive(Debug)]

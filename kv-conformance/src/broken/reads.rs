@@ -165,6 +165,19 @@ fn l1_rejects_a_prefix_that_matches_only_whole_tokens() {
 fn l1_rejects_a_listing_that_stops_after_one_page() {
     lister!(OnePage, |inner, scan| inner.scan(scan).take(1024).boxed());
     assert_rejected(with::<OnePage>(), "l1_a_key_present", "there throughout");
+    assert_rejected(with::<OnePage>(), "l2_a_listing_pages", "of all scopes");
+}
+
+#[test]
+fn l1_rejects_a_page_that_starts_one_key_late() {
+    // As if it went on from the last key plus the byte 1.
+    lister!(SkipsNul, |inner, scan| edited(inner.scan(scan), |items| {
+        if let Some(start) = items.get(255).map(|it| format!("{}\u{1}", it.key())) {
+            let rest = items.split_off(256).into_iter();
+            items.extend(rest.filter(|item| *item.key() >= *start));
+        }
+    }));
+    assert_rejected(with::<SkipsNul>(), "l1_a_page_may_end", "the keys");
 }
 
 #[test]
@@ -236,4 +249,31 @@ fn f4_rejects_a_task_that_outlives_the_last_handle() {
     };
     let fixture = Fixture::in_process("broken", open);
     assert_given_up_on(fixture, "f4_dropping", "the store's tasks to end");
+}
+
+#[test]
+fn w2_e5_and_f5_reject_a_durable_store_that_stores_nothing() {
+    let forgetful = || Fixture::new("broken", |options| ready(Ok(memory(options))));
+    assert_rejected(
+        forgetful(),
+        "w2_revisions_rise_after_every",
+        "the id stayed",
+    );
+    assert_rejected(forgetful(), "e5_a_cursor_outlives", "after reopening");
+    assert_rejected(forgetful(), "f5_stored_data", "no format version");
+}
+
+#[test]
+fn w3_rejects_a_read_without_the_deadline() {
+    #[derive(Debug, Default)]
+    struct Timeless;
+
+    impl Layer for Timeless {
+        fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
+            let strip =
+                |it: Entry| Entry::new(it.value().clone(), it.revision(), it.written_at(), None);
+            Reply::later(async move { Ok(inner.get(at.0, at.1).await?.map(strip)) })
+        }
+    }
+    assert_rejected(with::<Timeless>(), "w3_get", "the rewritten entry");
 }

@@ -129,6 +129,15 @@ fn e3_rejects_a_watch_that_returns_before_it_listens() {
 }
 
 #[test]
+fn e3_rejects_a_gap_between_the_history_and_the_live_feed() {
+    let gap = tampered(|updates| {
+        let not_the_third = |(index, update)| ready((index != 2).then_some(update));
+        updates.enumerate().filter_map(not_the_third).boxed()
+    });
+    assert_rejected(gap, "e3_a_watch_that_starts", "a watch gave count");
+}
+
+#[test]
 fn e3_rejects_a_key_that_is_taken_for_a_prefix() {
     watcher!(Sloppy, |inner, filter, after| {
         let prefix = filter.key_prefix().to_owned();
@@ -141,6 +150,18 @@ fn e3_rejects_a_key_that_is_taken_for_a_prefix() {
 fn e4_rejects_an_expiry_that_two_sweepers_both_report() {
     let twice = tampered(|it| repeated(it, |it| 1 + usize::from(it.kind() == EventKind::Expired)));
     assert_rejected(twice, "e4_expired_arrives", "the expired keys");
+}
+
+#[test]
+fn e4_rejects_a_sweep_that_serves_only_watches_of_named_scopes() {
+    watcher!(Named, |inner, filter, after| {
+        let whole_kinds = filter.scopes().kinds().len();
+        match whole_kinds {
+            0 => inner.watch(filter, after).await,
+            _ => inner.watch(filter.kinds([EventKind::Added]), after).await,
+        }
+    });
+    assert_rejected(with::<Named>(), "e4_any_filter", "the expired keys");
 }
 
 #[test]
@@ -212,4 +233,12 @@ fn e6_rejects_a_history_that_is_bounded_only_by_count() {
     };
     let fixture = Fixture::in_process("broken", open);
     assert_rejected(fixture, "e6_history_is_bounded_by_bytes", "past the bound");
+}
+
+#[test]
+fn e6_rejects_default_bounds_that_override_the_buckets() {
+    let open = |options: Options| memory(options.history(HistoryLimits::default()));
+    let fixture = Fixture::in_process("broken", open);
+    assert_rejected(fixture.clone(), "e6_the_bounds", "the bounds");
+    assert_rejected(fixture, "e6_a_handle_with", "the oldest event");
 }

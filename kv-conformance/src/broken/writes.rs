@@ -225,6 +225,32 @@ fn t4_rejects_a_timer_that_outlives_its_value() {
 }
 
 #[test]
+fn t4_rejects_a_deadline_that_can_only_move_later() {
+    fault!(OnlyLater, |inner, scope, key, mut write| {
+        if inner.get(scope, key).await?.is_some() {
+            write.ttl = TtlRule::Keep;
+        }
+        inner.apply(scope, key, write).await
+    });
+    assert_rejected(with::<OnlyLater>(), "t4_an_earlier", "the live keys");
+}
+
+#[test]
+fn r3_rejects_a_delete_that_ignores_its_condition() {
+    fault!(AlwaysDeletes, |inner, scope, key, mut write| {
+        if write.action == Action::Delete {
+            write.condition = Condition::Always;
+        }
+        inner.apply(scope, key, write).await
+    });
+    assert_rejected(
+        with::<AlwaysDeletes>(),
+        "r3_a_key_that",
+        "a race for app/extra",
+    );
+}
+
+#[test]
 fn f1_rejects_a_retry_that_applies_a_write_twice() {
     #[derive(Debug, Default)]
     struct Resends(AtomicUsize);

@@ -42,6 +42,7 @@ async fn model_random_sequences_and_their_events_match(cx: &Context) -> Verdict 
 }
 
 async fn check(cx: &Context, case: &Case) -> Verdict {
+    cx.reset_watchdog();
     let Recording { trace, events } = player::play(cx, case).await?;
     let mut reference = Reference::new(events)?;
     for (request, answer) in trace {

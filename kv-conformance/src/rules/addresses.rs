@@ -2,19 +2,23 @@
 
 use super::prelude::*;
 use super::samples::{noise, odd_ids, odd_keys, odd_values};
+use crate::layer::{Address, Inner, Layer};
+use futures::stream::{self, BoxStream};
+use kv_core::backend::{Outcome, Reply, Scan, Subscription, Write};
 use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, MAX_BUCKET_BYTES, MAX_ID_BYTES, MAX_KEY_BYTES};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const RULES: &[Rule] = rules![
     a1_any_key_comes_back_unchanged,
     a1_any_id_names_a_scope_of_its_own,
+    a1_any_address_expires_under_its_own_name,
     a1_no_key_reaches_into_another_scope,
     a1_buckets_never_see_each_other,
     a1_the_instance_scope_is_stored_under_its_id,
     a2_any_bytes_are_a_value,
     a2_the_largest_value_fits_at_the_longest_address,
     a2_json_comes_back_as_it_was_written,
-    a3_input_past_a_limit_is_refused_and_names_the_limit,
+    a3_input_past_a_limit_is_refused_before_any_io_and_names_the_limit,
 ];
 
 async fn a1_any_key_comes_back_unchanged(cx: &Context) -> Verdict {
@@ -45,6 +49,32 @@ async fn a1_any_id_names_a_scope_of_its_own(cx: &Context) -> Verdict {
         addresses.push((scope, "key".to_owned()));
     }
     ensure_distinct(cx, &addresses).await
+}
+
+/// A sweeper gets the address from an index of its own, and not from a request.
+async fn a1_any_address_expires_under_its_own_name(cx: &Context) -> Verdict {
+    let store = cx.open().await?;
+    let expiry = Filter::new(everywhere()).kinds([EventKind::Expired]);
+    let mut watch = store.watch(expiry).await?;
+    let mut wanted = BTreeSet::new();
+    for key in odd_keys() {
+        wanted.insert((Scope::cluster(), key.clone()));
+        wanted.insert((Scope::workflow("job")?, key));
+    }
+    for id in odd_ids() {
+        wanted.insert((Scope::execution(&id)?, id));
+    }
+    let put = async |(scope, key): &(Scope, String)| {
+        store.scope(scope.clone()).put(key, "").ttl(ms(50)).await
+    };
+    in_bulk(wanted.iter().map(put)).await?;
+
+    let events = next_events(cx, &mut watch, wanted.len()).await?;
+    let expired = events
+        .iter()
+        .map(|it| (it.scope().clone(), it.key().into()));
+    ensure_eq!(BTreeSet::from_iter(expired), wanted, "the expired keys");
+    Ok(())
 }
 
 async fn a1_no_key_reaches_into_another_scope(cx: &Context) -> Verdict {
@@ -139,6 +169,8 @@ async fn a1_the_instance_scope_is_stored_under_its_id(cx: &Context) -> Verdict {
     let north = cx.open_with(cx.options("")?.instance("north")?).await?;
     let south = cx.open_with(cx.options("")?.instance("south")?).await?;
     ensure_eq!(north.id(), south.id(), "the ids of two handles on a bucket");
+    let mut watch = north.watch(Scope::instance()).await?;
+    south.scope(Scope::instance()).put("theirs", "").await?;
     north.scope(Scope::instance()).put("key", "mine").await?;
 
     let own = south.scope(Scope::instance()).get("key").await?;
@@ -146,6 +178,12 @@ async fn a1_the_instance_scope_is_stored_under_its_id(cx: &Context) -> Verdict {
     let named = south.scope(Scope::instance_named("north")?);
     let entry = entry_of(&named, "key").await?;
     ensure_eq!(entry.value(), "mine", "the key under the node's id");
+
+    let listed = north.keys(Scope::instance(), "").to_vec().await?;
+    let listed: Vec<_> = listed.iter().map(|it| (it.scope(), it.key())).collect();
+    ensure_eq!(listed, [(named.scope(), "key")], "the node's own keys");
+    let event = next_event(cx, &mut watch).await?;
+    ensure_eq!((event.scope(), event.key()), listed[0], "its own event");
     Ok(())
 }
 
@@ -210,10 +248,38 @@ async fn a2_json_comes_back_as_it_was_written(cx: &Context) -> Verdict {
     Ok(())
 }
 
-async fn a3_input_past_a_limit_is_refused_and_names_the_limit(cx: &Context) -> Verdict {
-    let scoped = job(&cx.open().await?);
-    let strict = job(&cx.open_with(cx.options("")?.max_value_bytes(77)).await?);
-    let mut watch = scoped.watch("").await?;
+/// Fails every request that gets as far as the backend.
+#[derive(Debug)]
+struct Tripwire;
+
+fn tripped<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Other, "it reached the backend"))
+}
+
+impl Layer for Tripwire {
+    fn get<'a>(&'a self, _: &'a Inner, _: Address<'a>) -> Reply<'a, Option<Entry>> {
+        Reply::ready(tripped())
+    }
+
+    fn apply<'a>(&'a self, _: &'a Inner, _: Address<'a>, _: Write<'a>) -> Reply<'a, Outcome> {
+        Reply::ready(tripped())
+    }
+
+    fn scan(&self, _: &Inner, _: Scan) -> BoxStream<'static, Result<Item>> {
+        Box::pin(stream::iter([tripped()]))
+    }
+
+    fn watch<'a>(&'a self, _: &'a Inner, _: Filter, _: Option<Cursor>) -> Reply<'a, Subscription> {
+        Reply::ready(tripped())
+    }
+}
+
+async fn a3_input_past_a_limit_is_refused_before_any_io_and_names_the_limit(
+    cx: &Context,
+) -> Verdict {
+    let scoped = job(&Tripwire.over(&cx.open().await?));
+    let strict = cx.open_with(cx.options("")?.max_value_bytes(77)).await?;
+    let strict = job(&Tripwire.over(&strict));
     let key = "k".repeat(MAX_KEY_BYTES + 1);
     let value = vec![0; DEFAULT_MAX_VALUE_BYTES + 1];
 
@@ -224,7 +290,15 @@ async fn a3_input_past_a_limit_is_refused_and_names_the_limit(cx: &Context) -> V
         (scoped.increment(&key).await.map(drop), MAX_KEY_BYTES),
         (scoped.list(&key).to_vec().await.map(drop), MAX_KEY_BYTES),
         (scoped.watch(&key).await.map(drop), MAX_KEY_BYTES),
-        (Scope::workflow(&key).map(drop), MAX_ID_BYTES),
+        (scoped.clear(&key).await.map(drop), MAX_KEY_BYTES),
+        (
+            Scope::workflow(&key[..=MAX_ID_BYTES]).map(drop),
+            MAX_ID_BYTES,
+        ),
+        (
+            Bucket::new(&key[..=MAX_BUCKET_BYTES]).map(drop),
+            MAX_BUCKET_BYTES,
+        ),
         (scoped.put("k", &value).await.map(drop), value.len() - 1),
         (strict.put("k", &value[..78]).await.map(drop), 77),
     ];
@@ -235,5 +309,11 @@ async fn a3_input_past_a_limit_is_refused_and_names_the_limit(cx: &Context) -> V
     }
     let unnamed = scoped.put("", "value").await;
     refused(unnamed, ErrorKind::InvalidInput, "an empty key")?;
-    ensure_quiet(cx, &scoped, &mut watch, "refused input").await
+    refused(Scope::workflow(" "), ErrorKind::InvalidInput, "a blank id")?;
+    refused(
+        Bucket::new("a.b"),
+        ErrorKind::InvalidInput,
+        "a dot in a bucket",
+    )?;
+    Ok(())
 }

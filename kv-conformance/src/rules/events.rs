@@ -1,8 +1,9 @@
-//! E1 to E4: what a live watch reports.
+//! E1 to E3: what a live watch reports.
 
 use super::prelude::*;
 use EventKind::{Added, Deleted, Expired, Updated};
 use futures::future::try_join_all;
+use tokio::sync::watch::Sender;
 
 pub(super) const RULES: &[Rule] = rules![
     e1_each_write_by_any_handle_emits_one_complete_event,
@@ -10,10 +11,8 @@ pub(super) const RULES: &[Rule] = rules![
     e2_a_burst_arrives_in_revision_order_without_gaps_or_repeats,
     e2_a_write_that_finds_an_overdue_entry_emits_expired_then_added,
     e3_a_watch_starts_exactly_where_it_returns,
+    e3_a_watch_that_starts_or_resumes_amid_writes_misses_none,
     e3_a_watch_selects_scopes_keys_and_kinds,
-    e4_expired_arrives_once_and_promptly_however_many_sweep,
-    e4_a_watch_alone_expires_keys_whose_writer_is_gone,
-    e4_a_large_backlog_drains_without_loss,
 ];
 
 async fn e1_each_write_by_any_handle_emits_one_complete_event(cx: &Context) -> Verdict {
@@ -167,6 +166,56 @@ async fn e3_a_watch_starts_exactly_where_it_returns(cx: &Context) -> Verdict {
     Ok(())
 }
 
+async fn e3_a_watch_that_starts_or_resumes_amid_writes_misses_none(cx: &Context) -> Verdict {
+    let (watcher, writer) = (job(&cx.open().await?), job(&cx.open().await?));
+    // The writer stays just ahead of the watches, and says each count before it writes it.
+    let (allowed, begun) = (Sender::new(0), Sender::new(0));
+    let write = {
+        let (mut allowed, begun) = (allowed.subscribe(), begun.clone());
+        async move {
+            for count in 1_i64.. {
+                if allowed.wait_for(|last| count <= *last).await.is_err() {
+                    break;
+                }
+                begun.send_replace(count);
+                writer.increment("count").await?;
+            }
+            Ok(())
+        }
+    };
+    let read = async move {
+        let mut resume = None;
+        for round in 0..24 {
+            allowed.send_modify(|last| *last += 8);
+            let (mut watch, firsts) = match resume.take().filter(|_| round % 4 != 0) {
+                None => (watcher.watch("").await?, 1..=*begun.borrow() + 1),
+                Some((cursor, next)) => {
+                    let filter = watcher.scope().clone();
+                    (
+                        watcher.store().watch_from(filter, &cursor).await?,
+                        next..=next,
+                    )
+                }
+            };
+            allowed.send_modify(|last| *last += 4);
+            let (mut wanted, last) = (firsts, *allowed.borrow());
+            while *wanted.start() <= last {
+                let event = next_event(cx, &mut watch).await?;
+                let count = event.value().map_or(Ok(0), Value::json)?;
+                ensure!(
+                    wanted.contains(&count),
+                    "a watch gave count {count}, not {wanted:?}"
+                );
+                wanted = count + 1..=count + 1;
+            }
+            resume = Some((watch.cursor().clone(), last + 1));
+        }
+        Ok(())
+    };
+    futures::try_join!(in_parallel([write]), read)?;
+    Ok(())
+}
+
 async fn e3_a_watch_selects_scopes_keys_and_kinds(cx: &Context) -> Verdict {
     type Selects = fn(&str, &str, EventKind) -> bool;
     let (watcher, writer) = (cx.open().await?, cx.open().await?);
@@ -236,100 +285,4 @@ async fn e3_a_watch_selects_scopes_keys_and_kinds(cx: &Context) -> Verdict {
         ensure_eq!(got, wanted, "the events of {filter:?}");
     }
     Ok(())
-}
-
-const PROMPTLY: Duration = ms(250);
-
-/// Has a short-lived handle write keys that all fall due after `lead`, and gives that moment.
-async fn fall_due_together(cx: &Context, keys: &[String], lead: Duration) -> Verdict<Instant> {
-    let writer = cx.open_with(cx.options("")?).await?;
-    // Taken first, so that a slow answer can only make expiry look later than it was.
-    let due = Instant::now() + lead;
-    let deadline = writer.info().await?.now.saturating_add(lead);
-    let scoped = job(&writer);
-    in_bulk(
-        keys.iter()
-            .map(|it| scoped.put(it, it).expires_at(deadline)),
-    )
-    .await?;
-    Ok(due)
-}
-
-/// Receives one `Expired` for each key.
-async fn expiry_of_each(cx: &Context, watch: &mut Watch, keys: &[String]) -> Verdict {
-    let events = next_events(cx, watch, keys.len()).await?;
-    let mut expired = outline(&events);
-    expired.sort_unstable();
-    let wanted = keys.iter().map(|key| (Expired, key.as_str()));
-    ensure_eq!(expired, Vec::from_iter(wanted), "the expired keys");
-    Ok(())
-}
-
-async fn watch_expiry(scoped: &ScopedStore) -> Verdict<Watch> {
-    let filter = Filter::new(scoped.scope().clone()).kinds([Expired]);
-    Ok(scoped.store().watch(filter).await?)
-}
-
-/// Fails if a watch has a further `Expired`.
-async fn ensure_no_more_expiry(
-    cx: &Context,
-    scoped: &ScopedStore,
-    watches: &mut [Watch],
-) -> Verdict {
-    scoped.store().maintain(Maintenance::Routine).await?;
-    put_overdue(scoped, MARKER, "").await?;
-    for watch in watches {
-        let next = next_event(cx, watch).await?;
-        ensure_eq!(next.key(), MARKER, "the key that expired next");
-    }
-    Ok(())
-}
-
-async fn e4_expired_arrives_once_and_promptly_however_many_sweep(cx: &Context) -> Verdict {
-    let scoped = job(&cx.open().await?);
-    // A sweeper that sleeps until this one must still hear of earlier deadlines.
-    scoped.put("distant", "").ttl(HOUR).await?;
-    let mut watches = Vec::new();
-    for _ in 0..4 {
-        watches.push(watch_expiry(&job(&cx.open().await?)).await?);
-    }
-    let keys = numbered("key", 100);
-    let attempt = async || {
-        let due = fall_due_together(cx, &keys, ms(400)).await?;
-        try_join_all(watches.iter_mut().map(|it| expiry_of_each(cx, it, &keys))).await?;
-        let delay = due.elapsed();
-        ensure_no_more_expiry(cx, &scoped, &mut watches).await?;
-        Ok(delay)
-    };
-    cx.best_of(attempt, PROMPTLY, "expiring 100 keys").await
-}
-
-async fn e4_a_watch_alone_expires_keys_whose_writer_is_gone(cx: &Context) -> Verdict {
-    let scoped = job(&cx.open().await?);
-    let keys = numbered("key", 3);
-    let mut lead = ms(200);
-    let attempt = async || {
-        loop {
-            let due = fall_due_together(cx, &keys, lead).await?;
-            let mut watch = watch_expiry(&scoped).await?;
-            if Instant::now() < due {
-                expiry_of_each(cx, &mut watch, &keys).await?;
-                return Ok(due.elapsed());
-            }
-            // The watch came too late to cover the keys.
-            outlast(lead).await;
-            scoped.store().maintain(Maintenance::Routine).await?;
-            lead *= 2;
-        }
-    };
-    cx.best_of(attempt, PROMPTLY, "expiring 3 keys").await
-}
-
-async fn e4_a_large_backlog_drains_without_loss(cx: &Context) -> Verdict {
-    let (one, other) = (job(&cx.open().await?), job(&cx.open().await?));
-    let mut watches = [watch_expiry(&one).await?, watch_expiry(&other).await?];
-    let keys = numbered("key", 1200);
-    fall_due_together(cx, &keys, ms(1000)).await?;
-    try_join_all(watches.iter_mut().map(|it| expiry_of_each(cx, it, &keys))).await?;
-    ensure_no_more_expiry(cx, &one, &mut watches).await
 }

@@ -1,4 +1,4 @@
-//! F1 to F5: failures, resources and formats, as far as they show while the server is healthy.
+//! F1 to F3: failures, deadlines and secrets, as far as they show while the server is healthy.
 
 use super::prelude::*;
 use crate::layer::{Address, Inner, Layer};
@@ -6,21 +6,16 @@ use crate::transcript::Transcript;
 use futures::future::{join_all, pending};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use kv_core::backend::{Outcome, Reply, Write};
-use kv_events::Checkpoint;
-use tokio::runtime::{Builder, Handle};
+use kv_lock::Lock;
+use tokio::runtime::Builder;
 
 pub(super) const RULES: &[Rule] = rules![
     f1_a_hurried_write_is_applied_at_most_once_and_as_its_error_says,
     f2_a_request_without_an_answer_ends_at_the_deadline,
     f2_a_watch_and_a_listing_outlive_the_request_deadline,
+    f2_a_reconcile_and_a_lock_wait_outlive_the_request_deadline,
     f2_dropping_any_future_is_safe,
     f3_secrets_show_in_no_error_log_or_debug_output,
-    f4_opening_does_not_pay_for_a_large_bucket,
-    f4_short_lived_handles_keep_the_history_bounded,
-    f4_maintenance_removes_overdue_entries_that_nobody_reads,
-    f4_dropping_the_last_handle_ends_its_tasks,
-    f5_every_handle_reports_the_same_format_version,
-    f5_a_newer_cursor_or_checkpoint_is_refused_and_left_untouched,
 ];
 
 /// A handle with the shortest request deadline, from `timeout` up, that lets it open.
@@ -120,6 +115,45 @@ async fn f2_a_watch_and_a_listing_outlive_the_request_deadline(cx: &Context) -> 
         .await
 }
 
+/// Holds up each write for this long.
+#[derive(Debug)]
+struct Delay(Duration);
+
+impl Layer for Delay {
+    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
+        Reply::later(sleep(self.0).then(move |()| inner.apply(at.0, at.1, it).into_future()))
+    }
+}
+
+async fn f2_a_reconcile_and_a_lock_wait_outlive_the_request_deadline(cx: &Context) -> Verdict {
+    let patient = cx.open().await?;
+    let mut timeout = ms(200);
+    // On a busy machine, any one request may miss so short a deadline.
+    let outlived = async || {
+        let hurried = open_in_a_hurry(cx, 2 * timeout).await?;
+        timeout = hurried.options().get_timeout();
+        let name = format!("{timeout:?}/");
+        // The prune comes after the put, and together they take longer than one request may.
+        job(&patient).put(&format!("{name}old"), "").await?;
+        let slow = job(&Delay(timeout * 3 / 5).over(&hurried));
+        let reconcile = slow.reconcile(&name, [("new", "")]).prune(true);
+        let reconcile = async { Result::<_>::Ok(reconcile.await?) };
+
+        let guard = Lock::new(&patient, &name)?.acquire().await?;
+        let waiter = Lock::new(&hurried, &name)?;
+        let wait = async { waiter.acquire().await?.release().await };
+        let hold = sleep(2 * timeout).then(|()| guard.release());
+        let (reconciled, waited, released) = futures::join!(reconcile, wait, hold);
+        released?;
+        match reconciled.and(waited) {
+            Err(error) if error.is_transient() => Ok(false),
+            result => Ok(result.map(|_| true)?),
+        }
+    };
+    cx.eventually("a slow reconcile and a long wait to succeed", outlived)
+        .await
+}
+
 /// Polls a future so many times at most, letting other tasks run in between, and drops it.
 async fn abandon(future: impl Future, polls: usize) {
     let mut future = std::pin::pin!(future);
@@ -194,109 +228,5 @@ async fn f3_secrets_show_in_no_error_log_or_debug_output(cx: &Context) -> Verdic
             fail!("a secret shows in {}", line.replace(secret, "<HERE>"));
         }
     }
-    Ok(())
-}
-
-async fn f4_opening_does_not_pay_for_a_large_bucket(cx: &Context) -> Verdict {
-    let scoped = job(&cx.open().await?);
-    let open_and_read = async || {
-        let started = Instant::now();
-        let store = cx.open_with(cx.options("")?).await?;
-        job(&store).get("key").await?;
-        Ok(started.elapsed())
-    };
-    ensure_size_costs_nothing(cx, &scoped, open_and_read, "opening").await
-}
-
-async fn f4_short_lived_handles_keep_the_history_bounded(cx: &Context) -> Verdict {
-    let store = open_with_history(cx, 20, AMPLE).await?;
-    let cursor = store.watch(Filter::all()).await?.cursor().clone();
-    let mut runs = 0;
-    let trimmed = async || {
-        let brief = cx.open_with(cx.options("")?).await?;
-        runs += 1;
-        let run = brief.scope(Scope::execution(runs.to_string())?);
-        fill(&run, &numbered("key", 20)).await?;
-        run.clear("").await?;
-        drop((run, brief));
-        let looking = cx.open_with(cx.options("")?).await?;
-        let first = first_after(cx, &looking, Filter::all(), &cursor).await?;
-        Ok(first.is_none())
-    };
-    cx.eventually("the history to be trimmed", trimmed).await
-}
-
-async fn f4_maintenance_removes_overdue_entries_that_nobody_reads(cx: &Context) -> Verdict {
-    let store = cx.open().await?;
-    let scoped = job(&store);
-    let cursor = cursor_of(&scoped).await?;
-    let keys = numbered("key", 300);
-    let writer = job(&cx.open_with(cx.options("")?).await?);
-    in_bulk(keys.iter().map(|key| writer.put(key, "").ttl(ms(100)))).await?;
-    drop(writer);
-    outlast(ms(100)).await;
-    store.maintain(Maintenance::Routine).await?;
-
-    // Whatever the watch itself sweeps comes after the marker.
-    let end = scoped.put(MARKER, "").await?;
-    let mut watch = store.watch_from(scoped.scope().clone(), &cursor).await?;
-    let mut events = events_before(cx, &mut watch, scoped.scope(), end).await?;
-    events.retain(|event| event.kind() == EventKind::Expired);
-    ensure_eq!(events.len(), keys.len(), "the number of entries removed");
-    Ok(())
-}
-
-async fn f4_dropping_the_last_handle_ends_its_tasks(cx: &Context) -> Verdict {
-    // The runtime is this test's alone.
-    let tasks = || Handle::current().metrics().num_alive_tasks();
-    let before = tasks();
-    let scoped = job(&cx.open_with(cx.options("")?).await?);
-    let mut watch = scoped.watch("").await?;
-    scoped.put("distant", "").ttl(HOUR).await?;
-    scoped.put("brief", "").ttl(ms(50)).await?;
-    let mut listing = scoped.list("");
-    listing.try_next().await?;
-
-    // A watch counts as a handle.
-    drop((scoped, listing));
-    let events = next_events(cx, &mut watch, 3).await?;
-    ensure_eq!(events[2].kind(), EventKind::Expired, "the last event");
-    drop(watch);
-    let ended = async || Ok(tasks() <= before);
-    cx.eventually("the store's tasks to end", ended).await
-}
-
-async fn f5_every_handle_reports_the_same_format_version(cx: &Context) -> Verdict {
-    let creator = cx.open().await?;
-    let created = creator.info().await?.format_version;
-    fill(&job(&creator), &["key"]).await?;
-    creator.maintain(Maintenance::Upgrade).await?;
-    for store in [creator, cx.open().await?] {
-        let version = store.info().await?.format_version;
-        ensure_eq!(version, created, "the format version");
-    }
-    Ok(())
-}
-
-async fn f5_a_newer_cursor_or_checkpoint_is_refused_and_left_untouched(cx: &Context) -> Verdict {
-    // Both texts start with a letter and their version.
-    let newer = |text: &str| text.replacen(char::is_numeric, "999", 1);
-    let store = cx.open().await?;
-    let cursor = cursor_of(&job(&store)).await?;
-    let parsed = newer(&cursor.to_string()).parse::<Cursor>();
-    refused(parsed, ErrorKind::InvalidInput, "a newer cursor")?;
-
-    Checkpoint::new(&store, "reader")?.save(&cursor).await?;
-    let records = store.scope(Scope::namespace(Checkpoint::NAMESPACE)?);
-    let record = newer(entry_of(&records, "reader").await?.value().to_str()?);
-    records.put("reader", record).await?;
-    let before = records.get("reader").await?;
-    let trigger = kv_events::Trigger::new(&store, Filter::all()).checkpoint("reader");
-    let Err(error) = trigger.subscribe().await else {
-        fail!("a newer checkpoint was accepted");
-    };
-    let explained = error.to_string().contains("newer");
-    ensure!(explained, "{error:?} does not mention a newer version");
-    ensure_eq!(records.get("reader").await?, before, "the checkpoint");
     Ok(())
 }

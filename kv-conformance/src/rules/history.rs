@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 pub(super) const RULES: &[Rule] = rules![
     e5_another_handle_resumes_from_the_saved_cursor_of_any_event,
     e5_one_cursor_covers_many_scopes,
+    e5_a_cursor_outlives_every_handle_or_has_lagged,
     e5_a_quiet_watch_reports_progress_that_outlasts_the_history,
     e5_a_checkpoint_carries_a_trigger_over_to_another_handle,
     e6_history_is_bounded_by_count_and_spares_live_entries,
     e6_history_is_bounded_by_bytes_and_blocks_no_write,
     e6_the_bounds_are_stored_in_the_bucket,
+    e6_a_handle_with_default_bounds_spares_a_longer_history,
     e6_a_cursor_from_another_or_a_wiped_store_has_lagged,
     e6_a_slow_watcher_catches_up_within_the_history,
     e6_a_watcher_that_falls_out_of_the_history_is_told,
@@ -76,6 +78,22 @@ async fn e5_one_cursor_covers_many_scopes(cx: &Context) -> Verdict {
         watch = reader.watch_from(Filter::all(), &cursor).await?;
     }
     ensure_eq!(got, wanted, "the revisions seen in each scope");
+    Ok(())
+}
+
+async fn e5_a_cursor_outlives_every_handle_or_has_lagged(cx: &Context) -> Verdict {
+    let open = async || Verdict::Ok(job(&cx.open_with(cx.options("")?).await?));
+    let first = open().await?;
+    let cursor = saved_and_restored(&cursor_of(&first).await?)?;
+    let written = first.put("key", "").await?;
+    drop(first);
+
+    let second = open().await?;
+    second.put("later", "").await?;
+    let resumed = first_after(cx, second.store(), second.scope().clone(), &cursor).await?;
+    let resumed = resumed.as_ref().map(|it| (it.key(), it.revision()));
+    let wanted = cx.is_durable().then_some(("key", written));
+    ensure_eq!(resumed, wanted, "the first event after reopening");
     Ok(())
 }
 
@@ -186,6 +204,22 @@ async fn e6_the_bounds_are_stored_in_the_bucket(cx: &Context) -> Verdict {
     }
     let scoped = job(&plain);
     ensure_ages_out(cx, &scoped, fill(&scoped, &numbered("key", 500))).await
+}
+
+async fn e6_a_handle_with_default_bounds_spares_a_longer_history(cx: &Context) -> Verdict {
+    let creator = job(&open_with_history(cx, AMPLE, AMPLE).await?);
+    let cursor = cursor_of(&creator).await?;
+    let plain = job(&cx.open().await?);
+    let first = plain.put("first", "").await?;
+    let value = noise(1, limits::DEFAULT_MAX_VALUE_BYTES);
+    for _ in 0..HistoryLimits::default().bytes() * 5 / 4 / value.len() as u64 {
+        plain.put("key", &value).await?;
+    }
+    plain.store().maintain(Maintenance::Routine).await?;
+    let resumed = first_after(cx, creator.store(), creator.scope().clone(), &cursor).await?;
+    let resumed = resumed.map(|event| event.revision());
+    ensure_eq!(resumed, Some(first), "the oldest event");
+    Ok(())
 }
 
 async fn e6_a_cursor_from_another_or_a_wiped_store_has_lagged(cx: &Context) -> Verdict {

@@ -12,9 +12,11 @@ pub(super) const RULES: &[Rule] = rules![
     l1_a_prefix_is_plain_text_and_keys_come_in_byte_order,
     l1_a_listing_shows_the_entries_that_get_gives,
     l1_a_key_present_throughout_appears_exactly_once,
+    l1_a_page_may_end_at_any_key,
     l1_a_long_run_of_dead_keys_does_not_end_a_listing,
     l1_a_failure_midway_is_an_error,
     l2_all_scopes_are_listed_and_namespaces_only_when_asked_for,
+    l2_a_listing_pages_across_many_scopes,
     l2_clear_removes_exactly_what_list_shows,
     l3_a_small_listing_does_not_pay_for_a_large_bucket,
 ];
@@ -102,6 +104,22 @@ async fn l1_a_key_present_throughout_appears_exactly_once(cx: &Context) -> Verdi
     Ok(())
 }
 
+/// Each key is awkward to continue from, since the next is the very next in byte order.
+async fn l1_a_page_may_end_at_any_key(cx: &Context) -> Verdict {
+    let scoped = job(&cx.open().await?);
+    let family = |stem: String| (0..100).map(move |n| format!("{stem}*é{}", "\0".repeat(n)));
+    let keys = Vec::from_iter(numbered("key", 11).into_iter().flat_map(family));
+    fill(&scoped, &keys).await?;
+    ensure_eq!(keys_of(&scoped, "").await?, keys, "the keys");
+    ensure_eq!(
+        scoped.clear("").await?,
+        keys.len() as u64,
+        "the keys cleared"
+    );
+    ensure_eq!(scoped.keys("").to_vec().await?, [], "the keys after clear");
+    Ok(())
+}
+
 async fn l1_a_long_run_of_dead_keys_does_not_end_a_listing(cx: &Context) -> Verdict {
     let store = cx.open().await?;
     let scoped = job(&store);
@@ -174,6 +192,25 @@ async fn l2_all_scopes_are_listed_and_namespaces_only_when_asked_for(cx: &Contex
     let two = [Scope::workflow("a")?, Scope::namespace("b")?];
     let set = two.iter().cloned().collect();
     check(set, "y", &|scope| two.contains(scope), &all[2..]).await
+}
+
+async fn l2_a_listing_pages_across_many_scopes(cx: &Context) -> Verdict {
+    let store = cx.open().await?;
+    let mut wanted = Vec::new();
+    // Ids of several lengths, and pages that end both within a scope and between two.
+    for id in 0..370 {
+        let scope = Scope::execution(id.to_string())?;
+        wanted.extend(["a", "b", "c"].map(|key| (scope.clone(), key)));
+    }
+    let put = async |(scope, key): &(Scope, &str)| store.scope(scope.clone()).put(key, "").await;
+    in_bulk(wanted.iter().map(put)).await?;
+    wanted.sort();
+
+    let listed = store.list(ScopeSet::all(), "").to_vec().await?;
+    let mut listed = Vec::from_iter(listed.iter().map(|it| (it.scope().clone(), it.key())));
+    listed.sort_by(|a, b| a.0.cmp(&b.0));
+    ensure_eq!(listed, wanted, "the keys of all scopes");
+    Ok(())
 }
 
 async fn l2_clear_removes_exactly_what_list_shows(cx: &Context) -> Verdict {

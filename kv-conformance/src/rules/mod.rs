@@ -5,12 +5,14 @@
 
 mod addresses;
 mod events;
+mod expiry;
 mod failures;
 mod history;
 mod listing;
 mod locks;
 pub(crate) mod prelude;
 mod reconcile;
+mod resources;
 pub(crate) mod samples;
 pub(crate) mod steps;
 mod ttl;
@@ -26,9 +28,11 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     ttl::RULES,
     listing::RULES,
     events::RULES,
+    expiry::RULES,
     history::RULES,
     reconcile::RULES,
     failures::RULES,
+    resources::RULES,
     locks::CHECK,
     locks::GUARD,
     locks::WAITING,

@@ -67,6 +67,11 @@ async fn r2_prune_deletes_unlisted_keys_under_the_prefix_alone(cx: &Context) -> 
     let events = events_so_far(cx, &scoped, &mut watch).await?;
     let last = outline(&events).pop();
     ensure_eq!(last, Some((Deleted, "app/extra")), "the last event");
+
+    let dotted = numbered("app.", 100);
+    fill(&scoped, &dotted).await?;
+    let done = scoped.reconcile("app.", [("new", "")]).prune(true).await?;
+    ensure_eq!(done.deleted, dotted, "the keys deleted under a dot");
     Ok(())
 }
 

@@ -183,6 +183,22 @@ pub(crate) async fn ensure_quiet(
     Ok(())
 }
 
+/// Receives one `Expired` for each key.
+pub(crate) async fn expiry_of_each(cx: &Context, watch: &mut Watch, keys: &[String]) -> Verdict {
+    let events = next_events(cx, watch, keys.len()).await?;
+    let mut expired = outline(&events);
+    expired.sort_unstable();
+    let wanted = keys.iter().map(|key| (EventKind::Expired, key.as_str()));
+    ensure_eq!(expired, Vec::from_iter(wanted), "the expired keys");
+    Ok(())
+}
+
+/// Watches a scope for `Expired` alone.
+pub(crate) async fn watch_expiry(scoped: &ScopedStore) -> Verdict<Watch> {
+    let filter = Filter::new(scoped.scope().clone()).kinds([EventKind::Expired]);
+    Ok(scoped.store().watch(filter).await?)
+}
+
 /// Times `attempt`, adds thousands of keys to the scope, and fails if the attempt then costs a good
 /// part of what reading them all does. Both sides are measured here, so no machine is too slow.
 pub(crate) async fn ensure_size_costs_nothing(

@@ -15,6 +15,7 @@ pub(super) const RULES: &[Rule] = rules![
     t2_a_renewal_fails_once_anyone_has_seen_the_entry_expired,
     t3_times_and_deadlines_are_on_the_stores_clock,
     t4_an_old_deadline_never_removes_a_newer_value,
+    t4_an_earlier_deadline_replaces_a_later_one,
 ];
 
 #[derive(Debug, Clone, Copy)]
@@ -281,8 +282,21 @@ async fn t4_an_old_deadline_never_removes_a_newer_value(cx: &Context) -> Verdict
     events.extend(events_so_far(cx, &first, &mut watch).await?);
     let wanted = [EventKind::Added, EventKind::Expired].map(|kind| (kind, "witness"));
     ensure_eq!(outline(&events), wanted, "the events at the old deadlines");
-    for key in keys {
-        entry_of(&first, key).await?;
-    }
+    let left = keys_of(&first, "").await?.into_iter();
+    let left = Vec::from_iter(left.filter(|key| key != MARKER));
+    ensure_eq!(left, keys, "the keys left at the old deadlines");
     Ok(())
+}
+
+async fn t4_an_earlier_deadline_replaces_a_later_one(cx: &Context) -> Verdict {
+    let scoped = job(&cx.open().await?);
+    let keys = ["counted", "put", "touched"].map(String::from);
+    let mut watch = watch_expiry(&scoped).await?;
+    in_bulk(keys.iter().map(|key| scoped.put(key, "1").ttl(HOUR))).await?;
+    scoped.increment("counted").ttl(ms(20)).await?;
+    scoped.put("put", "2").ttl(ms(20)).await?;
+    scoped.touch("touched").ttl(ms(20)).await?;
+    outlast(ms(20)).await;
+    ensure_eq!(scoped.keys("").to_vec().await?, [], "the live keys");
+    expiry_of_each(cx, &mut watch, &keys).await
 }

@@ -11,6 +11,7 @@ pub(super) const RULES: &[Rule] = rules![
     w1_compare_and_swap_loses_no_update,
     w2_revisions_rise_across_delete_and_expiry,
     w2_revisions_rise_after_a_scope_is_cleaned_up,
+    w2_revisions_rise_after_every_handle_has_closed,
     w3_get_gives_the_value_revision_time_and_deadline,
     w4_a_failed_condition_carries_the_current_entry,
     w4_one_of_many_creators_wins_and_the_rest_see_its_entry,
@@ -146,6 +147,25 @@ async fn w2_revisions_rise_after_a_scope_is_cleaned_up(cx: &Context) -> Verdict 
         last = Some(put_overdue(&scoped, "brief", "").await?);
         scoped.clear("").await?;
         store.maintain(Maintenance::Routine).await?;
+    }
+    Ok(())
+}
+
+async fn w2_revisions_rise_after_every_handle_has_closed(cx: &Context) -> Verdict {
+    let mut closed = None;
+    for _ in 0..3 {
+        let scoped = job(&cx.open_with(cx.options("")?).await?);
+        let (revision, id) = (scoped.put("key", "").await?, scoped.store().id());
+        if let Some((last, old_id)) = closed {
+            // A store that lived in its handles is gone, and the new one must not pass for it.
+            ensure_eq!(id == old_id, cx.is_durable(), "whether the id stayed");
+            ensure!(
+                id != old_id || revision > last,
+                "got {revision} after {last}"
+            );
+        }
+        let removal = scoped.delete("key").if_revision(revision).await?;
+        closed = Some((removal.applied().unwrap_or(revision), id));
     }
     Ok(())
 }
