@@ -3,11 +3,12 @@ use std::fmt;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-/// A fixture in one backend crate's `tests/conformance.rs`.
+/// A fixture in one backend crate's `conformance` test.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Backend {
     Memory,
     Sqlite,
+    SqliteProcesses,
     Redis,
     RedisCluster,
     Nats,
@@ -31,7 +32,7 @@ impl Backend {
     pub(super) fn package(self) -> &'static str {
         match self {
             Self::Memory => "kv-memory",
-            Self::Sqlite => "kv-sqlite",
+            Self::Sqlite | Self::SqliteProcesses => "kv-sqlite",
             Self::Redis | Self::RedisCluster => "kv-redis",
             Self::Nats | Self::NatsCluster => "kv-nats",
         }
