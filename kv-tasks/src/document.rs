@@ -2,6 +2,7 @@
 
 use crate::input::TOO_DEEP;
 use crate::limits::{MAX_ALIASES, MAX_FLOW_BYTES, MAX_FLOW_DEPTH, MAX_FLOW_NODES};
+use crate::slips;
 use kv_core::{Error, Result};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
@@ -62,26 +63,8 @@ impl Document<'_> {
         if message.starts_with(TOO_DEEP) {
             message = limit(MAX_FLOW_DEPTH, "levels of nesting");
         }
-        let hint = self.hint(line as usize).unwrap_or_default();
+        let hint = slips::hint(self.text, line as usize, slips::in_flow);
         Error::invalid(format!("{}:{line}: {message}{hint}", self.origin))
-    }
-
-    /// Names a common slip on `line` or the one before, which the parser may notice only later.
-    fn hint(self, line: usize) -> Option<String> {
-        let lines = self.text.lines().zip(1..=line).skip(line.saturating_sub(2));
-        let mut slips = lines.filter_map(|(text, number)| {
-            let slip = if text.contains(": {{") || text.contains("- {{") {
-                "a value that starts with {{: put it in quotes"
-            } else if text.contains('\u{a0}') {
-                "a no-break space: type an ordinary one"
-            } else if text.trim_start().starts_with("//") {
-                "a // comment: start it with # instead"
-            } else {
-                return None;
-            };
-            Some(format!("; line {number} has {slip}"))
-        });
-        slips.next()
     }
 
     /// An error that points at `at`.

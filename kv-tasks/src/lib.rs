@@ -42,6 +42,7 @@ mod loader;
 mod report;
 mod retry;
 mod runner;
+mod slips;
 mod spelling;
 mod stores;
 mod supervisor;

@@ -97,6 +97,12 @@ fn a_wrong_task_or_flow_is_named_with_its_line() {
             2,
             "line 1 has a // comment",
         ),
+        (
+            "// note\n{\n  \"flow\": {}\n}".into(),
+            3,
+            "line 1 has a // comment",
+        ),
+        ("```yaml\n[]\n```".into(), 1, "a Markdown fence"),
         ("kv_storage: {name: t}".into(), 1, "a list of tasks"),
         (
             "flow:\n  name: n\n  task: []".into(),
@@ -276,6 +282,12 @@ fn a_wrong_or_oversized_event_names_its_file() {
     assert!(read_event(nested(127).as_bytes(), "e.json").is_ok());
     for (bytes, cause) in [
         (&b"{\n\"a\": }"[..], "line 2"),
+        (b"```json\n{}\n```", "line 1 has a Markdown fence"),
+        (b"{\n  // note\n}", "line 2 has a comment"),
+        (
+            b"{\n\"a\": NaN,\n\"b\": 1}",
+            "line 2 has a number that JSON",
+        ),
         (b"{} {}", "not one JSON value"),
         (b"", "not one JSON value"),
         (b"{\n\"\xe9\"}", "e.json:2: the text is not UTF-8"),
