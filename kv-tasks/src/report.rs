@@ -65,6 +65,7 @@ impl fmt::Display for Branch {
 
 /// How a run ended, if not with an error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ending {
     /// Every task that had an event has run.
     Completed,

@@ -65,7 +65,7 @@ impl Run {
         };
         match runner.run_until(stop, observe).await? {
             Ending::Stopped if stopped_with != Status::DONE => Ok(stopped_with),
-            Ending::Stopped | Ending::Completed => printed.map(|()| Status::DONE),
+            _ => printed.map(|()| Status::DONE),
         }
     }
 
