@@ -2,6 +2,7 @@
 
 use kv_core::{Error, ErrorKind};
 use rusqlite::ErrorCode;
+use rusqlite::ffi::SQLITE_READONLY_DIRECTORY;
 use rusqlite::types::FromSqlError;
 
 pub(crate) type Fallible<T> = Result<T, Failure>;
@@ -61,6 +62,7 @@ impl From<rusqlite::Error> for Failure {
         let Some(code) = cause.sqlite_error_code() else {
             return Self::damaged(cause);
         };
+        let extended_code = cause.sqlite_extended_error_code();
         let (kind, message) = match code {
             ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed => return Self::Busy,
             ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory => {
@@ -71,7 +73,15 @@ impl From<rusqlite::Error> for Failure {
             }
             ErrorCode::NotADatabase => return not_a_database(),
             ErrorCode::DiskFull => (ErrorKind::Full, "the disk is full; nothing was written"),
-            ErrorCode::ReadOnly => (ErrorKind::ReadOnly, "the file or its folder is read-only"),
+            ErrorCode::ReadOnly if extended_code == Some(SQLITE_READONLY_DIRECTORY) => (
+                ErrorKind::ReadOnly,
+                "its folder is read-only, and even a reader must create SQLite's -wal and -shm \
+                 files there; copy it to a folder that you can write",
+            ),
+            ErrorCode::ReadOnly => (
+                ErrorKind::ReadOnly,
+                "the file, or its -wal or -shm file, is read-only",
+            ),
             ErrorCode::CannotOpen | ErrorCode::PermissionDenied => (
                 ErrorKind::PermissionDenied,
                 "it cannot be opened; check the permissions of the file and of its folder",
