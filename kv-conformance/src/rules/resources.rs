@@ -44,36 +44,30 @@ async fn f4_short_lived_handles_keep_the_history_bounded(cx: &Context) -> Verdic
     cx.eventually("the history to be trimmed", trimmed).await
 }
 
-/// Looking takes a watch, which sweeps. So only what expired before a marker counts, and each try
-/// has a bucket of its own.
+/// An overdue entry may stay for as long as the history holds its write, so the history is short.
+/// Maintenance counts what was left, and so each try needs a bucket of its own.
 async fn f4_short_lived_handles_remove_overdue_entries(cx: &Context) -> Verdict {
     let mut runs = 2;
-    let removed_some = async || {
+    let removed_most = async || {
         runs *= 2;
         let options = cx.options(&format!("-{runs}"))?;
+        let options = options.history(HistoryLimits::new(20, AMPLE));
         let open = || cx.open_with(options.clone());
         let _keeps_an_in_process_store = match cx.is_durable() {
             true => None,
             false => Some(open().await?),
         };
-        let start = open().await?.watch(Filter::all()).await?.cursor().clone();
         let keys = numbered("key", 25);
-        // A sharded backend orders events only within a scope, so the runs share one.
         for run in 0..runs {
-            let scoped = job(&open().await?);
-            let put = async |key| scoped.put(&format!("{run}/{key}"), "").ttl(ms(20)).await;
-            in_bulk(keys.iter().map(put)).await?;
+            let scoped = open().await?.scope(Scope::execution(run.to_string())?);
+            in_bulk(keys.iter().map(|key| scoped.put(key, "").ttl(ms(20)))).await?;
             drop(scoped);
             outlast(ms(20)).await;
         }
-        let scoped = job(&open().await?);
-        let end = scoped.put(MARKER, "").await?;
-        let scope = scoped.scope();
-        let mut watch = scoped.store().watch_from(scope.clone(), &start).await?;
-        let events = events_before(cx, &mut watch, scope, end).await?;
-        Ok(events.iter().any(|it| it.kind() == EventKind::Expired))
+        let left = open().await?.maintain(Maintenance::Routine).await?.expired;
+        Ok(left <= runs * keys.len() as u64 / 2)
     };
-    cx.eventually("overdue entries to go without a watch", removed_some)
+    cx.eventually("overdue entries to go without a watch", removed_most)
         .await
 }
 
