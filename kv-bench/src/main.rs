@@ -5,6 +5,7 @@ use clap::Parser;
 use kv_bench::harness::{Stage, serve_if_child};
 use kv_bench::{report, rows};
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::Instant;
 
 /// Measures each row beside its peer, and prints the ratios
@@ -21,7 +22,17 @@ struct Arguments {
     docs: bool,
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    run().map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run() -> Result<()> {
     let rows = rows::all();
     if serve_if_child(&rows)? {
         return Ok(());

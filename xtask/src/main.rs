@@ -11,6 +11,7 @@ mod test;
 
 use anyhow::Result;
 use clap::Parser;
+use std::process::ExitCode;
 
 /// Runs the project's checks.
 #[derive(Debug, Parser)]
@@ -28,8 +29,17 @@ enum Task {
     Bench(bench::Arguments),
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let Err(error) = run(Task::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    // Returning the error would bury a failed check's report under xtask's own backtrace.
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Test(arguments) => test::run(&arguments),
         Task::Lint => lint::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),

@@ -76,6 +76,11 @@ impl Report {
         }
     }
 
+    /// Of the column. The total is the widest cell.
+    fn width(&self) -> usize {
+        self.backend.to_string().len().max(self.cell(None).len())
+    }
+
     /// Sums up one rule's tests, or all tests.
     fn cell(&self, rule: Option<&str>) -> String {
         let of_rule = |(name, _): &&(String, bool)| rule.is_none_or(|it| rule_of(name) == it);
@@ -109,7 +114,7 @@ pub(super) fn table(reports: &[Report]) -> String {
         return String::new();
     }
     let row = |label: &str, cell: &dyn Fn(&Report) -> String| {
-        let cells = reports.iter().map(|it| format!("{:15}", cell(it)));
+        let cells = (reports.iter()).map(|it| format!("{:1$}  ", cell(it), it.width()));
         let line = format!("{label:7}{}", String::from_iter(cells));
         format!("{}\n", line.trim_end())
     };
@@ -152,12 +157,12 @@ test result: FAILED. 4 passed; 1 failed";
         let failing = report(Backend::Redis, false, FAILING);
         let crashed = report(Backend::Nats, false, "test nats::w1_one ... ok");
         let wanted = "\
-rule   redis          nats
-W1     FAILED 1/2     ok 1
-K2     ok 1           -
-K10    ok 1           -
-model  ok 1           -
-all    FAILED 1/5     BROKE OFF
+rule   redis       nats
+W1     FAILED 1/2  ok 1
+K2     ok 1        -
+K10    ok 1        -
+model  ok 1        -
+all    FAILED 1/5  BROKE OFF
 ";
         assert_eq!(table(&[failing, crashed]), wanted);
     }
