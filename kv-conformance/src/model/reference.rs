@@ -25,7 +25,7 @@ pub(super) struct Reference {
 
 impl Reference {
     pub(super) fn new(log: EventLog) -> Verdict<Self> {
-        for [a, b] in log.values().flat_map(|events| events.array_windows()) {
+        for (a, b) in log.values().flat_map(|it| it.iter().zip(it.iter().skip(1))) {
             let replaces_overdue = (a.kind(), b.kind()) == (EventKind::Expired, EventKind::Added)
                 && (a.key(), a.revision()) == (b.key(), b.revision());
             let ordered = a.revision() < b.revision() || replaces_overdue;

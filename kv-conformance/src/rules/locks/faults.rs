@@ -50,7 +50,7 @@ impl Line {
 
 fn take_one(count: &AtomicUsize) -> bool {
     let less = |left: usize| left.checked_sub(1);
-    let before = count.try_update(Ordering::SeqCst, Ordering::SeqCst, less);
+    let before = count.fetch_update(Ordering::SeqCst, Ordering::SeqCst, less);
     before.is_ok()
 }
 
