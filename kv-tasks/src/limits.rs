@@ -14,6 +14,8 @@ pub const MAX_FLOW_DEPTH: usize = 32;
 pub const MAX_ALIASES: usize = 1000;
 /// The most scalars, lists and maps in a flow, with its aliases expanded.
 pub const MAX_FLOW_NODES: usize = 100_000;
+/// The most `{{…}}` tags in one string.
+pub const MAX_TEMPLATE_TAGS: usize = 1000;
 /// How deeply a template's blocks and subexpressions may nest.
 pub const MAX_TEMPLATE_DEPTH: usize = 16;
 /// The most texts, expressions, blocks and passes of a loop that the templates of one field render.

@@ -1,6 +1,6 @@
 use super::Part;
 use super::render::{self, HELPERS};
-use crate::limits::MAX_TEMPLATE_DEPTH;
+use crate::limits::{MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_TAGS};
 use crate::spelling::unknown;
 use crate::variables::Root;
 use handlebars::template::{HelperTemplate, Parameter, Subexpression, TemplateElement};
@@ -30,6 +30,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn compile(&mut self, text: &str) -> Result<Part, String> {
+        check_tags(text)?;
         check_depth(text)?;
         let mut template =
             Template::compile(text).map_err(|error| format!("bad template: {}", error.reason()))?;
@@ -159,6 +160,16 @@ fn name_of(parameter: &Parameter) -> &str {
     match parameter {
         Parameter::Name(name) | Parameter::Path(Path::Relative((_, name))) => name,
         _ => "",
+    }
+}
+
+/// The parser rescans the text for each tag's line number, which takes quadratic time.
+fn check_tags(text: &str) -> Result<(), String> {
+    match text.matches("{{").nth(MAX_TEMPLATE_TAGS) {
+        None => Ok(()),
+        Some(_) => Err(format!(
+            "the template is past the limit of {MAX_TEMPLATE_TAGS} tags"
+        )),
     }
 }
 

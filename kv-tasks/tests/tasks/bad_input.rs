@@ -256,14 +256,15 @@ fn a_flow_past_a_limit_is_refused() {
         ),
         (doubling, "100000 nodes"),
         (diamonds, "1000 task runs"),
+        (val(format!("'{}'", "{{input}}".repeat(1001))), "1000 tags"),
         (
-            val(format!("'{}'", "{{#if input}}".repeat(20_000))),
+            val(format!("'{}'", "{{#if input}}".repeat(900))),
             "16 levels",
         ),
         (
             val(format!(
                 "'{{{{#if input}}}}{}'",
-                "{{else if input}}".repeat(20_000)
+                "{{else if input}}".repeat(900)
             )),
             "16 levels",
         ),
