@@ -174,23 +174,23 @@ impl From<Item> for KeyInfo {
 /// The result of a write with a condition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "the write may have been rejected"]
-pub enum Conditional<T = Revision> {
-    /// The condition held, and the write was made.
-    Applied(T),
+pub enum Conditional {
+    /// The condition held, and the write was made at this revision.
+    Applied(Revision),
     /// The condition failed and nothing was written. This is what the key held, if anything.
     Rejected(Option<Entry>),
 }
 
-impl<T> Conditional<T> {
+impl Conditional {
     /// Whether the write was made.
     pub fn is_applied(&self) -> bool {
         matches!(self, Self::Applied(_))
     }
 
-    /// The write's result, if it was made.
-    pub fn applied(self) -> Option<T> {
+    /// The write's revision, if it was made.
+    pub fn applied(self) -> Option<Revision> {
         match self {
-            Self::Applied(result) => Some(result),
+            Self::Applied(revision) => Some(revision),
             Self::Rejected(_) => None,
         }
     }

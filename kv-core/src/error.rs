@@ -18,7 +18,8 @@ pub enum ErrorKind {
     Decode,
     /// Someone else wrote a key in the middle of a job of several steps, such as a reconcile.
     Conflict,
-    /// The store could not serve the request, which was certainly not applied.
+    /// The store could not serve the request, which was certainly not applied. In a job of several
+    /// steps, such as a clear, that holds for the step that failed.
     Unavailable,
     /// A write got no answer. It may or may not have been applied.
     OutcomeUnknown,

@@ -1,6 +1,6 @@
 use crate::backend::{Detail, Scan};
 use crate::limits::check_prefix;
-use crate::{Item, Result, ScopeSet, Store};
+use crate::{Item, Result, Scope, ScopeKind, ScopeSet, Store};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 use std::fmt;
@@ -44,9 +44,12 @@ fn scan_each(
     prefix: String,
     detail: Detail,
 ) -> BoxStream<'static, Result<Item>> {
-    let kinds = scopes.kinds().map(|kind| Scan::of_kind(kind, detail));
-    let single = scopes.scopes().cloned();
-    let single = single.map(|scope| Scan::of_scope(scope, prefix.as_str(), detail));
+    let of_scope = |scope| Scan::of_scope(scope, prefix.as_str(), detail);
+    let kinds = scopes.kinds().map(|kind| match kind {
+        ScopeKind::Cluster => of_scope(Scope::cluster()),
+        _ => Scan::of_kind(kind, detail),
+    });
+    let single = scopes.scopes().cloned().map(of_scope);
     let scans: Vec<_> = kinds.chain(single).collect();
     stream::iter(scans)
         .flat_map(move |scan| {

@@ -16,7 +16,6 @@ const NAMED_FAULTS: usize = 20;
 /// all; new and changed ones are written without a TTL; then unlisted keys are pruned. Each write
 /// is conditional on the revision that was seen. It is not atomic, and running it again after a
 /// failure converges.
-#[derive(Debug)]
 #[must_use = "a reconcile does nothing unless it is awaited"]
 pub struct Reconcile {
     scoped: ScopedStore,
@@ -25,6 +24,16 @@ pub struct Reconcile {
     prune: bool,
     allow_empty: bool,
     dry_run: bool,
+}
+
+impl std::fmt::Debug for Reconcile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reconcile")
+            .field("scope", self.scoped.scope())
+            .field("prefix", &self.prefix)
+            .field("entries", &self.entries.len())
+            .finish_non_exhaustive()
+    }
 }
 
 /// What a [`Reconcile`] did or, in a dry run, would do.

@@ -1,6 +1,6 @@
 use crate::backend::{Action, TtlRule, Write};
 use crate::limits::{check_key, check_size};
-use crate::request::{Delete, Get, Increment, Put, Touch, WriteRequest};
+use crate::request::{Delete, Get, Increment, Put, TouchBuilder, WriteRequest};
 use crate::{
     Error, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Value, Watch,
 };
@@ -78,10 +78,10 @@ impl ScopedStore {
         WriteRequest::new(self, key, Write::new(Action::Add(1), TtlRule::Keep))
     }
 
-    /// Changes a key's TTL and keeps its value. It gives the new revision, or `None` if the key is
-    /// absent. Without a TTL setter, it clears the deadline.
-    pub fn touch<'a>(&'a self, key: &'a str) -> Touch<'a> {
-        WriteRequest::new(self, key, Write::new(Action::Touch, TtlRule::None))
+    /// Changes a key's TTL and keeps its value, as in `touch(key).ttl(duration).await`. It gives
+    /// the new revision, or `None` if the key is absent.
+    pub fn touch<'a>(&'a self, key: &'a str) -> TouchBuilder<'a> {
+        TouchBuilder::new(self, key)
     }
 
     /// Deletes a key, and tells whether it existed.
@@ -100,7 +100,7 @@ impl ScopedStore {
     }
 
     /// Deletes the keys that start with `prefix`, each with its event, and counts them. It is not
-    /// atomic.
+    /// atomic: after a failure, any of them may be gone, and running it again is safe.
     pub async fn clear(&self, prefix: &str) -> Result<u64> {
         self.keys(prefix)
             .map_ok(|listed| async move { self.delete(listed.key()).await })

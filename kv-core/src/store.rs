@@ -67,6 +67,10 @@ impl Store {
     /// assert_eq!((event.kind(), event.key()), (EventKind::Added, "config.retries"));
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// Like Tokio's own timers, a watch panics if it is polled outside a runtime that has them.
     pub async fn watch(&self, filter: impl Into<Filter>) -> Result<Watch> {
         self.subscribe(filter.into(), None).await
     }

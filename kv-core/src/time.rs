@@ -120,6 +120,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // `M` would be months, where most people mean minutes.
         Err(_) if text.contains('M') => None,
+        // humantime panics on a sum that is just past `Duration::MAX`.
+        Err(_) if text.bytes().filter(u8::is_ascii_digit).count() > 20 => None,
         Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
     };
     duration.ok_or_else(|| {

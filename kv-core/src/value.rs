@@ -1,6 +1,7 @@
 use crate::{Error, ErrorKind, Result};
 use bytes::Bytes;
 use serde::Deserialize;
+use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -44,10 +45,17 @@ impl Value {
         })
     }
 
-    /// The bytes, read as JSON.
+    /// The bytes, read as JSON. An error says where they fail but, since they may be a secret,
+    /// never quotes them.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(self).map_err(|cause| {
-            let message = format!("the value is not the expected JSON: {cause}");
+            let (line, column) = (cause.line(), cause.column());
+            let message = if cause.is_data() {
+                let wanted = type_name::<T>();
+                format!("the JSON value does not fit {wanted} at line {line} column {column}")
+            } else {
+                format!("the value is not JSON: {cause}")
+            };
             Error::new(ErrorKind::Decode, message)
         })
     }

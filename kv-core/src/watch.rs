@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 /// An event, or word that a watch has moved on without one.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Update {
     /// A matching event.
     Event(Event),

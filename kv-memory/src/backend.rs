@@ -4,7 +4,7 @@ use crate::ledger::Ledger;
 use crate::state::State;
 use crate::sweeper::Alarm;
 use crate::table::Table;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, poll_fn};
 use kv_core::backend::{
     Backend, Hub, Log, LogPage, Outcome, Page, Position, Publisher, Reply, Scan, Subscription,
     Write, paged,
@@ -49,10 +49,14 @@ impl Backend for Memory {
     }
 
     fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
+        let mut may_make_room = true;
         loop {
             match self.state.apply(scope.encoded(), key, &write) {
-                // Overdue entries are absent, so they must not take up room.
-                Err(error) if error.kind() == ErrorKind::Full && self.state.sweep_batch() > 0 => {}
+                // Overdue entries are absent, so they must not take up room. Even a sweep that
+                // finds none earns one more try, since another thread may have just removed them.
+                Err(error) if error.kind() == ErrorKind::Full && may_make_room => {
+                    may_make_room = self.state.sweep_batch().is_some();
+                }
                 result => return Reply::ready(result),
             }
         }
@@ -78,8 +82,16 @@ impl Backend for Memory {
     }
 
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
-        self.state.ensure_sweeper();
-        Reply::later(self.hub.subscribe(filter, after))
+        Reply::later(async {
+            let (start, mut updates) = self.hub.subscribe(filter, after).await?.into_parts();
+            let state = self.state.clone();
+            // The runtime that hosts the sweeper may shut down while the watch lives on in another.
+            let updates = poll_fn(move |cx| {
+                state.ensure_sweeper();
+                updates.as_mut().poll_next(cx)
+            });
+            Ok(Subscription::new(start, updates))
+        })
     }
 
     fn id(&self) -> StoreId {
@@ -104,7 +116,7 @@ impl Backend for Memory {
     fn maintain(&self, _: Maintenance) -> Reply<'_, Reclaimed> {
         Reply::later(async {
             let mut reclaimed = Reclaimed::default();
-            while let removed @ 1.. = self.state.sweep_batch() {
+            while let Some(removed) = self.state.sweep_batch() {
                 reclaimed.expired += removed as u64;
                 tokio::task::yield_now().await;
             }

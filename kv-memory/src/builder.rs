@@ -41,7 +41,8 @@ impl Builder {
 
     /// Opens a new, empty store.
     ///
-    /// One that is opened on a current-thread runtime follows `tokio::time::pause` and `advance`.
+    /// The TTLs of one that is opened on a current-thread runtime follow `tokio::time::pause` and
+    /// `advance`. For the times of its writes to follow too, pause before opening.
     pub fn open(self) -> Store {
         let history = self.options.get_history().unwrap_or_default();
         Store::new(Arc::new(Memory::new(history, self.max_bytes)), self.options)

@@ -58,16 +58,21 @@ impl Clock {
     /// A time that is on the right side of `deadline`: precise only if that is near.
     #[inline]
     pub(crate) fn against(&self, deadline: Timestamp) -> Timestamp {
-        let now = self.coarse();
-        if self.kernel_origin.is_none() || now.saturating_add(self.margin) < deadline {
-            return now;
-        }
-        self.read()
+        self.coarse_unless_near(deadline)
+            .unwrap_or_else(|| self.precise())
     }
 
+    /// It leaves the floor alone, so that readers share no write.
     #[inline(never)]
     pub(crate) fn has_passed(&self, deadline: Timestamp) -> bool {
-        deadline <= self.against(deadline)
+        let now = self.coarse_unless_near(deadline);
+        deadline <= now.unwrap_or_else(|| self.read())
+    }
+
+    #[inline]
+    fn coarse_unless_near(&self, deadline: Timestamp) -> Option<Timestamp> {
+        let now = self.coarse();
+        (self.kernel_origin.is_none() || now.saturating_add(self.margin) < deadline).then_some(now)
     }
 
     pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {

@@ -63,12 +63,13 @@ impl State {
         }
     }
 
-    /// Removes some overdue entries, if there are any, and counts them.
-    pub(crate) fn sweep_batch(&self) -> usize {
+    /// Removes some overdue entries and counts them, or gives `None` if there were none. The count
+    /// is short of what was overdue when another thread got there first.
+    pub(crate) fn sweep_batch(&self) -> Option<usize> {
         self.sweep(BATCH)
     }
 
-    fn sweep(&self, limit: usize) -> usize {
+    fn sweep(&self, limit: usize) -> Option<usize> {
         let now = self.clock.precise();
         let overdue: Vec<_> = {
             let ledger = self.ledger.lock();
@@ -83,6 +84,9 @@ impl State {
                 .take_while(|(deadline, _)| *deadline <= now);
             overdue.take(limit).collect()
         };
+        if overdue.is_empty() {
+            return None;
+        }
         let mut removed = 0;
         for (deadline, hash) in overdue {
             let mut shard = self.table.lock(hash);
@@ -91,7 +95,7 @@ impl State {
                 removed += 1;
             }
         }
-        removed
+        Some(removed)
     }
 }
 
@@ -101,7 +105,7 @@ struct Sweeper(Weak<State>);
 impl Sweeper {
     async fn run(self, moved: Arc<Notify>) {
         while let Some(state) = self.0.upgrade() {
-            if state.sweep_batch() > 0 {
+            if state.sweep_batch().is_some() {
                 drop(state);
                 tokio::task::yield_now().await;
                 continue;

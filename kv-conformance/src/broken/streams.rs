@@ -41,7 +41,7 @@ fn repeated(updates: Updates, copies: fn(&Event) -> usize) -> Updates {
     let repeat = move |update: Update| {
         let copies = match &update {
             Update::Event(event) => copies(event),
-            Update::Progress(_) => 1,
+            _ => 1,
         };
         stream::iter(vec![Ok(update); copies])
     };

@@ -138,7 +138,7 @@ async fn ask(store: &Store, request: &Request) -> Result<Answer> {
         }
         Request::Touch(scope, key, expiry, revision) => {
             let scoped = within(scope);
-            let touch = expiring(scoped.touch(key), *expiry);
+            let touch = expiring(scoped.touch(key).no_ttl(), *expiry);
             match revision {
                 Some(revision) => conditional(touch.if_revision(*revision).await?),
                 None => touch.await?.map_or(Answer::Existed(false), Answer::Written),

@@ -63,7 +63,7 @@ async fn t1_each_ttl_rule_works_on_each_kind_of_write(cx: &Context) -> Verdict {
         match write {
             "put" => choice.send(scoped.put(key, "2")).await?,
             "increment" => choice.send(scoped.increment(key)).await?,
-            _ if before.is_some() => choice.send(scoped.touch(key)).await?,
+            _ if before.is_some() => choice.send(scoped.touch(key).no_ttl()).await?,
             _ => return Ok(()),
         }
         let after = entry_of(&scoped, key).await?;
@@ -151,7 +151,7 @@ async fn t2_an_overdue_entry_is_absent_to_every_operation(cx: &Context) -> Verdi
 
         let put = it.put("key", "new").if_revision(overdue().await?);
         ensure_eq!(put.await?, Rejected(None), "put if revision");
-        let touch = it.touch("key").if_revision(overdue().await?);
+        let touch = it.touch("key").no_ttl().if_revision(overdue().await?);
         ensure_eq!(touch.await?, Rejected(None), "touch if revision");
         let delete = it.delete("key").if_revision(overdue().await?);
         ensure_eq!(delete.await?, Rejected(None), "delete if revision");

@@ -118,7 +118,7 @@ async fn w2_revisions_rise_across_delete_and_expiry(cx: &Context) -> Verdict {
     let (one, other) = (job(&cx.open().await?), job(&cx.open().await?));
     let mut revisions = vec![one.put("key", "1").await?, other.put("sibling", "").await?];
     revisions.push(other.increment("key").with_revision().await?.1);
-    revisions.extend(one.touch("key").await?);
+    revisions.extend(one.touch("key").no_ttl().await?);
     other.delete("key").await?;
     revisions.push(put_overdue(&one, "key", "1").await?);
     let last = other.put("key", "1").await?;
@@ -349,7 +349,7 @@ async fn w7_touch_changes_the_ttl_and_keeps_the_value(cx: &Context) -> Verdict {
     for ttl in [Some(HOUR), Some(2 * HOUR), None, None] {
         let touched = match ttl {
             Some(ttl) => scoped.touch("key").ttl(ttl).await?,
-            None => scoped.touch("key").await?,
+            None => scoped.touch("key").no_ttl().await?,
         };
         let entry = entry_of(&scoped, "key").await?;
         ensure!(entry.revision() > last, "touch gave no new revision");
@@ -379,7 +379,7 @@ async fn w7_touch_and_delete_accept_a_revision(cx: &Context) -> Verdict {
     ensure_eq!(touched, Applied(current), "a matching touch");
 
     let rejected = Rejected(Some(entry));
-    let touched = scoped.touch("key").if_revision(stale).await?;
+    let touched = scoped.touch("key").no_ttl().if_revision(stale).await?;
     ensure_eq!(touched, rejected, "a stale touch");
     let deleted = scoped.delete("key").if_revision(stale).await?;
     ensure_eq!(deleted, rejected, "a stale delete");
@@ -388,7 +388,7 @@ async fn w7_touch_and_delete_accept_a_revision(cx: &Context) -> Verdict {
         fail!("a delete at the current revision was rejected");
     };
     for revision in [current, removal] {
-        let touched = scoped.touch("key").if_revision(revision).await?;
+        let touched = scoped.touch("key").no_ttl().if_revision(revision).await?;
         ensure_eq!(touched, Rejected(None), "touching a deleted key");
         let deleted = scoped.delete("key").if_revision(revision).await?;
         ensure_eq!(deleted, Rejected(None), "deleting a deleted key");

@@ -1,6 +1,8 @@
 use crate::Result;
 use futures::future::{BoxFuture, Either, Ready, ready};
 use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 /// A backend's answer: known at once, which costs no allocation, or a future.
 #[must_use = "a reply does nothing unless it is awaited"]
@@ -26,13 +28,31 @@ impl<'a, T> Reply<'a, T> {
 
 impl<'a, T> IntoFuture for Reply<'a, T> {
     type Output = Result<T>;
-    type IntoFuture = Either<Ready<Result<T>>, BoxFuture<'a, Result<T>>>;
+    type IntoFuture = ReplyFuture<'a, T>;
 
     fn into_future(self) -> Self::IntoFuture {
-        match self.0 {
+        ReplyFuture(match self.0 {
             ReplyState::Ready(result) => Either::Left(ready(result)),
             ReplyState::Later(future) => Either::Right(future),
-        }
+        })
+    }
+}
+
+/// A [`Reply`] that is being awaited.
+#[must_use = "a reply does nothing unless it is awaited"]
+pub struct ReplyFuture<'a, T>(Either<Ready<Result<T>>, BoxFuture<'a, Result<T>>>);
+
+impl<T> Future for ReplyFuture<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for ReplyFuture<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReplyFuture").finish_non_exhaustive()
     }
 }
 

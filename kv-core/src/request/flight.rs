@@ -51,7 +51,14 @@ fn span(scoped: &ScopedStore, operation: &'static str, key: &str) -> Span {
 /// Whether a request must go the slower way, inside a span.
 #[inline]
 pub(super) fn is_traced() -> bool {
-    Level::DEBUG <= STATIC_MAX_LEVEL && Level::DEBUG <= LevelFilter::current()
+    Level::DEBUG <= STATIC_MAX_LEVEL
+        && Level::DEBUG <= LevelFilter::current()
+        && is_our_target_traced()
+}
+
+#[inline(never)]
+fn is_our_target_traced() -> bool {
+    tracing::span_enabled!(target: "kv_core", Level::DEBUG)
 }
 
 /// Without this, a tight loop over ready replies would starve tasks such as lock renewal.

@@ -6,7 +6,9 @@
 pub(crate) mod flight;
 mod get;
 pub mod kind;
+mod touch;
 mod write;
 
 pub use get::Get;
+pub use touch::TouchBuilder;
 pub use write::{Delete, Increment, Put, Touch, WriteRequest};

@@ -1,13 +1,15 @@
 use super::flight::{Access, Flight, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
 use crate::backend::{Action, Condition, Outcome, ReplyState, TtlRule, Write};
-use crate::limits::MAX_TTL;
 use crate::{Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl};
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
+
+/// The start of 2170. A deadline stays below 2^53 microseconds, so that a double holds it exactly.
+const LAST_DEADLINE_MICROS: u64 = 6_311_433_600_000_000;
 
 /// See [`ScopedStore::put`].
 pub type Put<'a> = WriteRequest<'a, kind::Put>;
@@ -87,9 +89,7 @@ impl<K: TakesTtl> WriteRequest<'_, K> {
     /// Expires the entry at this time on the store's clock, or at once if that has passed. It must
     /// lie between 1970 and 2170.
     pub fn expires_at(self, deadline: Timestamp) -> Self {
-        // Every deadline stays below 2^53 microseconds, so that a double holds it exactly.
-        let latest = Timestamp::from_micros(0).saturating_add(2 * MAX_TTL);
-        if deadline.as_micros() == 0 || deadline > latest {
+        if !(1..=LAST_DEADLINE_MICROS).contains(&deadline.as_micros()) {
             let message = format!("a deadline must lie between 1970 and 2170, not at {deadline}");
             return self.refuse(Error::invalid(message));
         }

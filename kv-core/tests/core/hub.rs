@@ -2,7 +2,7 @@ use futures::StreamExt;
 use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog};
 use kv_core::*;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::watch::Sender;
@@ -15,6 +15,9 @@ type Stream = futures::stream::BoxStream<'static, Result<Update>>;
 struct Numbers {
     state: Sender<State>,
     followed: AtomicUsize,
+    next_head_is_slow: AtomicBool,
+    next_read_is_stale: AtomicBool,
+    next_follow_fails: AtomicBool,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -44,7 +47,11 @@ impl Numbers {
 
 impl Log for Numbers {
     async fn head(&self, _: usize) -> Result<Position> {
-        self.reach().map(|state| state.at(state.head))
+        let head = self.reach().map(|state| state.at(state.head));
+        if self.next_head_is_slow.swap(false, Relaxed) {
+            sleep(Duration::from_secs(1)).await;
+        }
+        head
     }
 
     async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
@@ -53,6 +60,9 @@ impl Log for Numbers {
             return Err(Error::lagged("gone"));
         }
         let mut page = LogPage::new(after);
+        if self.next_read_is_stale.swap(false, Relaxed) {
+            return Ok(page);
+        }
         for number in (after.sequence() + 1..=state.head).take(50) {
             let time = Timestamp::from_micros(number);
             let entry = Entry::new(Value::default(), Revision::new(number), time, None);
@@ -73,6 +83,9 @@ impl TailedLog for Numbers {
         self.followed.fetch_add(1, Relaxed);
         let moved = |state: &State| state.is_down || state.at(state.head) != after;
         drop(self.state.subscribe().wait_for(moved).await);
+        if self.next_follow_fails.swap(false, Relaxed) {
+            return Err(Error::new(ErrorKind::Other, "once"));
+        }
         self.read(shard, after).await
     }
 }
@@ -84,6 +97,12 @@ fn hub() -> (Arc<Numbers>, Hub<Numbers>) {
 
 async fn subscribe(hub: &Hub<Numbers>, filter: Filter) -> Stream {
     hub.subscribe(filter, None).await.unwrap().into_parts().1
+}
+
+async fn resume(hub: &Hub<Numbers>, sequence: u64) -> Stream {
+    let cursor = State::default().at(sequence).into();
+    let resumed = hub.subscribe(Filter::all(), Some(cursor)).await;
+    resumed.unwrap().into_parts().1
 }
 
 async fn expect(stream: &mut Stream, numbers: impl IntoIterator<Item = u64>) {
@@ -183,4 +202,32 @@ async fn the_reader_stops_after_the_last_watch_and_starts_for_the_next() {
     let mut stream = subscribe(&hub, Filter::all()).await;
     log.edit(|state| state.head += 1);
     expect(&mut stream, [8]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_comes_and_goes_while_a_watch_attaches_leaves_no_gap() {
+    let (log, hub) = hub();
+    log.edit(|state| state.head = 10);
+    log.next_head_is_slow.store(true, Relaxed);
+    let meanwhile = async {
+        log.edit(|state| state.head = 20);
+        let mut other = subscribe(&hub, Filter::all()).await;
+        log.edit(|state| state.head = 21);
+        expect(&mut other, [21]).await;
+        log.next_follow_fails.store(true, Relaxed);
+        log.edit(|state| state.head = 22);
+        other
+    };
+    let (mut resumed, _other) = tokio::join!(biased; resume(&hub, 10), meanwhile);
+    expect(&mut resumed, 11..=22).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_page_below_the_head_leaves_no_gap() {
+    let (log, hub) = hub();
+    log.edit(|state| state.head = 20);
+    log.next_read_is_stale.store(true, Relaxed);
+    let mut resumed = resume(&hub, 10).await;
+    log.edit(|state| state.head = 21);
+    expect(&mut resumed, 11..=21).await;
 }

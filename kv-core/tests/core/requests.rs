@@ -1,12 +1,12 @@
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
+use kv_core::backend::{Backend, Detail, Outcome, Reply, Scan, Subscription, Write};
 use kv_core::*;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// Never answers.
+/// Never answers, but for a scan, which fails and says what it was asked.
 #[derive(Debug)]
 struct Silent;
 
@@ -17,8 +17,9 @@ impl Backend for Silent {
     fn apply<'a>(&'a self, _: &'a Scope, _: &'a str, _: Write<'a>) -> Reply<'a, Outcome> {
         Reply::later(pending())
     }
-    fn scan(&self, _: Scan) -> BoxStream<'static, Result<Item>> {
-        Box::pin(stream::pending())
+    fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
+        let asked = Error::new(ErrorKind::Other, format!("{scan:?}"));
+        Box::pin(stream::iter([Err(asked)]))
     }
     fn watch(&self, _: Filter, _: Option<Cursor>) -> Reply<'_, Subscription> {
         Reply::later(pending())
@@ -78,6 +79,28 @@ async fn bad_input_never_reaches_the_backend() {
     ];
     for error in errors {
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_prefix_of_the_cluster_kind_reaches_the_backend() {
+    let store = Store::new(Arc::new(Silent), Options::new());
+    let asked = store.list(ScopeKind::Cluster, "a/").to_vec().await;
+    let wanted = Scan::of_scope(Scope::cluster(), "a/", Detail::Values);
+    assert_eq!(asked.unwrap_err().to_string(), format!("{wanted:?}"));
+}
+
+#[tokio::test]
+async fn a_value_shows_in_no_error_and_no_request() {
+    let cluster = kv_memory::open().cluster();
+    for value in ["\"hunter2\"", "hunter2"] {
+        let put = cluster.put("token", value);
+        let requests = format!("{put:?} {:?}", cluster.reconcile("", [("token", value)]));
+        put.await.unwrap();
+        let error = cluster.get_json::<u8>("token").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Decode);
+        let shown = format!("{requests} {error:?}");
+        assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
 

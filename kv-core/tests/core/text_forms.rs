@@ -1,5 +1,5 @@
-use kv_core::backend::{Detail, Position, Scan, parse_count};
-use kv_core::{Cursor, Scope, ScopeKind, StoreId, Timestamp, Ttl, parse_duration};
+use kv_core::backend::{Detail, Position, Scan, StoreUrl, parse_count};
+use kv_core::{Cursor, ErrorKind, Scope, ScopeKind, StoreId, Timestamp, Ttl, parse_duration};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use std::time::Duration;
@@ -20,8 +20,44 @@ fn cursors() -> impl Strategy<Value = Cursor> {
     vec(position, 1..5).prop_map(Cursor::new)
 }
 
+/// Jumbles of the pieces of every text form, with numbers at the ends of their ranges.
+fn jumbles() -> impl Strategy<Value = String> {
+    let pieces = "18446744073709551615|9223372036854775807|1000000000|0|1|s|ns|µs|ms|y|m|T|Z|é|e9\
+        |9999-12-31T23:59:60|1970-01-01T00:00:00|c1.|nats://|workflow:|-|+|:|.| |@|,|/|?|%|[|]|\0";
+    let piece = prop::sample::select(pieces.split('|').collect::<Vec<_>>());
+    vec(piece, 1..8).prop_map(|pieces| pieces.concat())
+}
+
+#[test]
+fn a_duration_just_past_the_largest_is_refused() {
+    let seconds = u64::MAX;
+    for text in [
+        format!("{seconds}s 1000ms"),
+        "584542046090y 228d 19h 15s 1000ms".into(),
+    ] {
+        assert!(parse_duration(&text).is_err(), "{text}");
+    }
+    assert!(Ttl::new(parse_duration("100y").unwrap()).is_ok());
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_text_is_parsed_or_refused_as_invalid(texts in vec(jumbles(), 20)) {
+        for text in texts {
+            let errors = [
+                parse_duration(&text).and_then(Ttl::new).err(),
+                text.parse::<Timestamp>().err(),
+                text.parse::<Cursor>().err(),
+                text.parse::<Scope>().err(),
+                text.parse::<StoreUrl>().err(),
+            ];
+            for error in errors.into_iter().flatten() {
+                prop_assert_eq!(error.kind(), ErrorKind::InvalidInput);
+            }
+        }
+    }
 
     #[test]
     fn a_scope_survives_its_text_form(scope in scopes()) {

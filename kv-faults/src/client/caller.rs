@@ -194,7 +194,7 @@ async fn send(scoped: &ScopedStore, key: &str, request: &Request) -> kv_core::Re
         Request::Delete(None) if scoped.delete(key).await? => Response::Deleted,
         Request::Delete(None) => Response::Absent,
         Request::Touch(condition, lifetime) => {
-            let touch = living(scoped.touch(key), lifetime);
+            let touch = living(scoped.touch(key).no_ttl(), lifetime);
             match condition {
                 Some(revision) => decided(touch.if_revision(revision).await?),
                 None => touch.await?.map_or(Response::Absent, Response::Written),

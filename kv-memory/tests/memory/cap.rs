@@ -39,3 +39,12 @@ async fn overdue_entries_take_up_no_room() {
         .await
         .unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_write_that_races_the_sweeper_for_an_overdue_entry_finds_room() {
+    let store = capped();
+    let past = kv_core::Timestamp::from_micros(1);
+    for key in ["a", "b"].into_iter().cycle().take(50_000) {
+        store.put(key, &[0; 300]).expires_at(past).await.unwrap();
+    }
+}

@@ -1,6 +1,7 @@
 use crate::detail;
 use futures::FutureExt;
-use kv_core::{EventKind, Filter, Scope};
+use kv_core::request::Put;
+use kv_core::{EventKind, Filter, Maintenance, Scope, Timestamp};
 use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{Instant, advance, sleep, timeout};
@@ -139,4 +140,49 @@ async fn dropping_the_last_handle_ends_the_sweeper() {
     drop(store);
     sleep(Duration::from_secs(1)).await;
     assert_eq!(tasks(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn maintenance_that_races_the_sweeper_leaves_nothing_overdue() {
+    let store = kv_memory::open();
+    let cluster = store.cluster();
+    for _ in 0..20 {
+        let now = async || store.info().await.unwrap().now;
+        let due = now().await.saturating_add(Duration::from_millis(30));
+        for key in (0..2000).map(|key| key.to_string()) {
+            cluster.put(&key, "").expires_at(due).await.unwrap();
+        }
+        while now().await < due {
+            std::thread::yield_now();
+        }
+        store.maintain(Maintenance::Routine).await.unwrap();
+        assert_eq!(detail(&store, "entries").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn the_time_of_a_keys_last_write_never_goes_back() {
+    let cluster = kv_memory::open().cluster();
+    let mut watch = cluster.watch("").await.unwrap();
+    let mut latest = Timestamp::from_micros(0);
+    for ttl in [Some(HOUR), None, None].into_iter().cycle().take(300) {
+        let put = cluster.put("key", "");
+        ttl.into_iter().fold(put, Put::ttl).await.unwrap();
+        let time = watch.recv().await.unwrap().time();
+        assert!(latest <= time, "{latest} then {time}");
+        latest = time;
+    }
+}
+
+#[test]
+fn a_watch_gets_its_expiry_after_the_sweepers_runtime_has_gone() {
+    let runtime = || Builder::new_current_thread().enable_time().build().unwrap();
+    let (first, second, cluster) = (runtime(), runtime(), kv_memory::open().cluster());
+    let expiries = Filter::all().kinds([EventKind::Expired]);
+    let mut watch = second.block_on(cluster.store().watch(expiries)).unwrap();
+    let put = cluster.put("key", "").ttl(Duration::from_millis(50));
+    first.block_on(put).unwrap();
+    drop(first);
+    let event = second.block_on(async { timeout(PATIENCE, watch.recv()).await });
+    assert_eq!(event.unwrap().unwrap().key(), "key");
 }

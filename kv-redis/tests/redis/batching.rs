@@ -39,7 +39,7 @@ async fn writes_to_one_key_in_one_batch_see_each_other() {
         scope.put("a", "other").if_absent(),
         scope.delete("a"),
         scope.increment("a").by(5).with_revision(),
-        scope.touch("a"),
+        scope.touch("a").no_ttl(),
     );
     assert_eq!(calls(&server, "xadd"), 2, "the creation, and one batch");
 

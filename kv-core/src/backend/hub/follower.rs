@@ -1,5 +1,5 @@
 use super::router::{Feed, Inbox, Membership};
-use super::tail::pause;
+use super::tail::{pause, pause_after};
 use super::{Log, Shared, foreign_cursor};
 use crate::backend::{Change, Position};
 use crate::{Filter, Result};
@@ -83,7 +83,7 @@ impl<L: Log> Follower<L> {
             }
             let due = *progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
             match self.fetch(due).await {
-                Err(error) if error.is_transient() => pause().await,
+                Err(error) if error.is_transient() => pause_after(&error, self.shard).await,
                 fetched => fetched?,
             }
             if self.backlog.is_empty() && due <= Instant::now() {
@@ -138,6 +138,11 @@ impl<L: Log> Follower<L> {
     async fn read_log(&mut self) -> Result<()> {
         let page = self.hub.log.read(self.shard, self.fetched).await?;
         if page.end == self.fetched {
+            if self.fetched.sequence() < self.live_after.sequence() {
+                // A stale replica has answered. To join the feed now would skip what it lacks.
+                self.membership = None;
+                pause().await;
+            }
             self.live_after = self.fetched;
         }
         self.fetched = page.end;
@@ -169,7 +174,7 @@ async fn attach<L: Log>(
     let head = hub.log.head(shard).await?;
     let origin = hub.start_tail.map_or(head, |start| {
         let start = |id| start(hub.log.clone(), router.clone(), shard, head, id);
-        router.lock().ensure_tail(head, start)
+        membership.ensure_tail(head, start)
     });
     Ok((membership, head, if origin > head { origin } else { head }))
 }

@@ -5,6 +5,7 @@
 //! by itself until it has caught up. So a slow watch costs the others nothing, and lags only when
 //! the log no longer has its events.
 
+mod audiences;
 mod follower;
 mod router;
 mod tail;

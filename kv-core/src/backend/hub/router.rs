@@ -1,6 +1,7 @@
+use super::audiences::{Audiences, MemberId};
 use crate::backend::{Change, Position};
 use crate::{EventKind, Filter};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +13,6 @@ const INBOX_EVENTS: usize = 4096;
 const INBOX_BYTES: usize = 4 << 20;
 
 pub(super) type Inbox = VecDeque<(Position, Arc<Change>)>;
-type MemberId = u64;
 
 /// Copies one shard's new events to the watches that want them.
 #[derive(Default)]
@@ -24,8 +24,7 @@ pub(super) struct Router {
 #[derive(Default)]
 pub(super) struct Routes {
     members: HashMap<MemberId, Member>,
-    /// By encoded scope, or by its first byte alone for a whole kind.
-    audiences: HashMap<Box<[u8]>, HashSet<MemberId>>,
+    audiences: Audiences,
     last_id: u64,
     /// The newest event that was offered to the members.
     routed: Option<Position>,
@@ -71,9 +70,7 @@ impl Router {
         self.memberships.fetch_add(1, Ordering::Relaxed);
         routes.last_id += 1;
         let id = routes.last_id;
-        for audience in audiences_of(&filter) {
-            routes.audiences.entry(audience).or_default().insert(id);
-        }
+        routes.audiences.add(id, &filter);
         let member = Member {
             filter,
             inbox: Inbox::new(),
@@ -87,11 +84,6 @@ impl Router {
     }
 }
 
-fn audiences_of(filter: &Filter) -> impl Iterator<Item = Box<[u8]>> + '_ {
-    let kinds = filter.scopes().kinds().map(|kind| Box::from([kind.tag()]));
-    kinds.chain(filter.scopes().scopes().map(|scope| scope.encoded().into()))
-}
-
 impl Routes {
     pub(super) fn route(
         &mut self,
@@ -102,13 +94,7 @@ impl Routes {
         change: impl FnOnce() -> Option<Change>,
     ) {
         let change = std::cell::LazyCell::new(|| change().map(Arc::new));
-        // The cluster scope is its whole kind, and must not be looked up twice.
-        let whole_kind = scope.get(..1).filter(|tag| *tag != scope);
-        let audiences = whole_kind.into_iter().chain([scope]);
-        for id in audiences
-            .filter_map(|name| self.audiences.get(name))
-            .flatten()
-        {
+        for id in self.audiences.of(scope, key) {
             if let Some(member) = self.members.get_mut(id)
                 && matches!(member.feed, Feed::Live(_))
                 && member.filter.matches_kind(kind)
@@ -134,12 +120,7 @@ impl Routes {
         }
     }
 
-    /// Makes sure that a tail follows `head`'s epoch, and gives the position it started after.
-    pub(super) fn ensure_tail(
-        &mut self,
-        head: Position,
-        start: impl FnOnce(u64) -> AbortHandle,
-    ) -> Position {
+    fn ensure_tail(&mut self, head: Position, start: impl FnOnce(u64) -> AbortHandle) -> Position {
         match &self.tail {
             // A tail ends unannounced if the runtime that it was spawned on shuts down.
             Some(tail) if tail.origin.epoch() == head.epoch() && !tail.task.is_finished() => {
@@ -202,6 +183,24 @@ pub(super) struct Membership {
 }
 
 impl Membership {
+    /// Makes sure that a tail follows `head`'s epoch, and gives the position it started after.
+    pub(super) fn ensure_tail(
+        &self,
+        head: Position,
+        start: impl FnOnce(u64) -> AbortHandle,
+    ) -> Position {
+        let mut routes = self.router.lock();
+        let origin = routes.ensure_tail(head, start);
+        // A tail that has stopped since the join may have started after `origin`, and left a gap.
+        if let Some(member) = routes.members.get_mut(&self.id)
+            && let Feed::Detached(through) = &mut member.feed
+        {
+            *through = None;
+            member.inbox.clear();
+        }
+        origin
+    }
+
     /// Empties the inbox.
     pub(super) fn collect(&self) -> (Inbox, Feed) {
         let mut routes = self.router.lock();
@@ -233,16 +232,8 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let mut routes = self.router.lock();
         self.router.memberships.fetch_sub(1, Ordering::Relaxed);
-        let Some(member) = routes.members.remove(&self.id) else {
-            return;
-        };
-        for name in audiences_of(&member.filter) {
-            if let Some(audience) = routes.audiences.get_mut(&name) {
-                audience.remove(&self.id);
-                if audience.is_empty() {
-                    routes.audiences.remove(&name);
-                }
-            }
+        if let Some(member) = routes.members.remove(&self.id) {
+            routes.audiences.remove(self.id, &member.filter);
         }
     }
 }

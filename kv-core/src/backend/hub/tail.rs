@@ -1,7 +1,7 @@
 use super::TailedLog;
 use super::router::Router;
-use crate::ErrorKind;
 use crate::backend::Position;
+use crate::{Error, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::AbortHandle;
@@ -13,6 +13,11 @@ const LINGER: Duration = Duration::from_secs(2);
 /// The pause before a failed request is repeated. The jitter spreads reconnecting clients out.
 pub(super) async fn pause() {
     sleep(Duration::from_millis(fastrand::u64(50..150))).await;
+}
+
+pub(super) async fn pause_after(error: &Error, shard: usize) {
+    tracing::debug!(target: "kv_core", %error, shard, "a watch will try again");
+    pause().await;
 }
 
 /// Spawns the task that feeds `router` with a shard's events after `origin`.
@@ -49,7 +54,7 @@ async fn feed<L: TailedLog>(log: &L, router: &Router, shard: usize, mut at: Posi
                 at = page.end;
                 routes.skip_to(at);
             }
-            Err(error) if error.is_transient() => pause().await,
+            Err(error) if error.is_transient() => pause_after(&error, shard).await,
             Err(error) => {
                 tracing::debug!(target: "kv_core", %error, shard, "the event feed stopped");
                 if error.kind() != ErrorKind::Lagged {
