@@ -45,6 +45,9 @@ impl Round<'_> {
         if short_history {
             journal.record(&Record::ShortHistory)?;
         }
+        if self.target == Target::RedisSentinelWait {
+            journal.record(&Record::ConfirmedWrites)?;
+        }
         if self.target == Target::Memory {
             let store = self.runtime.block_on(client::open(&plan.url, &options))?;
             return self.play_in_tasks(&store, journal);

@@ -1,3 +1,4 @@
+use std::env::temp_dir;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -7,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use crate::{Binary, wait_for};
 
@@ -48,8 +50,9 @@ impl Children {
 
 impl Process {
     /// Creates the folder; nothing runs in it yet.
-    pub(crate) fn prepare(binary: Binary) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("kv-server-").tempdir()?;
+    pub(crate) fn prepare(binary: Binary, syncs_every_write: bool) -> Result<Self> {
+        let parent = (syncs_every_write.then(memory_folder).flatten()).unwrap_or_else(temp_dir);
+        let folder = TempDir::with_prefix_in("kv-server-", parent)?;
         let guardian = Command::new("sh")
             .args(["-c", include_str!("guardian.sh"), "kv-guardian"])
             .arg(folder.path())
@@ -173,6 +176,14 @@ impl Process {
     fn children(&self) -> MutexGuard<'_, Children> {
         self.children.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A busy disk can take a tenth of a second over each sync, at which every request times out. What
+/// survives SIGKILL is the same in memory, since it is whatever the kernel has been given.
+fn memory_folder() -> Option<PathBuf> {
+    const FOLDER: &str = "/dev/shm";
+    let space = rustix::fs::statvfs(FOLDER).ok()?;
+    (space.f_bavail * space.f_frsize >= 1 << 30).then(|| FOLDER.into())
 }
 
 impl Drop for Process {

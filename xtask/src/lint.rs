@@ -9,6 +9,10 @@ pub(crate) fn run() -> Result<()> {
     )?;
     // Without the tests, whose dependencies can switch on a feature that a crate forgot to declare.
     cargo(&mut command(&["check", "--workspace", "--locked"]))?;
+    for features in ["--features=", "--features=memory"] {
+        let mut clippy = command(&["clippy", "-p", "kv-connect", "--locked", features]);
+        cargo(clippy.args(["--no-default-features", "--", "-Dwarnings"]))?;
+    }
     cargo(
         command(&["doc", "--workspace", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"),
     )

@@ -9,6 +9,16 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let mut command = cargo::command(&["test", "--workspace", "--locked", "--no-fail-fast"]);
-    cargo::run(command.args(&arguments.filter))
+    let test = |selection: &[&str]| {
+        let mut command = cargo::command(&["test", "--locked", "--no-fail-fast"]);
+        cargo::run(command.args(selection).args(&arguments.filter))
+    };
+    test(&["--workspace"])?;
+    // In the workspace, other crates switch on all of kv-connect's backends.
+    test(&[
+        "-p",
+        "kv-connect",
+        "--no-default-features",
+        "--test=connect",
+    ])
 }

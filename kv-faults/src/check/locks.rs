@@ -21,7 +21,8 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
             holders.push(tenure);
             if holders.len() > tenure.capacity {
                 let crowded = Rule::Exclusion.broken(format!("valid at once: {holders:?}"));
-                verdict.add([crowded], failed_over(&holders));
+                let excused = failed_over(&holders) && !history.confirmed_writes;
+                verdict.add([crowded], excused);
             }
             // Grants that can coexist may be heard of in any order, so one is known to be the
             // later only if it was asked for after the other was heard of.

@@ -131,6 +131,10 @@ pub fn check_within(history: &History, limit: Duration) -> Verdict {
         .chain(writes::check_revisions(history))
         .chain(events::check(history));
     verdict.add(found, !history.failovers.is_empty());
+    if history.confirmed_writes && verdict.lost_writes > 0 {
+        let evidence = format!("{} confirmed writes were lost", verdict.lost_writes);
+        verdict.add([Rule::Durable.broken(evidence)], false);
+    }
     locks::check(history, &mut verdict);
     verdict.violations.sort_by_key(|violation| violation.rule);
     verdict

@@ -33,6 +33,8 @@ pub(crate) enum Record {
     FailedOver(Period),
     /// The bucket's history is short enough for watches to fall behind it.
     ShortHistory,
+    /// The only replica confirms each write before it is acknowledged.
+    ConfirmedWrites,
     /// Something that only the one who saw it can judge, such as a call that did not come back.
     Violation(Violation),
 }

@@ -32,6 +32,9 @@ pub struct History {
     pub failovers: Vec<Period>,
     /// Whether the bucket kept so few events that a watch could rightly lag.
     pub short_history: bool,
+    /// Whether the replica had each write before it was acknowledged, so that a failover may lose
+    /// none of those.
+    pub confirmed_writes: bool,
     /// What the clients themselves found wrong.
     pub reported: Vec<Violation>,
 }
@@ -149,6 +152,7 @@ impl History {
                 Record::Fault(strike) => self.strikes.push(strike),
                 Record::FailedOver(period) => self.failovers.push(period),
                 Record::ShortHistory => self.short_history = true,
+                Record::ConfirmedWrites => self.confirmed_writes = true,
                 Record::Violation(violation) => self.reported.push(violation),
             }
         }

@@ -50,6 +50,13 @@ fn whole() -> Watched {
     watch(0, &[1, 2, 3, 4, 5])
 }
 
+fn without_the_put_of_c() -> Watched {
+    let mut survivor = watch(0, &[1, 2, 3, 5]);
+    survivor.events[3].kind = EventKind::Added;
+    survivor.events[3].old_value = None;
+    survivor
+}
+
 #[test]
 fn a_watch_owes_the_writes_made_after_it_began() {
     assert_eq!(broken(&watched([whole(), watch(22, &[3, 4, 5])])), []);
@@ -112,16 +119,22 @@ fn a_watch_may_lag_only_if_the_history_is_short_or_was_lost() {
 #[test]
 fn a_failover_may_lose_writes_but_a_watch_that_saw_them_must_lag() {
     let witness_ending = |ending| {
-        let mut survivor = watch(0, &[1, 2, 3, 5]);
-        survivor.events[3].kind = EventKind::Added;
-        survivor.events[3].old_value = None;
         let mut witness = watch(0, &[1, 2, 3, 4]);
         witness.ending = ending;
-        let mut history = watched([survivor, witness]);
+        let mut history = watched([without_the_put_of_c(), witness]);
         history.failovers = failover(0, 100);
         (broken(&history), check(&history).lost_writes)
     };
     let lagged = Ending::Lagged("diverged".into());
     assert_eq!(witness_ending(lagged), (vec![], 1));
     assert_eq!(witness_ending(Ending::CaughtUp), (vec![Events], 1));
+}
+
+#[test]
+fn a_failover_must_not_lose_a_write_that_the_replica_confirmed() {
+    let mut history = watched([without_the_put_of_c()]);
+    history.failovers = failover(0, 100);
+    assert_eq!(broken(&history), []);
+    history.confirmed_writes = true;
+    assert_eq!(broken(&history), [Durable]);
 }

@@ -58,3 +58,10 @@ fn a_failover_excuses_two_holders_at_the_time_but_never_an_old_token() {
     assert_eq!(with_failover(50, 3), [Rule::Exclusion]);
     assert_eq!(with_failover(0, 1), [Rule::TokensRise]);
 }
+
+#[test]
+fn a_failover_excuses_no_second_holder_if_the_replica_confirms_writes() {
+    let mut history = held(1, &[(0, 10, 2), (5, 20, 3)]);
+    (history.failovers, history.confirmed_writes) = (failover(0, 100), true);
+    assert_eq!(broken(&history), [Rule::Exclusion]);
+}

@@ -93,8 +93,8 @@ impl NatsBuilder {
         self
     }
 
-    /// Syncs every write to disk before it is acknowledged (`sync_interval: always`). Servers
-    /// before 2.10 have no such setting and run without it.
+    /// Syncs every write before it is acknowledged (`sync_interval: always`), to a folder in memory
+    /// where there is room. Servers before 2.10 have no such setting and run without it.
     pub fn durable(mut self) -> Self {
         self.durable = true;
         self
@@ -118,7 +118,7 @@ impl NatsBuilder {
     }
 
     pub(super) fn launch(self, binary: Binary) -> Result<Nats> {
-        let process = Process::prepare(binary)?;
+        let process = Process::prepare(binary, self.durable)?;
         let port = Port::reserve()?;
         let proxy = self
             .proxied

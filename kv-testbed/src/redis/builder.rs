@@ -16,6 +16,7 @@ pub struct RedisBuilder {
     pub(super) login: Option<(String, String)>,
     pub(super) transport: Transport,
     pub(super) proxied: bool,
+    pub(super) durable: bool,
     lines: Vec<String>,
 }
 
@@ -61,8 +62,9 @@ impl RedisBuilder {
         self
     }
 
-    /// Syncs every write to disk before it is acknowledged.
-    pub fn durable(self) -> Self {
+    /// Syncs every write before it is acknowledged, to a folder in memory where there is room.
+    pub fn durable(mut self) -> Self {
+        self.durable = true;
         self.config("appendonly yes").config("appendfsync always")
     }
 
@@ -98,7 +100,7 @@ impl RedisBuilder {
     }
 
     pub(super) fn launch(self, role: Role) -> Result<Redis> {
-        let process = Process::prepare(Binary::redis()?)?;
+        let process = Process::prepare(Binary::redis()?, self.durable)?;
         let (port, bus) = Port::reserve_with_bus()?;
         let proxy = self
             .proxied
