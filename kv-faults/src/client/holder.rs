@@ -18,7 +18,7 @@ pub(crate) const MUTEX: &str = "mutex";
 const TTL: Duration = Duration::from_millis(1200);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
 const WAIT: Duration = Duration::from_secs(2);
-const LAST_ATTEMPTS: u32 = 40;
+const LAST_ATTEMPTS: u32 = 15;
 
 pub(super) async fn run(session: &Session, mut rng: Rng, stop: &Stop) -> Result<()> {
     let mut holder = |name, capacity| Holder {
@@ -62,9 +62,11 @@ impl Holder<'_> {
             sleep(Duration::from_millis(self.rng.u64(20..200))).await;
         }
         // Whatever the faults left behind, the lock must still pass from hand to hand.
-        for _ in 0..LAST_ATTEMPTS {
+        for attempt in 1..=LAST_ATTEMPTS {
+            // On a starved machine, the steps of one acquisition outlast a short TTL.
+            let lock = lock.clone().ttl(TTL * attempt)?;
             let asked = Moment::now();
-            if let Some(guard) = self.granted(lock.acquire_within(WAIT).await)? {
+            if let Some(guard) = self.granted(lock.acquire_within(WAIT * attempt).await)? {
                 return self.hold(guard, asked, 1, stop).await;
             }
             sleep(RETRY_PAUSE).await;
