@@ -38,9 +38,17 @@ impl Backend for Nats {
     fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
         Reply::later(async move {
             let (bucket, subject) = (&self.bucket, subject::of_key(scope, key));
-            bucket
-                .serve(|until| bucket.apply(&subject, &write, until))
-                .await
+            let (subject, write) = (&subject, &write);
+            let served = bucket.serve(|until| async move {
+                let apply = || bucket.apply(subject, write, until);
+                match apply().await {
+                    Err(fault) if fault.is_full() && bucket.facts().label.is_some() => {
+                        Box::pin(compaction::retry_with_room(bucket, apply, fault, until)).await
+                    }
+                    outcome => outcome,
+                }
+            });
+            served.await
         })
     }
 

@@ -16,6 +16,8 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) struct Bucket {
     pub(crate) stream: Stream,
     pub(crate) lanes: Lanes,
+    /// Held while history is cut to make room. It has the newest sequence at which that was in vain.
+    pub(crate) making_room: tokio::sync::Mutex<Option<u64>>,
     pub(crate) read_only: bool,
     pub(crate) timeout: Duration,
     /// The bounds that this handle was asked to store.
@@ -70,6 +72,7 @@ impl Bucket {
             }),
             stream,
             lanes: Lanes::default(),
+            making_room: tokio::sync::Mutex::default(),
             read_only: opening.read_only,
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),
@@ -108,7 +111,8 @@ impl Bucket {
         let generation = self.generation();
         let asked = Asked::now(generation);
         let info = self.stream.info(until).await?;
-        let facts = Arc::new(facts_of(&self.stream, &info)?);
+        let facts = facts_of(&self.stream, &info);
+        let facts = Arc::new(facts.inspect_err(|_| self.suspect.store(true, Relaxed))?);
         if let Some(time) = info.ts {
             self.keep_sample(asked.answered(time));
         }
@@ -159,7 +163,14 @@ impl Bucket {
     {
         let until = self.deadline();
         loop {
-            match request(until).await {
+            let attempt = async {
+                // Settings that have changed may forbid the request, or call for another route.
+                if self.suspect.load(Relaxed) {
+                    self.keep_current(until).await?;
+                }
+                request(until).await
+            };
+            match attempt.await {
                 Err(Fault::NoBucket) => Box::pin(self.recreate(until)).await?,
                 result => return Ok(result?),
             }

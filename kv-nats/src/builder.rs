@@ -61,6 +61,7 @@ impl Builder {
     /// | `replicas=N` | See [`Self::replicas`] |
     /// | `domain=NAME` | See [`Self::domain`] |
     /// | `ca=PATH` | Requires TLS, and trusts the certificates in this PEM file |
+    /// | `cert=PATH&key=PATH` | Requires TLS, and presents the client certificate in these PEM files |
     pub fn new(url: impl AsRef<str>) -> Self {
         let url = url.as_ref().trim();
         Self::with(Server::Url(match url.contains("://") {
@@ -157,7 +158,7 @@ impl Builder {
     /// The replicas and the domain. A setter wins over the URL.
     fn placement(&self, url: Option<&StoreUrl>) -> Result<(u8, Option<String>)> {
         url.map_or(Ok(()), |url| {
-            url.allow_parameters(&["ca", "domain", "replicas"])
+            url.allow_parameters(&["ca", "cert", "domain", "key", "replicas"])
         })?;
         let parameter = |name| url.and_then(|url| url.parameter(name));
         let replicas = self

@@ -1,10 +1,11 @@
 //! From a URL to a connected client.
 
-use crate::credentials;
 use crate::link::Signals;
-use async_nats::{Client, ConnectError, ConnectErrorKind, ServerAddr};
+use crate::{credentials, tls};
+use async_nats::{Client, ConnectError, ConnectErrorKind, ServerAddr, rustls};
 use kv_core::backend::StoreUrl;
 use kv_core::{Error, ErrorKind, Result};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,12 +60,7 @@ impl Dialer {
         if let Some(path) = &self.credentials_file {
             options = credentials::add_file(options, path).await?;
         }
-        if let Some(ca) = self.url.parameter("ca") {
-            tokio::fs::metadata(ca).await.map_err(|cause| {
-                Error::invalid(format!("cannot read the CA file {ca:?}: {cause}"))
-            })?;
-            options = options.add_root_certificates(ca.into());
-        }
+        let options = tls::configure(options, &self.url).await?;
         // One silent server must leave time for the next.
         let attempts = self.servers.len().min(3) as u32;
         let (quickest, slowest) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -99,8 +95,18 @@ impl Dialer {
             ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
                 (ErrorKind::InvalidInput, cause.to_string())
             }
+            _ if is_tls_verdict(cause) => (ErrorKind::PermissionDenied, cause.to_string()),
             _ => (ErrorKind::Unavailable, cause.to_string()),
         };
         Error::new(kind, format!("cannot connect to {}: {cause}", self.url))
+    }
+}
+
+/// Whether one side would not have the other, as opposed to a connection that broke meanwhile.
+fn is_tls_verdict(cause: &ConnectError) -> bool {
+    let source = std::error::Error::source(cause);
+    match source.and_then(|source| source.downcast_ref::<io::Error>()) {
+        Some(error) => error.get_ref().is_some_and(|it| it.is::<rustls::Error>()),
+        None => cause.kind() == ConnectErrorKind::Tls,
     }
 }

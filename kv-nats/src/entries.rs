@@ -12,6 +12,7 @@ use async_nats::HeaderMap;
 use bytes::Bytes;
 use kv_core::backend::{Action, Condition, Current, Effect, Outcome, TtlRule, Write};
 use kv_core::{Entry, Error, ErrorKind, Revision, Timestamp};
+use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 /// A swap that fails this often in a row waits a moment before each further try.
@@ -224,13 +225,9 @@ impl Bucket {
         until: Instant,
     ) -> Attempt<Published> {
         self.check_writable()?;
-        if let Life::For(ttl) = life
-            && let Some(max_age) = self.facts().max_age().filter(|it| *it < ttl.as_duration())
-        {
-            return Err(Fault::Failed(Error::invalid(format!(
-                "the TTL is longer than the bucket's max_age of {max_age:?}, at which the server \
-                 would remove the entry"
-            ))));
+        let max_age = self.facts().max_age();
+        if let Some(max_age) = max_age {
+            Box::pin(self.check_lifetime(life, max_age, until)).await?;
         }
         let before = self.newest();
         match self.stream.publish(subject, headers, value, until).await {
@@ -246,6 +243,24 @@ impl Bucket {
             }
             published => published,
         }
+    }
+
+    /// An entry must never vanish before its deadline.
+    async fn check_lifetime(&self, life: Life, max_age: Duration, until: Instant) -> Attempt<()> {
+        let lifetime = match life {
+            Life::For(ttl) => ttl.as_duration(),
+            Life::Until(deadline) => {
+                deadline.saturating_duration_since(self.estimate(until).await?)
+            }
+            Life::Forever | Life::Ended => Duration::ZERO,
+        };
+        if lifetime <= max_age {
+            return Ok(());
+        }
+        Err(Fault::Failed(Error::invalid(format!(
+            "the TTL is longer than the bucket's max_age of {max_age:?}, at which the server would \
+             remove the entry"
+        ))))
     }
 }
 

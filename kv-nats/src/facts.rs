@@ -138,7 +138,7 @@ impl Facts {
                 true => Route::Direct,
                 false => Route::Leader,
             },
-            clustered: info.cluster.as_ref().is_some_and(|it| it.name.is_some()),
+            clustered: info.is_clustered(),
             server,
             config,
         })

@@ -38,10 +38,15 @@ mod record;
 mod report;
 mod subject;
 mod task;
+mod tls;
 
 /// The driver, in the version that [`Builder::from_client`] takes.
 pub use async_nats;
 pub use builder::{Builder, open};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/nats.md")]
+struct Manual;
 
 /// Settings under which a property test tries the same cases on every run.
 #[cfg(test)]

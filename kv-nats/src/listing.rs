@@ -89,7 +89,9 @@ impl Bucket {
     }
 
     async fn item(&self, address: Address) -> Result<Option<Item>> {
-        let entry = self.get(&address.subject, self.deadline()).await?;
+        let entry = self.get(&address.subject, self.deadline()).await;
+        let context = || format!("cannot list {:?} in {}", address.key, address.scope);
+        let entry = entry.map_err(|fault| Error::from(fault).context(context()))?;
         Ok(entry.map(|entry| Item::new(address.scope, address.key, entry)))
     }
 }

@@ -67,6 +67,15 @@ pub(crate) enum Met {
     Overdue { sequence: u64, deadline: Timestamp },
 }
 
+impl Met {
+    pub(crate) fn sequence(self) -> Option<u64> {
+        match self {
+            Self::Nothing => None,
+            Self::Live { sequence } | Self::Overdue { sequence, .. } => Some(sequence),
+        }
+    }
+}
+
 /// What a new message makes of its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Life {
@@ -143,20 +152,22 @@ impl Record {
 
     /// The entry that this holds, overdue or not.
     pub(crate) fn entry(&self) -> Result<Option<Entry>> {
-        match self.state {
-            State::Marker | State::Purged | State::AgedOut => Ok(None),
-            State::Value(deadline) => {
-                let (value, revision) = (self.value.clone().into(), Revision::new(self.sequence));
-                Ok(Some(Entry::new(value, revision, self.time, deadline)))
-            }
-            State::Damaged => Err(Error::new(
-                ErrorKind::Corrupt,
-                format!(
-                    "the deadline in message {} is not a number: overwrite or delete its key",
-                    self.sequence
-                ),
-            )),
+        if self.state != State::Damaged {
+            return Ok(self.readable_part());
         }
+        let sequence = self.sequence;
+        let message = format!(
+            "the deadline in message {sequence} is not a number: overwrite or delete its key"
+        );
+        Err(Error::new(ErrorKind::Corrupt, message))
+    }
+
+    /// Like [`Self::entry`], but a damaged deadline is left out.
+    pub(crate) fn readable_part(&self) -> Option<Entry> {
+        self.state.has_value().then(|| {
+            let (value, revision) = (self.value.clone().into(), Revision::new(self.sequence));
+            Entry::new(value, revision, self.time, self.state.deadline())
+        })
     }
 }
 

@@ -61,7 +61,7 @@ fn warnings(facts: &Facts) -> Vec<String> {
         }),
         (config.max_bytes > 0 && !facts.evicts()).then(|| {
             let limit = config.max_bytes;
-            format!("the bucket refuses writes once it holds {limit} bytes, history included")
+            format!("the bucket refuses writes, even deletes, once it holds {limit} bytes")
         }),
         (config.max_msg_size > 0).then(|| {
             let limit = config.max_msg_size;

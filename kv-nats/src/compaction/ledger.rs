@@ -40,12 +40,13 @@ impl Ledger {
         } else {
             &record.value
         };
-        let ledger = serde_json::from_slice(body).map_err(|_| {
+        let sequence = record.sequence;
+        let ledger = serde_json::from_slice::<Self>(body).ok();
+        let ledger = ledger.filter(|it| it.horizon < sequence).ok_or_else(|| {
             let message =
                 format!("the bucket's key {LEDGER} is damaged: delete it with a NATS client");
             Error::new(ErrorKind::Corrupt, message)
         })?;
-        let sequence = record.sequence;
         Ok(Self { sequence, ..ledger })
     }
 

@@ -8,7 +8,7 @@ use super::span::Span;
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Lookup, unavailable};
 use futures::{StreamExt, TryStreamExt, stream};
-use kv_core::{Reclaimed, StoreId, Timestamp};
+use kv_core::{ErrorKind, Reclaimed, StoreId, Timestamp};
 use std::collections::HashMap;
 use tokio::time::Instant;
 
@@ -121,9 +121,16 @@ impl Sweep<'_> {
         let expired = match trail.keeper {
             Some((sequence, Some(deadline))) if deadline <= self.now => {
                 self.check_stream().await?;
-                bucket
+                match bucket
                     .expire(&subject, sequence, deadline, bucket.deadline())
-                    .await?
+                    .await
+                {
+                    // Going on is what makes room for the marker.
+                    Err(error) if error.kind() == ErrorKind::Full && removal != Removal::Never => {
+                        false
+                    }
+                    expired => expired?,
+                }
             }
             _ => false,
         };

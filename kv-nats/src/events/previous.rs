@@ -123,8 +123,15 @@ impl Inquiry {
     pub(super) async fn answer(&self, log: &EventLog) -> Attempt<Answer> {
         let bucket = &log.bucket;
         let (mut previous, mut searched) = (self.previous.clone(), false);
-        let met = match (self.record.stamp, &previous) {
-            (Some(stamp), _) => stamp.met,
+        // A message that was copied from another stream names that one's sequences.
+        let is_plausible = |met: &Met| match (met.sequence(), &previous) {
+            (None, _) => true,
+            (Some(named), Some(previous)) => named == previous.sequence,
+            (Some(named), None) => named < self.record.sequence,
+        };
+        let stamped = self.record.stamp.map(|stamp| stamp.met);
+        let met = match (stamped.filter(is_plausible), &previous) {
+            (Some(met), _) => met,
             (None, Some(previous)) => self.judge(previous, bucket),
             (None, None) => {
                 searched = true;
@@ -154,8 +161,10 @@ impl Inquiry {
         {
             Some(value) => Some(value),
             None => {
-                let stored = Box::pin(bucket.read(Lookup::At(sequence), bucket.deadline()));
-                stored.await?.map(|record| record.value)
+                let lookup = Lookup::From(&self.subject, sequence);
+                let stored = Box::pin(bucket.read(lookup, bucket.deadline())).await?;
+                let stored = stored.filter(|record| record.sequence == sequence);
+                stored.map(|record| record.value)
             }
         };
         searched |= value.is_none();

@@ -9,7 +9,7 @@ use crate::record::{Record, State};
 use crate::subject;
 use futures::future::try_join_all;
 use kv_core::backend::{Change, LogPage, Position};
-use kv_core::{Error, OldValue, Result, Revision, Scope};
+use kv_core::{Error, OldValue, Revision, Scope};
 use std::collections::VecDeque;
 
 /// How many old values are looked up at once.
@@ -119,7 +119,7 @@ impl Reader {
                 if answer.searched {
                     first_searched.get_or_insert(record.sequence);
                 }
-                let changes = changes(scope, key, &record, answer.before)?;
+                let changes = changes(scope, key, &record, answer.before);
                 let count = changes.len();
                 for (index, change) in changes.into_iter().enumerate() {
                     let position = Position::new(id, record.sequence, u8::from(index + 1 == count));
@@ -160,12 +160,13 @@ impl Reader {
 }
 
 /// A message's events: none, one, or an expiry and then a write.
-fn changes(scope: Scope, key: String, record: &Record, before: Before) -> Result<Vec<Change>> {
+fn changes(scope: Scope, key: String, record: &Record, before: Before) -> Vec<Change> {
     let (revision, time) = (Revision::new(record.sequence), record.time);
     let removed =
         |old, deadline| Change::removed(scope.clone(), &*key, revision, time, old, deadline);
     let written = |entry, old| Change::written(scope.clone(), &*key, entry, old);
-    Ok(match (before, record.entry()?) {
+    // One damaged deadline must not end every watch that shares this reader.
+    match (before, record.readable_part()) {
         (Before::Absent, None) => vec![],
         (Before::Absent, Some(entry)) => vec![written(entry, OldValue::Absent)],
         (Before::Live(old), None) => vec![removed(
@@ -180,7 +181,7 @@ fn changes(scope: Scope, key: String, record: &Record, before: Before) -> Result
                 written(entry, OldValue::Absent),
             ]
         }
-    })
+    }
 }
 
 async fn check_horizon(bucket: &Bucket, sequence: u64) -> Attempt<()> {

@@ -71,6 +71,17 @@ impl Refusal {
     }
 }
 
+impl Fault {
+    /// Whether the account, the server or the bucket has no room.
+    pub(crate) fn is_full(&self) -> bool {
+        match self {
+            Self::NoBucket => false,
+            Self::Refused(refusal) => refusal.is_full(),
+            Self::Failed(error) => error.kind() == ErrorKind::Full,
+        }
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Failed(error)

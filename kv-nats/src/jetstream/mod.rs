@@ -37,7 +37,7 @@ pub(crate) struct StreamInfo {
     pub(crate) state: StreamState,
     /// The server's time, from 2.10 on.
     pub(crate) ts: Option<Timestamp>,
-    pub(crate) cluster: Option<Cluster>,
+    cluster: Option<Cluster>,
     #[serde(default)]
     pub(crate) alternates: Vec<IgnoredAny>,
     /// How many subjects match the filter.
@@ -45,10 +45,16 @@ pub(crate) struct StreamInfo {
     pub(crate) total: usize,
 }
 
+impl StreamInfo {
+    pub(crate) fn is_clustered(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|it| it.name.is_some())
+    }
+}
+
 #[derive(Debug, Deserialize)]
-pub(crate) struct Cluster {
-    pub(crate) name: Option<String>,
-    pub(crate) leader: Option<String>,
+struct Cluster {
+    name: Option<String>,
+    leader: Option<String>,
 }
 
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -74,6 +80,8 @@ pub(crate) struct Stream {
     publish_prefix: String,
     direct_prefix: String,
     has_answered: AtomicBool,
+    /// Whether the stream is known to be on a server outside any cluster.
+    stands_alone: AtomicBool,
 }
 
 impl Stream {
@@ -95,6 +103,7 @@ impl Stream {
             api,
             publish_prefix,
             has_answered: AtomicBool::new(false),
+            stands_alone: AtomicBool::new(false),
         }
     }
 
@@ -122,6 +131,8 @@ impl Stream {
     async fn info_with(&self, request: &Value, until: Instant) -> Attempt<StreamInfo> {
         for attempt in 4.. {
             let info: StreamInfo = self.call("STREAM.INFO", request, until).await?;
+            let stands_alone = !info.is_clustered() && self.domain.is_none();
+            self.stands_alone.store(stands_alone, Ordering::Relaxed);
             // Without a leader, any replica answers with what it has.
             if info.cluster.as_ref().is_none_or(|it| it.leader.is_some()) {
                 return Ok(info);
@@ -266,6 +277,10 @@ impl Stream {
         until: Instant,
     ) -> Result<Message, Silence> {
         let send = || self.link.request(subject, None, payload.clone(), until);
+        // Copies would only add to the load of a server that is slow to answer.
+        if self.stands_alone.load(Ordering::Relaxed) {
+            return send().await;
+        }
         let mut copies = FuturesUnordered::new();
         let mut patience = REPEAT_AFTER;
         loop {

@@ -1,0 +1,134 @@
+//! One round: raise the horizon, take a census, sweep, and record how far that got.
+
+use super::census::{Census, place_horizon};
+use super::sweep::{Removal, Sweep};
+use super::{Ledger, TICK};
+use crate::bucket::Bucket;
+use crate::facts::Facts;
+use crate::jetstream::{Attempt, StreamState};
+use kv_core::{HistoryLimits, Reclaimed, Timestamp};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// The most that is spent on each pass of a round while a caller waits for something else.
+const HURRIED_PASS: Duration = Duration::from_secs(1);
+/// A claim lapses by itself, in case its process has ended.
+pub(super) const LONGEST_CLAIM: Duration = Duration::from_secs(60);
+
+/// Who runs a round, which decides how long it may take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Asked,
+    Background,
+    /// Until the deadline of the call that opens a store.
+    Opening(Instant),
+    /// Until the deadline of a write that found no room.
+    Full(Instant),
+}
+
+pub(super) struct Round<'a> {
+    pub(super) bucket: &'a Bucket,
+    pub(super) facts: &'a Facts,
+    pub(super) state: &'a StreamState,
+    pub(super) limits: HistoryLimits,
+    pub(super) occasion: Occasion,
+}
+
+impl Round<'_> {
+    /// It is false if someone else started a round first.
+    pub(super) async fn run(&self, mut ledger: Ledger, done: &mut Reclaimed) -> Attempt<bool> {
+        let bucket = self.bucket;
+        let as_read = ledger.clone();
+        let now = bucket.now(bucket.deadline()).await?;
+        let start = match (self.occasion, ledger.resume) {
+            (Occasion::Opening(_), Some(resume)) => resume,
+            _ => 1,
+        };
+        ledger.horizon = place_horizon(bucket, self.state, self.limits, ledger.horizon).await?;
+        if ledger.horizon == 0 {
+            return Ok(true);
+        }
+        if ledger.horizon != as_read.horizon || self.occasion != Occasion::Asked {
+            ledger.busy_until = Some(now.saturating_add(self.pass_time() * 2));
+            ledger.resume = Some(start);
+            match ledger.write(bucket, bucket.deadline()).await {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                // Only compaction can make room, so here the horizon is recorded afterwards.
+                Err(fault) if fault.is_full() => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        let as_claimed = ledger.clone();
+
+        let is_hurried = matches!(self.occasion, Occasion::Opening(_) | Occasion::Full(_));
+        let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
+        let keep_markers = !self.facts.can_drop_markers();
+        let mut census =
+            Census::take(bucket, start..=ledger.horizon, keep_markers, stop_at).await?;
+        let reached = self.clear(&mut census, now, done).await?;
+
+        ledger.resume = (reached <= ledger.horizon).then_some(reached);
+        ledger.busy_until = None;
+        if self.occasion != Occasion::Asked || ledger != as_claimed {
+            let worthwhile = (census.keepers.len() / 4).max(64);
+            ledger.due = census.when_overdue(worthwhile, now);
+            // Neither what was written meanwhile nor an estimate may raise the mark.
+            let left = bucket.refresh(bucket.deadline()).await?.1.state.bytes;
+            ledger.bytes = left.min(self.state.bytes.saturating_sub(census.surplus_bytes));
+            match ledger.write(bucket, bucket.deadline()).await {
+                // With nothing removed, the horizon need not move.
+                Err(fault) if fault.is_full() && done.events == 0 => {}
+                written => drop(written?),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the sequence before which the work is done.
+    async fn clear(
+        &self,
+        census: &mut Census,
+        now: Timestamp,
+        done: &mut Reclaimed,
+    ) -> Attempt<u64> {
+        let stop_at = (self.occasion != Occasion::Asked).then(|| Instant::now() + self.pass_time());
+        let sweep = Sweep {
+            bucket: self.bucket,
+            id: self.facts.id,
+            now,
+            stop_at,
+        };
+        if *census.range.start() > self.state.first_seq.max(1) {
+            return sweep.run(census, Removal::PurgeUnseen, done).await;
+        }
+        // Cutting off the start of a stream costs next to nothing, and is crash-safe everywhere.
+        let cut = sweep.purge(None, census.skip_dead_start()).await?;
+        done.events += cut;
+
+        let kept = census.keepers.len() as u64;
+        let surplus = census.messages.saturating_sub(cut + kept);
+        let is_tolerable = surplus <= kept.saturating_sub(census.overdue(now)) * 2
+            && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes()
+            && census.overdue(now) == 0;
+        let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(_));
+        if surplus + census.overdue(now) == 0 || (is_tolerable && !is_thorough) {
+            return Ok(census.range.end() + 1);
+        }
+        let removal = match self.facts.can_remove_singly() {
+            true => Removal::Cheapest,
+            false => Removal::Purge,
+        };
+        sweep.run(census, removal, done).await
+    }
+
+    fn pass_time(&self) -> Duration {
+        let by_size = Duration::from_micros(self.state.messages.saturating_mul(50));
+        match self.occasion {
+            Occasion::Opening(until) | Occasion::Full(until) => {
+                HURRIED_PASS.min(until.saturating_duration_since(Instant::now()) / 3)
+            }
+            _ => by_size.clamp(TICK, LONGEST_CLAIM / 2),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+use crate::setup::*;
+use kv_core::{ErrorKind, EventKind, Filter, HistoryLimits, Scope, ScopeKind, Store};
+use kv_lock::{Lock, Renewal};
+use kv_testbed::{Nats, Version};
+
+const HISTORY: u64 = 100;
+/// The history, a surplus that is not yet worth a round, and the ledger.
+const BOUND: u64 = HISTORY * 2 + 20;
+
+/// A bucket whose first message is a live entry, so that its start cannot simply be cut off.
+async fn start_anchored() -> (Nats, Store) {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url(), keeping(HISTORY)).await;
+    store.cluster().put("anchor", "1").await.unwrap();
+    (server, store)
+}
+
+async fn until_at_most(server: &Nats, name: &str, bound: u64) {
+    until("it has shrunk", async || state(server, name) <= bound).await;
+}
+
+async fn use_brief_scopes(store: &Store, count: u64) {
+    each(count, async |number| {
+        let run = store.scope(Scope::execution(number.to_string())?);
+        run.put("step", "1").ttl(MOMENT).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_hot_counter_is_compacted_in_the_background() {
+    let (server, store) = start_anchored().await;
+    let scope = store.cluster();
+    each(2000, async |_| scope.increment("hot").await).await;
+    until_at_most(&server, "messages", BOUND).await;
+    assert_eq!(text(&scope, "hot").await.unwrap(), "2000");
+    assert_eq!(text(&scope, "anchor").await.unwrap(), "1");
+}
+
+#[tokio::test]
+async fn lock_renewals_are_compacted_and_the_lock_stays_held() {
+    let (server, store) = start_anchored().await;
+    let lock = Lock::new(&store, "export").unwrap().ttl(HOUR).unwrap();
+    let lease = lock.acquire().await.unwrap().detach().await;
+    for _ in 0..600 {
+        assert_eq!(lease.renew(&store).await.unwrap(), Renewal::Renewed);
+    }
+    until_at_most(&server, "messages", BOUND).await;
+    assert!(lock.try_acquire().await.unwrap().is_none());
+    assert_eq!(lease.renew(&store).await.unwrap(), Renewal::Renewed);
+}
+
+#[tokio::test]
+async fn large_values_are_compacted_by_size() {
+    let server = Nats::start().unwrap();
+    let options = patient().history(HistoryLimits::new(100_000, 100_000));
+    let scope = open_with(server.url(), options).await.cluster();
+    scope.put("anchor", "1").await.unwrap();
+    each(100, async |_| scope.put("big", &[7; 20_000]).await).await;
+    until_at_most(&server, "bytes", 300_000).await;
+    assert_eq!(keys(&scope, "").await, ["anchor", "big"]);
+}
+
+#[tokio::test]
+async fn short_lived_scopes_that_nobody_reads_leave_nothing_or_the_markers_that_info_reports() {
+    let (server, store) = start_anchored().await;
+    let is_unsafe = (Version::new(2, 10, 0)..Version::new(2, 15, 0)).contains(&server.version());
+    assert_eq!(warns(&store, "marker per dead key").await, is_unsafe);
+    use_brief_scopes(&store, 1000).await;
+    let markers = if is_unsafe { 1000 } else { 0 };
+    until_at_most(&server, "messages", BOUND + markers).await;
+    assert!(state(&server, "num_subjects") > markers);
+    let left = store.list(ScopeKind::Execution, "").to_vec().await;
+    assert!(left.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn markers_that_no_live_entry_precedes_go_on_every_server() {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url(), keeping(HISTORY)).await;
+    use_brief_scopes(&store, 1000).await;
+    until_at_most(&server, "messages", BOUND).await;
+}
+
+#[tokio::test]
+async fn handles_too_short_lived_for_background_work_keep_the_bucket_bounded() {
+    let (server, store) = start_anchored().await;
+    drop(store);
+    for round in 0..40 {
+        let scope = open(server.url()).await.cluster();
+        let counts = each(40, async |_| scope.increment("hot").await).await;
+        assert_eq!(counts.into_iter().max(), Some((round + 1) * 40));
+        assert!(state(&server, "messages") <= BOUND * 2);
+    }
+}
+
+#[tokio::test]
+async fn the_history_that_is_kept_has_its_old_values_and_what_is_older_lags() {
+    let (_server, store) = start_anchored().await;
+    let scope = store.cluster();
+    let head = async || store.watch(Filter::all()).await.unwrap().cursor().clone();
+    let too_old = head().await;
+    each(500, async |_| scope.increment("hot").await).await;
+    let recent = head().await;
+    scope.put("anchor", "2").await.unwrap();
+    each(HISTORY - 1, async |_| scope.increment("hot").await).await;
+    maintain(&store).await;
+
+    assert_fails(resume(&store, &too_old).await, ErrorKind::Lagged, "");
+    let mut watch = store.watch_from(Filter::all(), &recent).await.unwrap();
+    expect(&mut watch, EventKind::Updated, "anchor", known("1")).await;
+    expect(&mut watch, EventKind::Updated, "hot", known("500")).await;
+}
+
+#[tokio::test]
+async fn rival_compactors_beside_writers_lose_no_write() {
+    let server = Nats::start().unwrap();
+    let work = async |name: &str| {
+        let store = open_with(server.url(), keeping(5)).await;
+        let scope = store.cluster();
+        for _ in 0..10 {
+            let counts = each(30, async |n| scope.increment(&format!("c{}", n % 3)).await);
+            tokio::join!(counts, maintain(&store));
+            let created = scope.put(name, "1").if_absent().await.unwrap();
+            assert!(created.is_applied() && scope.delete(name).await.unwrap());
+        }
+    };
+    tokio::join!(work("a"), work("b"), work("c"));
+    let listed = open(server.url()).await.cluster().list("").to_vec().await;
+    let listed = listed.unwrap();
+    let counts = Vec::from_iter(listed.iter().map(|item| item.value().to_str().unwrap()));
+    assert_eq!(counts, ["300"; 3]);
+}
+
+#[tokio::test]
+async fn compacting_a_stream_whose_first_message_is_live_removes_nothing() {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url(), keeping(1)).await;
+    store.cluster().put("first", "1").await.unwrap();
+    store.cluster().put("second", "1").await.unwrap();
+    assert_eq!(maintain(&store).await.events, 0);
+    assert_eq!(keys(&store.cluster(), "").await, ["first", "second"]);
+}

@@ -1,0 +1,200 @@
+//! Buckets that another tool created.
+
+use crate::setup::*;
+use futures::future::join_all;
+use kv_core::{ErrorKind, EventKind, Filter, Maintenance, OldValue, Scope};
+use kv_lock::Lock;
+use std::cell::Cell;
+use std::time::Duration;
+
+#[tokio::test]
+async fn entries_deadlines_and_reconcile_work_and_the_bucket_is_left_as_it_was() {
+    for history in [1, 64] {
+        let (server, stock) = start_foreign(|it| it.history = history).await;
+        stock.put("flows.old", "1".into()).await.unwrap();
+        let settings = config(&server);
+        let store = open_with(server.url(), keeping(1)).await;
+        let (scope, run) = (store.cluster(), Scope::execution("1").unwrap());
+
+        let mut counts = each(40, async |_| scope.increment("count").await).await;
+        counts.sort_unstable();
+        assert_eq!(counts, Vec::from_iter(1..=40));
+        let run = store.scope(run);
+        run.put("brief", "1").await.unwrap();
+        run.put("brief", "2").ttl(MOMENT).await.unwrap();
+        let_a_moment_pass(&store).await;
+        assert_eq!(text(&run, "brief").await, None);
+        let reconcile = scope.reconcile("flows.", [("new", "2")]).prune(true);
+        assert_eq!(reconcile.await.unwrap().deleted, ["flows.old"]);
+        assert_eq!(keys(&scope, "").await, ["count", "flows.new"]);
+
+        let messages = state(&server, "messages");
+        assert_eq!(messages, if history == 1 { 4 } else { 46 });
+        assert_eq!(maintain(&store).await, Default::default());
+        drop(open_with(server.url(), keeping(1)).await);
+        assert_eq!(state(&server, "messages"), messages);
+        assert_eq!(config(&server), settings);
+        assert!(warns(&store, "not compacted").await);
+        assert!(warns(&store, &format!("history is {history}")).await);
+        assert_eq!(store.info().await.unwrap().history, None);
+    }
+}
+
+#[tokio::test]
+async fn a_lock_has_one_holder_at_a_time_and_rising_tokens() {
+    for history in [1, 64] {
+        let (server, _) = start_foreign(|it| it.history = history).await;
+        let (is_held, last_token) = (Cell::new(false), Cell::new(None));
+        let contender = async || {
+            let store = open(server.url()).await;
+            let lock = Lock::new(&store, "export").unwrap().ttl(HOUR).unwrap();
+            for _ in 0..5 {
+                let guard = lock.acquire_within(PATIENCE).await.unwrap().unwrap();
+                assert!(!is_held.replace(true));
+                assert!(last_token.replace(Some(guard.token())) < Some(guard.token()));
+                store.cluster().increment("work").await.unwrap();
+                is_held.set(false);
+                guard.release().await.unwrap();
+            }
+        };
+        join_all([contender(), contender(), contender()]).await;
+    }
+}
+
+#[tokio::test]
+async fn with_a_history_of_one_a_watch_marks_the_old_value_that_it_cannot_know() {
+    let (server, stock) = start_foreign(|it| it.history = 1).await;
+    stock.put("old", "1".into()).await.unwrap();
+    let scope = open(server.url()).await.cluster();
+    let mut watch = scope.watch("").await.unwrap();
+    stock.put("old", "2".into()).await.unwrap();
+    expect(&mut watch, EventKind::Updated, "old", OldValue::Unknown).await;
+    stock.put("new", "1".into()).await.unwrap();
+    expect(&mut watch, EventKind::Added, "new", OldValue::Absent).await;
+    scope.put("old", "3").await.unwrap();
+    expect(&mut watch, EventKind::Updated, "old", known("2")).await;
+    stock.delete("new").await.unwrap();
+    expect(&mut watch, EventKind::Deleted, "new", known("1")).await;
+    stock.purge("old").await.unwrap();
+    expect(&mut watch, EventKind::Deleted, "old", known("3")).await;
+}
+
+#[tokio::test]
+async fn with_a_history_of_64_old_values_are_known_after_a_resume_too() {
+    let (server, stock) = start_foreign(|it| it.history = 64).await;
+    stock.put("old", "1".into()).await.unwrap();
+    let store = open(server.url()).await;
+    exercise(&store).await;
+    let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    stock.put("old", "2".into()).await.unwrap();
+    stock.put("new", "1".into()).await.unwrap();
+    let store = open(server.url()).await;
+    let mut watch = store.watch_from(Filter::all(), &cursor).await.unwrap();
+    expect(&mut watch, EventKind::Updated, "old", known("1")).await;
+    expect(&mut watch, EventKind::Added, "new", OldValue::Absent).await;
+}
+
+#[tokio::test]
+async fn an_event_that_was_overwritten_before_it_was_read_is_reported_as_lag() {
+    for history in [1, 64] {
+        let (server, _) = start_foreign(|it| it.history = history).await;
+        let store = open(server.url()).await;
+        let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
+        each(65, async |_| store.cluster().put("hot", "1").await).await;
+        assert_fails(resume(&store, &cursor).await, ErrorKind::Lagged, "upgrade");
+    }
+}
+
+#[tokio::test]
+async fn a_listing_under_overwrites_shows_each_key_once() {
+    let (server, _) = start_foreign(|it| it.history = 1).await;
+    let scope = open(server.url()).await.cluster();
+    let fill = || each(200, async |n| scope.put(&format!("k.{n:03}"), "1").await);
+    fill().await;
+    let all = Vec::from_iter((0..200).map(|n| format!("k.{n:03}")));
+    for _ in 0..5 {
+        assert_eq!(tokio::join!(fill(), keys(&scope, "k.")).1, all);
+    }
+}
+
+#[tokio::test]
+async fn an_upgrade_deepens_the_history_and_starts_compaction() {
+    let (server, stock) = start_foreign(|it| it.description = "the flows".into()).await;
+    stock.put("kept", "1".into()).await.unwrap();
+    let store = open_with(server.url(), keeping(100)).await;
+    let (scope, id) = (store.cluster(), store.id());
+    assert!(store.maintain(Maintenance::Upgrade).await.unwrap().upgraded);
+    assert!(!store.maintain(Maintenance::Upgrade).await.unwrap().upgraded);
+    assert!(!warns(&store, "not compacted").await);
+    assert_eq!(open(server.url()).await.id(), id);
+    let description = config(&server)["description"].take();
+    assert!(description.as_str().unwrap().starts_with("the flows "));
+
+    let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    each(90, async |_| scope.increment("hot").await).await;
+    let mut watch = store.watch_from(Filter::all(), &cursor).await.unwrap();
+    for count in 1..=90 {
+        let event = next(&mut watch).await.unwrap();
+        assert_eq!(event.value().unwrap(), &count.to_string());
+    }
+    each(200, async |_| scope.increment("hot").await).await;
+    maintain(&store).await;
+    assert!(state(&server, "messages") < 110);
+    assert_eq!(stock.get("kept").await.unwrap().unwrap(), "1");
+    assert_eq!(stock.get("hot").await.unwrap().unwrap(), "290");
+}
+
+#[tokio::test]
+async fn a_bucket_with_a_max_age_refuses_longer_ttls_and_is_not_upgraded() {
+    let (server, _) = start_foreign(|it| it.max_age = HOUR).await;
+    let (store, settings) = (open(server.url()).await, config(&server));
+    let scope = store.cluster();
+    assert!(warns(&store, "max_age").await);
+    let revision = scope.put("k", "1").ttl(HOUR).await.unwrap();
+    let later = store.info().await.unwrap().now.saturating_add(HOUR * 2);
+    let invalid = ErrorKind::InvalidInput;
+    assert_fails(scope.put("k", "2").ttl(HOUR * 2).await, invalid, "max_age");
+    assert_fails(scope.touch("k").ttl(HOUR * 2).await, invalid, "max_age");
+    let put = scope.put("k", "2").expires_at(later);
+    assert_fails(put.await, invalid, "max_age");
+    assert_eq!(scope.get("k").await.unwrap().unwrap().revision(), revision);
+
+    let upgraded = store.maintain(Maintenance::Upgrade).await;
+    assert_fails(upgraded, ErrorKind::Unsupported, "max_age");
+    assert_eq!(config(&server), settings);
+}
+
+#[tokio::test]
+async fn an_entry_that_the_server_has_aged_out_is_absent_and_its_revision_is_stale() {
+    let (server, _) = start_foreign(|it| it.max_age = Duration::from_millis(200)).await;
+    let scope = open(server.url()).await.cluster();
+    let revision = scope.put("k", "5").await.unwrap();
+    until("it is gone", async || text(&scope, "k").await.is_none()).await;
+    let stale = scope.put("k", "6").if_revision(revision).await.unwrap();
+    assert!(!stale.is_applied());
+    assert_eq!(scope.increment("k").await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_value_past_the_buckets_own_limit_is_refused_with_that_limit() {
+    let (server, _) = start_foreign(|it| it.max_value_size = 256).await;
+    let store = open(server.url()).await;
+    let scope = store.cluster();
+    assert!(warns(&store, "max_value_size").await);
+    let revision = scope.put("k", &[1; 256]).await.unwrap();
+    let (invalid, cause) = (ErrorKind::InvalidInput, "max_value_size of 256");
+    assert_fails(scope.put("k", &[2; 257]).await, invalid, cause);
+    assert_fails(scope.touch("k").ttl(HOUR).await, invalid, cause);
+    assert_eq!(scope.get("k").await.unwrap().unwrap().revision(), revision);
+    assert!(scope.delete("k").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_foreign_bucket_that_is_removed_is_not_created_again() {
+    let (server, _) = start_foreign(|_| ()).await;
+    let scope = open(server.url()).await.cluster();
+    let context = jetstream(&server).await;
+    context.delete_key_value("kv").await.unwrap();
+    assert_fails(scope.put("k", "1").await, ErrorKind::Unavailable, "exists");
+    assert!(context.get_key_value("kv").await.is_err());
+}

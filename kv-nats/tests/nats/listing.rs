@@ -1,0 +1,50 @@
+use crate::setup::*;
+use kv_core::Scope;
+use kv_testbed::Nats;
+
+#[tokio::test]
+async fn a_prefix_may_end_inside_a_token() {
+    let (_server, store) = start().await;
+    let scope = store.cluster();
+    let all = [
+        "flows",
+        "flows.plat",
+        "flows.platform/a",
+        "flows.platform/b.c",
+    ];
+    each(4, async |n| scope.put(all[n as usize], "1").await).await;
+    assert_eq!(keys(&scope, "flows.platform/").await, all[2..]);
+    assert_eq!(keys(&scope, "flows.").await, all[1..]);
+    assert_eq!(keys(&scope, "flow").await, all);
+}
+
+#[tokio::test]
+async fn a_scope_or_a_whole_token_costs_its_result_and_not_the_bucket() {
+    let server = Nats::builder().proxied().start().unwrap();
+    let store = open(server.url()).await;
+    let (scope, run) = (store.cluster(), store.scope(Scope::execution("1").unwrap()));
+    each(2000, async |n| scope.put(&format!("many.{n}"), "1").await).await;
+    scope.put("few.1", "1").await.unwrap();
+    run.put("step", "1").await.unwrap();
+    let proxy = server.proxy().unwrap();
+    let before = proxy.bytes_to_client();
+    assert_eq!(keys(&scope, "few.").await, ["few.1"]);
+    assert_eq!(keys(&run, "").await, ["step"]);
+    assert!(proxy.bytes_to_client() - before < 20_000);
+}
+
+#[tokio::test]
+async fn more_names_than_the_server_gives_at_once_are_all_seen() {
+    let (server, store) = start().await;
+    let client = client(&server).await;
+    for thousand in 1..=101 {
+        for number in (thousand - 1) * 1000..thousand * 1000 {
+            let sent = client.publish(format!("$KV.kv.{number:06}"), "".into());
+            sent.await.unwrap();
+        }
+        store.cluster().put("pace", "").await.unwrap();
+    }
+    client.request("$KV.kv.pace", "".into()).await.unwrap();
+    let last = Vec::from_iter((100_990..101_000).map(|number| number.to_string()));
+    assert_eq!(keys(&store.cluster(), "10099").await, last);
+}

@@ -1,0 +1,17 @@
+//! What is particular to NATS, against real servers.
+
+mod compaction;
+mod connecting;
+mod crashes;
+mod damage;
+mod fixture;
+mod foreign;
+mod interop;
+mod listing;
+mod old_server;
+mod permissions;
+mod refusals;
+mod replicas;
+mod resending;
+mod setup;
+mod watching;

@@ -1,0 +1,74 @@
+use crate::setup::*;
+use kv_core::{ErrorKind, EventKind, Maintenance, OldValue};
+use kv_testbed::Nats;
+
+/// The two users that the manual describes, beside one who may do anything.
+fn start_with_users() -> (Nats, [String; 2]) {
+    let manual = include_str!("../../../docs/nats.md");
+    let block = manual.split("```text\n").find(|it| it.starts_with("READS"));
+    let permissions = block.unwrap().split("```").next().unwrap();
+    let users = "authorization { timeout: 30, users: [
+        { user: admin, password: x },
+        { user: reader, password: x, permissions: $READS },
+        { user: writer, password: x, permissions: $WRITES },
+    ] }
+    no_auth_user: admin";
+    let server = Nats::builder().config(permissions).config(users);
+    let server = server.start().unwrap();
+    let urls = ["reader", "writer"].map(|user| format!("{user}:x@{}", server.address()));
+    (server, urls)
+}
+
+#[tokio::test]
+async fn the_documented_permissions_are_enough_to_write_and_compact() {
+    let (server, [_, writer]) = start_with_users();
+    let store = open_with(&writer, keeping(5)).await;
+    store.cluster().put("first", "1").await.unwrap();
+    exercise(&store).await;
+    each(50, async |_| store.cluster().increment("count").await).await;
+    maintain(&open_with(&writer, keeping(2)).await).await;
+    assert!(state(&server, "messages") < 10);
+}
+
+#[tokio::test]
+async fn a_user_who_may_only_read_is_told_so_and_still_sees_no_overdue_entry() {
+    let (server, [reader, _]) = start_with_users();
+    let missing = builder(&reader).open().await;
+    assert_fails(missing, ErrorKind::PermissionDenied, "STREAM.CREATE");
+
+    let admin = open(server.url()).await;
+    admin.cluster().put("brief", "1").ttl(MOMENT).await.unwrap();
+    let_a_moment_pass(&admin).await;
+    let scope = open(&reader).await.cluster();
+    assert_eq!(text(&scope, "brief").await, None);
+    let mut watch = scope.watch("kept").await.unwrap();
+    admin.cluster().put("kept", "1").await.unwrap();
+    expect(&mut watch, EventKind::Added, "kept", OldValue::Absent).await;
+    assert_eq!(keys(&scope, "").await, ["kept"]);
+
+    let denied = ErrorKind::PermissionDenied;
+    assert_fails(scope.put("kept", "2").await, denied, "may not publish");
+    assert_fails(scope.delete("kept").await, denied, "may not publish");
+    assert_eq!(state(&server, "last_seq"), 2);
+}
+
+#[tokio::test]
+async fn a_read_only_store_writes_nothing_at_all() {
+    let server = Nats::start().unwrap();
+    let reader = builder(server.url()).read_only(true);
+    assert_fails(reader.clone().open().await, ErrorKind::ReadOnly, "exist");
+
+    let writer = open(server.url()).await;
+    writer.cluster().put("a", "1").ttl(MOMENT).await.unwrap();
+    let_a_moment_pass(&writer).await;
+    let store = reader.open().await.unwrap();
+    let scope = store.cluster();
+    assert_eq!(text(&scope, "a").await, None);
+    assert!(keys(&scope, "").await.is_empty());
+    assert_fails(scope.put("b", "1").await, ErrorKind::ReadOnly, "read-only");
+    assert_fails(scope.increment("b").await, ErrorKind::ReadOnly, "read-only");
+    let maintained = store.maintain(Maintenance::Routine).await;
+    assert_fails(maintained, ErrorKind::ReadOnly, "read-only");
+    assert_fails(store.destroy().await, ErrorKind::ReadOnly, "read-only");
+    assert_eq!(state(&server, "last_seq"), 1);
+}

@@ -1,0 +1,86 @@
+//! A bucket on three servers.
+
+use crate::setup::*;
+use futures::future::join_all;
+use kv_core::{ErrorKind, EventKind, ScopedStore};
+use kv_testbed::{Nats, NatsCluster};
+
+const STREAM: &str = "KV_kv";
+
+/// A handle that starts out on each server.
+async fn open_on_each(cluster: &NatsCluster) -> Vec<ScopedStore> {
+    let open = async |node: &Nats| builder(node.url()).replicas(3).open().await.unwrap();
+    let stores = join_all(cluster.nodes().iter().map(open)).await;
+    assert!(stores.iter().all(|store| store.id() == stores[0].id()));
+    stores.iter().map(|store| store.cluster()).collect()
+}
+
+#[tokio::test]
+async fn every_server_gives_the_latest_value_and_no_increment_is_lost() {
+    let cluster = Nats::builder().user("worker", "secret").start_cluster();
+    let cluster = cluster.unwrap();
+    let scopes = open_on_each(&cluster).await;
+    assert_eq!(config(&cluster.nodes()[0])["num_replicas"], 3);
+    for number in 0..150 {
+        let value = number.to_string();
+        scopes[number % 3].put("k", &value).await.unwrap();
+        for read in join_all(scopes.iter().map(|scope| text(scope, "k"))).await {
+            assert_eq!(read.unwrap(), value);
+        }
+    }
+    let count = async |scope: &ScopedStore| each(100, async |_| scope.increment("n").await).await;
+    let mut counts = join_all(scopes.iter().map(count)).await.concat();
+    counts.sort_unstable();
+    assert_eq!(counts, Vec::from_iter(1..=300));
+}
+
+#[tokio::test]
+async fn a_killed_leader_costs_no_event_and_brings_back_no_compacted_value() {
+    let cluster = NatsCluster::start().unwrap();
+    let store = open_with(cluster.url() + "?replicas=3", keeping(20)).await;
+    let scope = store.cluster();
+    scope.put("anchor", "1").await.unwrap();
+    each(60, async |n| scope.put(&format!("k{}", n % 9), "1").await).await;
+    scope.clear("k").await.unwrap();
+    each(30, async |_| scope.increment("n").await).await;
+    maintain(&store).await;
+    let mut watch = scope.watch("n").await.unwrap();
+
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    leader.kill().unwrap();
+    assert_eq!(scope.increment("n").await.unwrap(), 31);
+    expect(&mut watch, EventKind::Updated, "n", known("30")).await;
+    assert_eq!(keys(&scope, "").await, ["anchor", "n"]);
+
+    leader.restart().unwrap();
+    cluster.wait_until_current(STREAM).unwrap();
+    for node in cluster.nodes() {
+        node.kill().unwrap();
+    }
+    for node in cluster.nodes() {
+        node.restart().unwrap();
+    }
+    assert_eq!(scope.increment("n").await.unwrap(), 32);
+    expect(&mut watch, EventKind::Updated, "n", known("31")).await;
+    assert_eq!(keys(&scope, "").await, ["anchor", "n"]);
+}
+
+#[tokio::test]
+async fn without_a_majority_no_write_is_acknowledged() {
+    let cluster = NatsCluster::start().unwrap();
+    drop(open(cluster.url() + "?replicas=3").await);
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_with(leader.url(), patient().timeout(SHORT))
+        .await
+        .cluster();
+    for node in cluster.nodes().iter().filter(|it| it.id() != leader.id()) {
+        node.kill().unwrap();
+    }
+    let (put, increment) = tokio::join!(scope.put("a", "1"), scope.increment("b"));
+    for kind in [put.unwrap_err().kind(), increment.unwrap_err().kind()] {
+        assert!(matches!(
+            kind,
+            ErrorKind::OutcomeUnknown | ErrorKind::Unavailable
+        ));
+    }
+}
