@@ -10,9 +10,10 @@ const KEY_BYTES: usize = 20;
 /// The value: 32 bytes.
 pub const VALUE: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
 
-/// The key with this number: 20 bytes. All but its last two are a prefix that 100 keys share.
+/// The key with this number: 20 bytes. All but its last two are a prefix that 100 keys share, which
+/// ends in a `.` as the prefixes that NATS can select do.
 pub fn key(number: u64) -> String {
-    format!("key-{number:016}")
+    format!("key-{:013}.{:02}", number / 100, number % 100)
 }
 
 /// The first so many [`key`]s, in a fixed, shuffled order. Clones share them.

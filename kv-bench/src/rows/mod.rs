@@ -7,6 +7,7 @@ mod lock;
 mod memory;
 mod memory_growth;
 mod memory_peers;
+mod nats;
 mod redis;
 mod sqlite;
 pub mod workloads;
@@ -23,6 +24,7 @@ pub fn all() -> Vec<Row> {
     rows.extend(redis::rows());
 
     // NATS.
+    rows.extend(nats::rows());
 
     // SQLite.
     rows.extend(sqlite::rows());

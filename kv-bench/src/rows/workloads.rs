@@ -77,7 +77,8 @@ fn put_with_ttl(scoped: ScopedStore, keys: Keys) -> Side {
     })
 }
 
-fn increment(scoped: ScopedStore, _keys: Keys) -> Side {
+/// Increments one key from 64 tasks.
+pub fn increment(scoped: ScopedStore, _keys: Keys) -> Side {
     Side::operations(64, async move |_| {
         black_box(scoped.increment("counter").await?);
         Ok(())
