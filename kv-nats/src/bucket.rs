@@ -22,6 +22,7 @@ pub(crate) struct Bucket {
     pub(crate) timeout: Duration,
     /// The bounds that this handle was asked to store.
     pub(crate) wanted_history: Option<HistoryLimits>,
+    pub(crate) sync_interval: Duration,
     seen: RwLock<Seen>,
     /// Set when the facts may be out of date, until they have been read again.
     suspect: AtomicBool,
@@ -42,6 +43,7 @@ struct Seen {
 pub(crate) struct Opening {
     pub(crate) replicas: u8,
     pub(crate) read_only: bool,
+    pub(crate) sync_interval: Duration,
 }
 
 impl Bucket {
@@ -76,6 +78,7 @@ impl Bucket {
             read_only: opening.read_only,
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),
+            sync_interval: opening.sync_interval,
             suspect: AtomicBool::new(false),
             newest: AtomicU64::new(info.state.last_seq),
             sample: Mutex::new(info.ts.map(|time| asked.answered(time))),
@@ -92,6 +95,11 @@ impl Bucket {
     /// When a request that starts now must give up.
     pub(crate) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout
+    }
+
+    /// When a message that was stored at about this time can no longer be lost with the power.
+    pub(crate) fn flushed_by(&self, stored: Timestamp) -> Timestamp {
+        stored.saturating_add(self.sync_interval.saturating_add(self.sync_interval / 4))
     }
 
     pub(crate) fn facts(&self) -> Arc<Facts> {

@@ -12,9 +12,11 @@ use kv_core::{Error, Options, Result, Store};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::time::Instant;
 
 const MAX_REPLICAS: u8 = 5;
+const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(120);
 
 /// Opens the default bucket at `url`, creating it if it is missing. See [`Builder::new`].
 pub async fn open(url: impl AsRef<str>) -> Result<Store> {
@@ -43,6 +45,7 @@ pub struct Builder {
     credentials_file: Option<PathBuf>,
     replicas: Option<u8>,
     domain: Option<String>,
+    sync_interval: Option<Duration>,
     read_only: bool,
 }
 
@@ -60,6 +63,7 @@ impl Builder {
     /// |---|---|
     /// | `replicas=N` | See [`Self::replicas`] |
     /// | `domain=NAME` | See [`Self::domain`] |
+    /// | `sync_interval=always`, or such as `2m` | See [`Self::sync_interval`] |
     /// | `ca=PATH` | Requires TLS, and trusts the certificates in this PEM file |
     /// | `cert=PATH&key=PATH` | Requires TLS, and presents the client certificate in these PEM files |
     pub fn new(url: impl AsRef<str>) -> Self {
@@ -85,6 +89,7 @@ impl Builder {
             credentials_file: None,
             replicas: None,
             domain: None,
+            sync_interval: None,
             read_only: false,
         }
     }
@@ -114,6 +119,13 @@ impl Builder {
         self
     }
 
+    /// The server's own `sync_interval`, which clients cannot ask for: two minutes by default, and
+    /// zero for `always`. When compaction copies an entry, it keeps the original for this long.
+    pub fn sync_interval(mut self, interval: Duration) -> Self {
+        self.sync_interval = Some(interval);
+        self
+    }
+
     /// Whether to never write: not for callers, who get [`ReadOnly`](kv_core::ErrorKind::ReadOnly),
     /// and not to create the bucket, compact it or record an expiry.
     pub fn read_only(mut self, read_only: bool) -> Self {
@@ -129,6 +141,7 @@ impl Builder {
             Server::Client(_) => None,
         };
         let (replicas, domain) = self.placement(url.as_ref())?;
+        let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url.as_ref()), Ok)?;
         let until = Instant::now() + options.backend_timeout();
         let topic = Stream::advisory_topic(name);
         let link = match (self.server, self.credentials_file) {
@@ -146,6 +159,7 @@ impl Builder {
         let opening = Opening {
             replicas,
             read_only: self.read_only,
+            sync_interval,
         };
         let opened = Bucket::open(Stream::new(link, name, domain), options, opening, until);
         let (bucket, info) = Box::pin(opened)
@@ -158,7 +172,7 @@ impl Builder {
     /// The replicas and the domain. A setter wins over the URL.
     fn placement(&self, url: Option<&StoreUrl>) -> Result<(u8, Option<String>)> {
         url.map_or(Ok(()), |url| {
-            url.allow_parameters(&["ca", "cert", "domain", "key", "replicas"])
+            url.allow_parameters(&["ca", "cert", "domain", "key", "replicas", "sync_interval"])
         })?;
         let parameter = |name| url.and_then(|url| url.parameter(name));
         let replicas = self
@@ -178,6 +192,15 @@ impl Builder {
             return Err(Error::invalid(message));
         }
         Ok((replicas, domain.map(str::to_owned)))
+    }
+}
+
+fn sync_interval(url: Option<&StoreUrl>) -> Result<Duration> {
+    match url.and_then(|url| url.parameter("sync_interval")) {
+        None => Ok(DEFAULT_SYNC_INTERVAL),
+        Some("always") => Ok(Duration::ZERO),
+        Some(text) => humantime::parse_duration(text)
+            .map_err(|_| Error::invalid("sync_interval must be always, or a duration such as 2m")),
     }
 }
 

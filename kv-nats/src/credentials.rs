@@ -1,8 +1,9 @@
 //! Who we log in as.
 
+use crate::small_file::SmallFile;
 use async_nats::ConnectOptions;
+use kv_core::Result;
 use kv_core::backend::{Secret, StoreUrl};
-use kv_core::{Error, Result};
 use std::path::Path;
 
 /// The login in a URL: a user and password, or a token alone.
@@ -17,11 +18,10 @@ pub(crate) fn from_url(url: &StoreUrl) -> ConnectOptions {
 
 /// Adds the login in a `.creds` file, or in a JSON file with an nkey seed.
 pub(crate) async fn add_file(options: ConnectOptions, path: &Path) -> Result<ConnectOptions> {
-    let refuse = |cause: &dyn std::fmt::Display| {
-        Error::invalid(format!("cannot use the credentials file {path:?}: {cause}"))
-    };
-    let text = tokio::fs::read_to_string(path).await;
-    let text = text.map_err(|cause| refuse(&cause))?;
+    let role = "credentials";
+    let file = SmallFile { role, path };
+    let text = String::from_utf8(file.read().await?);
+    let text = text.map_err(|_| file.refuse("it is not UTF-8"))?;
     // The driver is strict about blanks and line ends. Parsers' messages may quote the secret.
     let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
     let lines = lines.map(str::trim).filter(|line| !line.is_empty());
@@ -31,6 +31,6 @@ pub(crate) async fn add_file(options: ConnectOptions, path: &Path) -> Result<Con
         Err(_) => options.credentials(&text).ok(),
     };
     options.ok_or_else(|| {
-        refuse(&r#"it must be a .creds file, or JSON of the form {"nkey":{"seed":"S…"}}"#)
+        file.refuse(r#"it must be a .creds file, or JSON of the form {"nkey":{"seed":"S…"}}"#)
     })
 }

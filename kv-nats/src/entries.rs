@@ -275,7 +275,11 @@ enum Plan {
 
 fn plan(write: &Write<'_>, live: Option<&Record>) -> kv_core::Result<Plan> {
     let current = live.map(|record| {
-        let revision = Revision::new(record.sequence);
+        // Stock clients know a copy by its own sequence.
+        let revision = match write.condition {
+            Condition::Revision(theirs) if theirs.get() == record.sequence => theirs,
+            _ => record.origin().revision,
+        };
         Current::new(&record.value, revision, record.state.deadline())
     });
     let entry = || live.map_or(Ok(None), Record::entry);

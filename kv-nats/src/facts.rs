@@ -164,16 +164,27 @@ impl Facts {
         !self.is_capped() && self.max_age().is_none() && !self.evicts()
     }
 
+    /// Whether this is a bucket of our own making, whose entries compaction may copy forward.
+    pub(crate) fn is_native(&self) -> bool {
+        self.is_deep() && self.label.is_some_and(|label| !label.adopted)
+    }
+
     /// Whether a dead key's last marker can go from the middle of the stream.
     ///
     /// A crash can bring back its value, without the marker, if the server did not record the
-    /// value's removal. Some versions do not after a purge, and none does for capped history.
+    /// value's removal. Only NATS 2.9 records every purge, and not where history was ever capped.
     pub(crate) fn can_drop_markers(&self) -> bool {
-        let always_deep = self.is_deep() && self.label.is_some_and(|label| !label.adopted);
-        always_deep && (self.server < [2, 10, 0] || self.server >= [2, 15, 0])
+        self.is_native() && self.server < [2, 10, 0]
     }
 
-    /// Whether messages can be removed by sequence. NATS 2.9 forgets such removals in a crash.
+    /// Whether many keys can be read in one request. Where history is capped, a key that is
+    /// overwritten meanwhile could be left out.
+    pub(crate) fn can_read_in_batches(&self) -> bool {
+        self.route == Route::Direct && self.is_deep() && self.server >= [2, 15, 0]
+    }
+
+    /// Whether messages can be removed by sequence. NATS 2.9 forgets such removals in a crash,
+    /// which markers that are dropped rule out.
     pub(crate) fn can_remove_singly(&self) -> bool {
         !self.config.deny_delete && self.server >= [2, 10, 0]
     }

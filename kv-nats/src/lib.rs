@@ -36,6 +36,7 @@ mod link;
 mod listing;
 mod record;
 mod report;
+mod small_file;
 mod subject;
 mod task;
 mod tls;

@@ -1,15 +1,18 @@
 //! Listings: the names of the matching subjects from the stream's leader, then each one's last
-//! message, many at a time. Only the names are held in memory.
+//! message, many at a time. Only the names are held in memory. A new server gives a short listing
+//! in one batch.
 
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, unavailable};
 use crate::subject;
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kv_core::backend::{Page, Scan, paged};
-use kv_core::{Error, Item, Result, Scope};
+use kv_core::{Entry, Error, Item, Result, Scope};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use tokio::time::Instant;
 
 /// How many reads are in flight at once.
 pub(crate) const READS_AT_ONCE: usize = 128;
@@ -18,11 +21,29 @@ const PAGE_BYTES: usize = 8 << 20;
 /// Pages of names overlap by this many, to show that no name slipped between two.
 const OVERLAP: usize = 5000;
 
-/// A key, and the subject that holds it.
+/// A key, and the subject that holds it. They sort as listings do.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
-    pub(crate) scope: Scope,
-    pub(crate) key: String,
+    scope: Scope,
+    key: String,
     pub(crate) subject: String,
+}
+
+impl Address {
+    fn of(subject: String, wanted: impl Fn(&Scope, &str) -> bool) -> Option<Self> {
+        let (scope, key) = subject::address(&subject).filter(|it| wanted(&it.0, &it.1))?;
+        Some(Self {
+            scope,
+            key,
+            subject,
+        })
+    }
+
+    fn listed(self, entry: Attempt<Option<Entry>>) -> Result<Option<Item>> {
+        let context = || format!("cannot list {:?} in {}", self.key, self.scope);
+        let entry = entry.map_err(|fault| Error::from(fault).context(context()))?;
+        Ok(entry.map(|entry| Item::new(self.scope, self.key, entry)))
+    }
 }
 
 /// The keys that have any message, dead ones included.
@@ -69,18 +90,10 @@ impl Bucket {
         let mut addresses = Vec::new();
         for full in subjects {
             let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
-            if let Some((scope, key)) = subject::address(subject).filter(|it| wanted(&it.0, &it.1))
-            {
-                let subject = subject.to_owned();
-                addresses.push(Address {
-                    scope,
-                    key,
-                    subject,
-                });
-            }
+            addresses.extend(Address::of(subject.to_owned(), &wanted));
             tokio::task::coop::consume_budget().await;
         }
-        addresses.sort_by(|a, b| (&a.scope, &a.key).cmp(&(&b.scope, &b.key)));
+        addresses.sort();
         Ok(Names {
             addresses,
             through: state.last_seq,
@@ -90,9 +103,31 @@ impl Bucket {
 
     async fn item(&self, address: Address) -> Result<Option<Item>> {
         let entry = self.get(&address.subject, self.deadline()).await;
-        let context = || format!("cannot list {:?} in {}", address.key, address.scope);
-        let entry = entry.map_err(|fault| Error::from(fault).context(context()))?;
-        Ok(entry.map(|entry| Item::new(address.scope, address.key, entry)))
+        address.listed(entry)
+    }
+
+    /// The wanted entries under a filter, in order, if the server can give them all at once.
+    async fn batch(
+        &self,
+        filter: &str,
+        wanted: impl Fn(&Scope, &str) -> bool,
+    ) -> Result<Option<Vec<Item>>> {
+        let patience = Instant::now() + self.timeout / 4;
+        let Some(batch) = self.stream.last_of_each(filter, patience).await else {
+            return Ok(None);
+        };
+        let found = batch.into_iter().filter_map(|message| {
+            Address::of(message.subject, &wanted).map(|address| (address, message.record))
+        });
+        let mut found: Vec<_> = found.collect();
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let until = self.deadline();
+        let items = found.into_iter().map(async |(address, record)| {
+            let entry = self.settle(&address.subject, Some(record), until).await;
+            address.listed(entry)
+        });
+        let items = try_join_all(items.collect::<Vec<_>>()).await?;
+        Ok(Some(items.into_iter().flatten().collect()))
     }
 }
 
@@ -105,6 +140,14 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
         let wanted = |scope: &Scope, key: &str| {
             scope.kind() == scan.kind() && key.starts_with(scan.prefix())
         };
+        // A filter that starts with a wildcard, or names no scope, seldom matches few subjects.
+        let is_narrow = scan.scope().is_some() && filter != ">";
+        if is_narrow
+            && bucket.facts().can_read_in_batches()
+            && let Some(items) = bucket.batch(&filter, wanted).await?
+        {
+            return Ok(stream::iter(items).map(Ok).boxed());
+        }
         let names = bucket.serve(|_| bucket.names(&filter, wanted)).await?;
         let first = (names.addresses.into_iter(), names.mean_message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
@@ -114,7 +157,7 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
                 let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, READS_AT_ONCE);
                 let reads = rest.by_ref().take(count).map(|it| bucket.item(it));
                 let reads: Vec<_> = reads.collect();
-                let items = futures::future::try_join_all(reads).await?;
+                let items = try_join_all(reads).await?;
                 let items: Vec<_> = items.into_iter().flatten().collect();
                 let largest = items.iter().map(|item| item.value().len()).max();
                 let next = (rest.len() > 0).then_some((rest, largest.unwrap_or(0)));

@@ -11,6 +11,7 @@ const SERVER_MARKER: &str = "Nats-Marker-Reason";
 const TTL: &str = "KV-TTL-Ms";
 const DEADLINE: &str = "KV-Deadline-Us";
 const WRITE: &str = "KV-Write";
+const COPY: &str = "KV-Copy";
 
 /// A stored message.
 #[derive(Debug, Clone)]
@@ -63,15 +64,34 @@ pub(crate) struct Stamp {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Met {
     Nothing,
-    Live { sequence: u64 },
-    Overdue { sequence: u64, deadline: Timestamp },
+    Live {
+        sequence: u64,
+    },
+    Overdue {
+        sequence: u64,
+        deadline: Timestamp,
+    },
+    /// The live entry that this message is a copy of. A copy is no write, and has no event.
+    Original {
+        sequence: u64,
+        origin: Origin,
+    },
+}
+
+/// The write that gave an entry its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) revision: Revision,
+    time: Timestamp,
 }
 
 impl Met {
     pub(crate) fn sequence(self) -> Option<u64> {
         match self {
             Self::Nothing => None,
-            Self::Live { sequence } | Self::Overdue { sequence, .. } => Some(sequence),
+            Self::Live { sequence }
+            | Self::Overdue { sequence, .. }
+            | Self::Original { sequence, .. } => Some(sequence),
         }
     }
 }
@@ -106,13 +126,17 @@ impl Life {
         let id = stamp.id;
         let text = match stamp.met {
             Met::Nothing => format!("{id:x}"),
-            Met::Live { sequence } => format!("{id:x} {sequence}"),
+            Met::Live { sequence } | Met::Original { sequence, .. } => format!("{id:x} {sequence}"),
             Met::Overdue { sequence, deadline } => {
                 format!("{id:x} {sequence} {}", deadline.as_micros())
             }
         };
         let mut headers = self.headers().unwrap_or_default();
         headers.insert(HeaderName::from_static(WRITE), text);
+        if let Met::Original { origin, .. } = stamp.met {
+            let text = format!("{} {}", origin.revision.get(), origin.time.as_micros());
+            headers.insert(HeaderName::from_static(COPY), text);
+        }
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
         headers
     }
@@ -126,6 +150,7 @@ impl Record {
         value: Bytes,
     ) -> Self {
         let (mut removal, mut state, mut stamp) = (None, State::Value(None), None);
+        let mut origin = None;
         for (name, text) in headers {
             let deadline = |read: &dyn Fn(u64) -> Timestamp| {
                 (text.parse()).map_or(State::Damaged, |number| State::Value(Some(read(number))))
@@ -138,8 +163,18 @@ impl Record {
                 (TTL, _) => state = deadline(&|ms| time.saturating_add(Duration::from_millis(ms))),
                 (DEADLINE, _) => state = deadline(&Timestamp::from_micros),
                 (WRITE, _) => stamp = parse_stamp(text),
+                (COPY, _) => origin = parse_origin(text),
                 _ => {}
             }
+        }
+        if let (Some(Stamp { met, .. }), Some(origin), None) = (&mut stamp, origin, removal)
+            && let Met::Live { sequence: replaced } = *met
+            && (origin.revision.get()..sequence).contains(&replaced)
+        {
+            *met = Met::Original {
+                sequence: replaced,
+                origin,
+            };
         }
         Self {
             sequence,
@@ -147,6 +182,24 @@ impl Record {
             state: removal.unwrap_or(state),
             value,
             stamp,
+        }
+    }
+
+    /// The sequence of the message that this is a copy of.
+    pub(crate) fn copy_of(&self) -> Option<u64> {
+        match self.stamp?.met {
+            Met::Original { sequence, .. } => Some(sequence),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        match self.stamp.map(|stamp| stamp.met) {
+            Some(Met::Original { origin, .. }) => origin,
+            _ => Origin {
+                revision: Revision::new(self.sequence),
+                time: self.time,
+            },
         }
     }
 
@@ -165,8 +218,13 @@ impl Record {
     /// Like [`Self::entry`], but a damaged deadline is left out.
     pub(crate) fn readable_part(&self) -> Option<Entry> {
         self.state.has_value().then(|| {
-            let (value, revision) = (self.value.clone().into(), Revision::new(self.sequence));
-            Entry::new(value, revision, self.time, self.state.deadline())
+            let Origin { revision, time } = self.origin();
+            Entry::new(
+                self.value.clone().into(),
+                revision,
+                time,
+                self.state.deadline(),
+            )
         })
     }
 }
@@ -192,6 +250,14 @@ fn parse_stamp(text: &str) -> Option<Stamp> {
     Some(Stamp { id, met })
 }
 
+fn parse_origin(text: &str) -> Option<Origin> {
+    let (revision, micros) = text.split_once(' ')?;
+    Some(Origin {
+        revision: Revision::new(revision.parse().ok()?),
+        time: Timestamp::from_micros(micros.parse().ok()?),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -202,7 +268,7 @@ mod tests {
         #![proptest_config(seeded(500))]
 
         #[test]
-        fn headers_come_back(id: u64, sequence: u64, number in 1..1_u64 << 40, case in 0..12_usize) {
+        fn headers_come_back(id: u64, sequence in 1..u64::MAX, number in 1..1_u64 << 40, case in 0..15_usize) {
             let (time, deadline) = (Timestamp::from_micros(7), Timestamp::from_micros(number));
             let ttl = Duration::from_millis(number);
             let (life, state) = [
@@ -211,10 +277,16 @@ mod tests {
                 (Life::Until(deadline), State::Value(Some(deadline))),
                 (Life::Ended, State::Marker),
             ][case % 4];
-            let met = [Met::Nothing, Met::Live { sequence }, Met::Overdue { sequence, deadline }];
+            let origin = Origin { revision: Revision::new(number.min(sequence)), time: deadline };
+            let met = [
+                Met::Nothing,
+                Met::Live { sequence },
+                Met::Overdue { sequence, deadline },
+                Met::Original { sequence, origin },
+            ];
             let stamp = Stamp { id, met: met[case / 4] };
             let headers = life.swap_headers(sequence, stamp);
-            let record = Record::new(1, time, header_pairs(Some(&headers)), Bytes::new());
+            let record = Record::new(u64::MAX, time, header_pairs(Some(&headers)), Bytes::new());
             prop_assert_eq!((record.state, record.stamp), (state, Some(stamp)));
         }
 

@@ -5,6 +5,7 @@ use crate::compaction::Ledger;
 use crate::facts::{FORMAT, Facts};
 use crate::jetstream::Attempt;
 use kv_core::Info;
+use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) async fn describe(bucket: &Bucket, until: Instant) -> Attempt<Info> {
@@ -14,7 +15,7 @@ pub(crate) async fn describe(bucket: &Bucket, until: Instant) -> Attempt<Info> {
     info.server_version = Some(bucket.stream.link.server_version());
     info.format_version = Some(FORMAT);
     info.history = facts.label.map(|label| label.history);
-    info.warnings = warnings(&facts);
+    info.warnings = warnings(&facts, bucket.sync_interval);
     let (config, state) = (&facts.config, stream.state);
     let details = [
         ("stream", bucket.stream.name.clone()),
@@ -30,10 +31,24 @@ pub(crate) async fn describe(bucket: &Bucket, until: Instant) -> Attempt<Info> {
     Ok(info)
 }
 
-fn warnings(facts: &Facts) -> Vec<String> {
+fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
     let config = &facts.config;
     let depth = config.max_msgs_per_subject;
+    let flushes_late = !sync_interval.is_zero() && config.storage != "memory";
+    let interval = humantime::format_duration(sync_interval);
     let cases = [
+        flushes_late.then(|| {
+            format!(
+                "a power cut can lose up to {interval} of writes: set `sync_interval: always` on \
+                 the server (2.10 or later), and add sync_interval=always to the URL"
+            )
+        }),
+        (flushes_late && facts.is_native() && !facts.can_drop_markers()).then(|| {
+            format!(
+                "one delete marker per dead key stays for over {interval}, until compaction's \
+                 copies of older entries are on disk"
+            )
+        }),
         facts.label.is_none().then(|| {
             "another tool created this bucket, so it is not compacted: deleted keys and overdue \
              entries stay; `kv maintain --upgrade` takes it over"
@@ -45,9 +60,9 @@ fn warnings(facts: &Facts) -> Vec<String> {
                  overwritten quickly, and an old value can be unknown"
             )
         }),
-        (facts.label.is_some() && !facts.can_drop_markers()).then(|| {
-            "one delete marker per dead key stays, because removing it is not crash-safe on NATS \
-             2.10 to 2.14, or in an upgraded bucket"
+        (facts.label.is_some() && !facts.is_native()).then(|| {
+            "one delete marker per dead key stays while any live entry is older, because removing \
+             it is not crash-safe, and an upgraded bucket's entries are not copied forward"
                 .to_owned()
         }),
         facts.max_age().map(|age| {

@@ -97,7 +97,8 @@ fn escaped_key(stored: &str) -> Option<String> {
     }
     let tokens: Option<Vec<_>> = stored.split('.').map(unescape).collect();
     let key = tokens?.join(".");
-    (key.len() < stored.len() && escape_key(&key) == stored && needs_escape(&key)).then_some(key)
+    ((1..stored.len()).contains(&key.len()) && escape_key(&key) == stored && needs_escape(&key))
+        .then_some(key)
 }
 
 fn escape_key(key: &str) -> String {

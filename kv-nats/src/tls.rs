@@ -1,5 +1,6 @@
 //! The TLS settings in a URL.
 
+use crate::small_file::SmallFile;
 use async_nats::ConnectOptions;
 use async_nats::rustls::crypto::ring;
 use async_nats::rustls::pki_types::pem::PemObject;
@@ -36,11 +37,11 @@ async fn pem_file<T: PemObject>(url: &StoreUrl, parameter: &str) -> Result<Optio
     let Some(path) = url.parameter(parameter) else {
         return Ok(None);
     };
-    let refuse = |cause: &dyn std::fmt::Display| {
-        Error::invalid(format!("cannot use the {parameter} file {path:?}: {cause}"))
+    let file = SmallFile {
+        role: parameter,
+        path: path.as_ref(),
     };
-    let pem = tokio::fs::read(path).await;
-    T::from_pem_slice(&pem.map_err(|cause| refuse(&cause))?)
-        .map_err(|_| refuse(&"it must be PEM of that kind, without a byte order mark"))?;
+    T::from_pem_slice(&file.read().await?)
+        .map_err(|_| file.refuse("it must be PEM of that kind, without a byte order mark"))?;
     Ok(Some(path.into()))
 }

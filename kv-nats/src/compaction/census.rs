@@ -1,8 +1,10 @@
 //! The first pass of a round: which messages must stay.
 
+use super::ledger::LEAST_SURPLUS;
 use super::span::Span;
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Delivery, StreamState};
+use crate::record::Record;
 use crate::subject::LEDGER;
 use kv_core::{HistoryLimits, Timestamp};
 use std::collections::HashMap;
@@ -32,19 +34,22 @@ pub(super) struct Census {
     pub(super) messages: u64,
     /// At least the size of what can go.
     pub(super) surplus_bytes: u64,
+    /// When the copies will be on disk whose originals are kept until then.
+    pub(super) flushed: Option<Timestamp>,
 }
 
 impl Census {
     pub(super) async fn take(
         bucket: &Bucket,
         range: RangeInclusive<u64>,
-        keep_markers: bool,
+        now: Timestamp,
         stop_at: Option<Instant>,
     ) -> Attempt<Self> {
         // Subjects are remembered by a hash of 128 bits, which is small and as good as unique.
         let hashers = [RandomState::new(), RandomState::new()];
         let mut last = HashMap::<[u64; 2], Keeper>::new();
-        let (mut messages, mut bytes) = (0, 0);
+        let mut originals = HashMap::new();
+        let (mut messages, mut bytes, mut flushed) = (0, 0, None);
         let mut span = Span::new(bucket, range.clone());
         while let Some(batch) = span.next().await? {
             for message in batch {
@@ -57,23 +62,28 @@ impl Census {
                 };
                 messages += 1;
                 bytes += u64::from(keeper.bytes);
-                if keeper.has_value || keep_markers {
-                    last.insert(hash, keeper);
-                } else {
-                    last.remove(&hash);
+                let replaced = last.insert(hash, keeper);
+                match replaced.zip(unflushed_copy(bucket, &message.record, now)) {
+                    Some((original, time)) => {
+                        originals.insert(hash, original);
+                        flushed = flushed.max(Some(time));
+                    }
+                    None if originals.is_empty() => {}
+                    None => drop(originals.remove(&hash)),
                 }
             }
             if stop_at.is_some_and(|stop_at| Instant::now() >= stop_at) {
                 break;
             }
         }
-        let mut keepers: Vec<_> = last.into_values().collect();
+        let mut keepers: Vec<_> = last.into_values().chain(originals.into_values()).collect();
         keepers.sort_unstable_by_key(|keeper| keeper.sequence);
         Ok(Self {
             range: *range.start()..=span.reached() - 1,
             surplus_bytes: bytes - keepers.iter().map(|it| u64::from(it.bytes)).sum::<u64>(),
             keepers,
             messages,
+            flushed,
         })
     }
 
@@ -94,6 +104,39 @@ impl Census {
         start
     }
 
+    pub(super) fn drop_markers(&mut self) {
+        let markers = self.keepers.extract_if(.., |it| !it.has_value);
+        self.surplus_bytes += markers.map(|it| u64::from(it.bytes)).sum::<u64>();
+    }
+
+    /// The oldest live entries, as far as they keep markers of over twice their size from being cut
+    /// off. There are none unless that frees at least `least` markers.
+    pub(super) fn obstacles(&self, least: u64, now: Timestamp) -> Vec<u64> {
+        let (mut obstacles, mut markers, mut gain) = (Vec::new(), 0, 0);
+        let (mut best_gain, mut best_count) = (0, 0);
+        for keeper in self.keepers.iter().skip_while(|it| !it.has_value) {
+            if !keeper.has_value {
+                markers += 1;
+                gain += i64::from(keeper.bytes);
+            } else if keeper.deadline.is_none_or(|deadline| deadline > now) {
+                obstacles.push(keeper.sequence);
+                gain -= i64::from(keeper.bytes) * 2;
+            }
+            if markers >= least && gain > best_gain {
+                (best_gain, best_count) = (gain, obstacles.len());
+            }
+        }
+        obstacles.truncate(best_count);
+        obstacles
+    }
+
+    /// Whether much of what stays is markers behind values that were worth copying, and were not:
+    /// those are overdue, or were replaced after the horizon.
+    pub(super) fn waits_for_history(&self) -> bool {
+        let much = (self.keepers.len() as u64 / 4).max(LEAST_SURPLUS);
+        self.flushed.is_none() && !self.obstacles(much, Timestamp::from_micros(0)).is_empty()
+    }
+
     pub(super) fn overdue(&self, now: Timestamp) -> u64 {
         self.deadlines().filter(|deadline| *deadline <= now).count() as u64
     }
@@ -107,6 +150,16 @@ impl Census {
     fn deadlines(&self) -> impl Iterator<Item = Timestamp> {
         self.keepers.iter().filter_map(|keeper| keeper.deadline)
     }
+}
+
+/// When a copy will be on disk, if that is still to come. Until then its original must stay.
+pub(super) fn unflushed_copy(
+    bucket: &Bucket,
+    record: &Record,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let flushed = record.copy_of().map(|_| bucket.flushed_by(record.time));
+    flushed.filter(|flushed| *flushed > now)
 }
 
 fn size(message: &Delivery) -> u64 {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 /// Less surplus than this is never worth a round.
-const LEAST_SURPLUS: u64 = 64;
+pub(super) const LEAST_SURPLUS: u64 = 64;
 
 /// It is stored as a delete marker with a body, so that stock clients do not list it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,8 +21,10 @@ pub(crate) struct Ledger {
     pub(super) resume: Option<u64>,
     /// The size that the last round left.
     pub(super) bytes: u64,
-    /// When enough of the kept entries will be overdue to be worth a round.
+    /// When enough of the kept entries will be overdue to be worth a round, or their copies on disk.
     pub(super) due: Option<Timestamp>,
+    /// The sequence by which the history will have let go of old values that hold many markers back.
+    pub(super) due_sequence: Option<u64>,
     /// Until when others should leave the work to whoever wrote this.
     pub(super) busy_until: Option<Timestamp>,
     #[serde(skip)]
@@ -74,6 +76,10 @@ impl Ledger {
         let step = limits.events().max(kept).max(LEAST_SURPLUS);
         let by_count = history.saturating_sub(limits.events()) / step;
         let size = limits.bytes().max(self.bytes).max(LEAST_SURPLUS * 256);
-        by_count.max(state.bytes.saturating_sub(size) / size)
+        let past_due = self
+            .due_sequence
+            .and_then(|due| state.last_seq.checked_sub(due));
+        let by_markers = past_due.map_or(0, |past| 1 + past / limits.events().max(LEAST_SURPLUS));
+        (by_count.max(by_markers)).max(state.bytes.saturating_sub(size) / size)
     }
 }

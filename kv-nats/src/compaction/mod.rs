@@ -4,6 +4,7 @@
 //! removes all but each live key's last. Any client may run one, and any may stop at any point.
 
 mod census;
+mod copying;
 mod ledger;
 mod room;
 mod round;
@@ -95,7 +96,7 @@ pub(crate) async fn maintain(bucket: &Bucket, maintenance: Maintenance) -> Resul
 async fn expire_all(bucket: &Bucket, done: &mut Reclaimed) -> Attempt<()> {
     let now = bucket.now(bucket.deadline()).await?;
     let (facts, info) = bucket.refresh(bucket.deadline()).await?;
-    let census = Census::take(bucket, 1..=info.state.last_seq, false, None).await?;
+    let census = Census::take(bucket, 1..=info.state.last_seq, now, None).await?;
     if census.overdue(now) > 0 {
         let sweep = Sweep {
             bucket,

@@ -1,6 +1,7 @@
 //! One round: raise the horizon, take a census, sweep, and record how far that got.
 
 use super::census::{Census, place_horizon};
+use super::ledger::LEAST_SURPLUS;
 use super::sweep::{Removal, Sweep};
 use super::{Ledger, TICK};
 use crate::bucket::Bucket;
@@ -63,19 +64,21 @@ impl Round<'_> {
 
         let is_hurried = matches!(self.occasion, Occasion::Opening(_) | Occasion::Full(_));
         let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
-        let keep_markers = !self.facts.can_drop_markers();
-        let mut census =
-            Census::take(bucket, start..=ledger.horizon, keep_markers, stop_at).await?;
+        let mut census = Census::take(bucket, start..=ledger.horizon, now, stop_at).await?;
         let reached = self.clear(&mut census, now, done).await?;
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
         ledger.busy_until = None;
-        if self.occasion != Occasion::Asked || ledger != as_claimed {
+        if self.occasion != Occasion::Asked || ledger != as_claimed || census.flushed.is_some() {
             let worthwhile = (census.keepers.len() / 4).max(64);
-            ledger.due = census.when_overdue(worthwhile, now);
+            let overdue = census.when_overdue(worthwhile, now);
+            ledger.due = overdue.into_iter().chain(census.flushed).min();
             // Neither what was written meanwhile nor an estimate may raise the mark.
-            let left = bucket.refresh(bucket.deadline()).await?.1.state.bytes;
-            ledger.bytes = left.min(self.state.bytes.saturating_sub(census.surplus_bytes));
+            let left = bucket.refresh(bucket.deadline()).await?.1.state;
+            ledger.bytes = (left.bytes).min(self.state.bytes.saturating_sub(census.surplus_bytes));
+            let history = self.limits.events().saturating_add(LEAST_SURPLUS);
+            ledger.due_sequence = (self.facts.is_native() && census.waits_for_history())
+                .then(|| left.last_seq.saturating_add(history));
             match ledger.write(bucket, bucket.deadline()).await {
                 // With nothing removed, the horizon need not move.
                 Err(fault) if fault.is_full() && done.events == 0 => {}
@@ -99,26 +102,36 @@ impl Round<'_> {
             now,
             stop_at,
         };
-        if *census.range.start() > self.state.first_seq.max(1) {
+        let is_whole = *census.range.start() <= self.state.first_seq.max(1);
+        let has_room = !matches!(self.occasion, Occasion::Full(_));
+        if is_whole && has_room && self.facts.is_native() && census.flushed.is_none() {
+            sweep.copy_forward(census, self.limits).await?;
+        }
+        let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(_));
+        // A purge for each marker is slow, and needless where a cut is to come.
+        if self.facts.can_drop_markers() && (is_thorough || census.flushed.is_none()) {
+            census.drop_markers();
+        }
+        if !is_whole {
             return sweep.run(census, Removal::PurgeUnseen, done).await;
         }
-        // Cutting off the start of a stream costs next to nothing, and is crash-safe everywhere.
-        let cut = sweep.purge(None, census.skip_dead_start()).await?;
+        let cut = sweep.cut(census.skip_dead_start()).await?;
         done.events += cut;
 
         let kept = census.keepers.len() as u64;
         let surplus = census.messages.saturating_sub(cut + kept);
-        let is_tolerable = surplus <= kept.saturating_sub(census.overdue(now)) * 2
-            && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes()
-            && census.overdue(now) == 0;
-        let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(_));
-        if surplus + census.overdue(now) == 0 || (is_tolerable && !is_thorough) {
+        let is_tolerable = surplus <= kept * 2
+            && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes();
+        let removal = if surplus == 0 || (is_tolerable && !is_thorough) {
+            Removal::Never
+        } else if self.facts.can_remove_singly() {
+            Removal::Cheapest
+        } else {
+            Removal::Purge
+        };
+        if removal == Removal::Never && census.overdue(now) == 0 {
             return Ok(census.range.end() + 1);
         }
-        let removal = match self.facts.can_remove_singly() {
-            true => Removal::Cheapest,
-            false => Removal::Purge,
-        };
         sweep.run(census, removal, done).await
     }
 

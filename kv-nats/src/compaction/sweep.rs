@@ -3,7 +3,7 @@
 //! A subject's messages go oldest first, each once the one before is gone. So whenever this is cut
 //! short, a value that is left still has its marker.
 
-use super::census::Census;
+use super::census::{Census, unflushed_copy};
 use super::span::Span;
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Lookup, unavailable};
@@ -64,7 +64,9 @@ impl Sweep<'_> {
                     let (record, trail) =
                         (message.record, trails.entry(message.subject).or_default());
                     if census.keeps(record.sequence) {
-                        trail.keeper = Some((record.sequence, record.state.deadline()));
+                        let is_settled = unflushed_copy(self.bucket, &record, self.now).is_none();
+                        trail.keeper =
+                            is_settled.then(|| (record.sequence, record.state.deadline()));
                     } else if removal != Removal::Never {
                         trail.surplus.push(record.sequence);
                     }
@@ -87,12 +89,16 @@ impl Sweep<'_> {
                 done.expired += u64::from(expired);
                 let has_progressed =
                     done.events + done.expired > 0 || start > *census.range.start();
-                if has_progressed && self.stop_at.is_some_and(|it| Instant::now() >= it) {
+                if has_progressed && self.is_out_of_time() {
                     return Ok(start);
                 }
             }
         }
         Ok(span.reached())
+    }
+
+    pub(super) fn is_out_of_time(&self) -> bool {
+        self.stop_at.is_some_and(|it| Instant::now() >= it)
     }
 
     async fn clear(&self, subject: String, trail: Trail, removal: Removal) -> Attempt<(u64, bool)> {
@@ -137,7 +143,18 @@ impl Sweep<'_> {
         Ok((removed, expired))
     }
 
-    pub(super) async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
+    /// Removes every message before `start`, which costs next to nothing and is crash-safe.
+    ///
+    /// The cut is made at a message that exists. In a gap, NATS 2.9 can take the next one with it.
+    pub(super) async fn cut(&self, start: u64) -> Attempt<u64> {
+        let first = Lookup::From(">", start);
+        match self.bucket.read(first, self.bucket.deadline()).await? {
+            Some(first) => self.purge(None, first.sequence).await,
+            None => Ok(0),
+        }
+    }
+
+    async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
         self.check_stream().await?;
         self.bucket
             .stream
@@ -146,7 +163,7 @@ impl Sweep<'_> {
     }
 
     /// In a stream that was created anew, the same sequences would be someone's live entries.
-    async fn check_stream(&self) -> Attempt<()> {
+    pub(super) async fn check_stream(&self) -> Attempt<()> {
         self.bucket.keep_current(self.bucket.deadline()).await?;
         if self.bucket.facts().id == self.id {
             return Ok(());

@@ -152,7 +152,7 @@ impl Inquiry {
                     searched,
                 });
             }
-            Met::Live { sequence } => (sequence, None),
+            Met::Live { sequence } | Met::Original { sequence, .. } => (sequence, None),
             Met::Overdue { sequence, deadline } => (sequence, Some(deadline)),
         };
         let value = match previous

@@ -153,7 +153,10 @@ impl Reader {
             };
             log.deadlines
                 .note(&subject, record.sequence, record.state.deadline());
-            inquiries.push(self.recent.inquire(subject, scope, key, record));
+            let inquiry = self.recent.inquire(subject, scope, key, record);
+            if inquiry.record.copy_of().is_none() {
+                inquiries.push(inquiry);
+            }
         }
         inquiries
     }

@@ -30,7 +30,7 @@ pub(crate) enum Payloads {
     Omitted,
 }
 
-/// A message from a feed.
+/// A message from a feed or a batch.
 #[derive(Debug)]
 pub(crate) struct Delivery {
     pub(crate) subject: String,

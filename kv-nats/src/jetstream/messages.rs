@@ -41,6 +41,18 @@ pub(crate) enum Published {
     Lost(&'static str),
 }
 
+/// A message as the leader gives it.
+#[derive(Deserialize)]
+struct Stored {
+    subject: String,
+    seq: u64,
+    time: Timestamp,
+    #[serde(default)]
+    hdrs: String,
+    #[serde(default)]
+    data: String,
+}
+
 impl Stream {
     pub(crate) async fn read(
         &self,
@@ -78,18 +90,30 @@ impl Stream {
         lookup: Lookup<'_>,
         until: Instant,
     ) -> Attempt<Option<Record>> {
+        let Some(stored) = self.stored(lookup, until).await? else {
+            return Ok(None);
+        };
+        let decode = |text| (BASE64_STANDARD.decode(text)).map_err(|_| unreadable("message"));
+        let (headers, value) = (decode(stored.hdrs)?, decode(stored.data)?.into());
+        let headers = String::from_utf8_lossy(&headers);
+        let headers = headers.lines().filter_map(|line| line.split_once(':'));
+        let headers = headers.map(|(name, text)| (name, text.trim()));
+        Ok(Some(Record::new(stored.seq, stored.time, headers, value)))
+    }
+
+    pub(crate) async fn subject_at(
+        &self,
+        sequence: u64,
+        until: Instant,
+    ) -> Attempt<Option<String>> {
+        let stored = self.stored(Lookup::At(sequence), until).await?;
+        Ok(stored.and_then(|it| Some(it.subject.strip_prefix(&self.prefix)?.to_owned())))
+    }
+
+    async fn stored(&self, lookup: Lookup<'_>, until: Instant) -> Attempt<Option<Stored>> {
         #[derive(Deserialize)]
         struct Reply {
             message: Stored,
-        }
-        #[derive(Deserialize)]
-        struct Stored {
-            seq: u64,
-            time: Timestamp,
-            #[serde(default)]
-            hdrs: String,
-            #[serde(default)]
-            data: String,
         }
 
         let full = |subject: &str| [&self.prefix, subject].concat();
@@ -98,16 +122,10 @@ impl Stream {
             Lookup::From(subject, from) => json!({"next_by_subj": full(subject), "seq": from}),
             Lookup::At(sequence) => json!({"seq": sequence}),
         };
-        let stored = match self.call::<Reply>("STREAM.MSG.GET", &request, until).await {
-            Err(Fault::Refused(refusal)) if refusal.is_no_message() => return Ok(None),
-            reply => reply?.message,
-        };
-        let decode = |text| (BASE64_STANDARD.decode(text)).map_err(|_| unreadable("message"));
-        let (headers, value) = (decode(stored.hdrs)?, decode(stored.data)?.into());
-        let headers = String::from_utf8_lossy(&headers);
-        let headers = headers.lines().filter_map(|line| line.split_once(':'));
-        let headers = headers.map(|(name, text)| (name, text.trim()));
-        Ok(Some(Record::new(stored.seq, stored.time, headers, value)))
+        match self.call::<Reply>("STREAM.MSG.GET", &request, until).await {
+            Err(Fault::Refused(refusal)) if refusal.is_no_message() => Ok(None),
+            reply => Ok(Some(reply?.message)),
+        }
     }
 
     /// Writes a message. It is sent again only after a refusal that says it was not stored.

@@ -3,6 +3,7 @@
 //! The requests are made here, not through the driver's JetStream layer, which hides the server's
 //! time, some error codes, and whether a failed write was ever sent.
 
+mod batch;
 mod fault;
 mod feed;
 mod messages;

@@ -1,7 +1,7 @@
 use crate::setup::*;
 use kv_core::{ErrorKind, EventKind, Filter, HistoryLimits, Scope, ScopeKind, Store};
 use kv_lock::{Lock, Renewal};
-use kv_testbed::{Nats, Version};
+use kv_testbed::Nats;
 
 const HISTORY: u64 = 100;
 /// The history, a surplus that is not yet worth a round, and the ledger.
@@ -10,7 +10,7 @@ const BOUND: u64 = HISTORY * 2 + 20;
 /// A bucket whose first message is a live entry, so that its start cannot simply be cut off.
 async fn start_anchored() -> (Nats, Store) {
     let server = Nats::start().unwrap();
-    let store = open_with(server.url(), keeping(HISTORY)).await;
+    let store = open_with(server.url() + "?sync_interval=always", keeping(HISTORY)).await;
     store.cluster().put("anchor", "1").await.unwrap();
     (server, store)
 }
@@ -25,6 +25,18 @@ async fn use_brief_scopes(store: &Store, count: u64) {
         run.put("step", "1").ttl(MOMENT).await
     })
     .await;
+}
+
+/// The history holds the last expiries and their old values, and so every marker between them,
+/// until other writes take their place.
+async fn shrinks_as_writes_go_on(server: &Nats, store: &Store) {
+    let scope = store.cluster();
+    until("the scopes are gone", async || {
+        each(5, async |_| scope.put("busy", "").await).await;
+        state(server, "num_subjects") <= 3
+    })
+    .await;
+    until_at_most(server, "messages", BOUND).await;
 }
 
 #[tokio::test]
@@ -62,24 +74,21 @@ async fn large_values_are_compacted_by_size() {
 }
 
 #[tokio::test]
-async fn short_lived_scopes_that_nobody_reads_leave_nothing_or_the_markers_that_info_reports() {
+async fn short_lived_scopes_that_nobody_reads_leave_nothing() {
     let (server, store) = start_anchored().await;
-    let is_unsafe = (Version::new(2, 10, 0)..Version::new(2, 15, 0)).contains(&server.version());
-    assert_eq!(warns(&store, "marker per dead key").await, is_unsafe);
     use_brief_scopes(&store, 1000).await;
-    let markers = if is_unsafe { 1000 } else { 0 };
-    until_at_most(&server, "messages", BOUND + markers).await;
-    assert!(state(&server, "num_subjects") > markers);
+    shrinks_as_writes_go_on(&server, &store).await;
     let left = store.list(ScopeKind::Execution, "").to_vec().await;
     assert!(left.unwrap().is_empty());
+    assert_eq!(text(&store.cluster(), "anchor").await.unwrap(), "1");
 }
 
 #[tokio::test]
-async fn markers_that_no_live_entry_precedes_go_on_every_server() {
+async fn markers_that_no_live_entry_precedes_go_without_waiting_for_a_copy() {
     let server = Nats::start().unwrap();
     let store = open_with(server.url(), keeping(HISTORY)).await;
     use_brief_scopes(&store, 1000).await;
-    until_at_most(&server, "messages", BOUND).await;
+    shrinks_as_writes_go_on(&server, &store).await;
 }
 
 #[tokio::test]

@@ -95,13 +95,14 @@ async fn a_credentials_file_that_cannot_be_used_is_explained_without_its_content
     let (json, seed) = (nkey_json(&server), server.nkey_seed().unwrap());
     let utf16 = format!("\u{feff}{json}");
     let utf16 = utf16.encode_utf16().flat_map(u16::to_le_bytes);
-    let cases: [(Vec<u8>, &str); 6] = [
+    let cases: [(Vec<u8>, &str); 7] = [
         (Vec::new(), "must be a .creds file"),
         (seed.clone().into(), "must be a .creds file"),
         (json.replace("nkey", "key").into(), "must be a .creds file"),
         (json.replace('}', "").into(), "must be a .creds file"),
         (json.replace(&seed, &seed[..40]).into(), "seed"),
         (utf16.collect(), "UTF-8"),
+        (json.repeat(20_000).into(), "limit of 1048576 bytes"),
     ];
     for (contents, cause) in cases {
         let opened = open_with_file(&server, contents).await;

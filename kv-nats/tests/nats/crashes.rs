@@ -6,6 +6,10 @@ use kv_testbed::Nats;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+async fn open_compacting(server: &Nats) -> Store {
+    open_with(server.url() + "?sync_interval=always", keeping(1)).await
+}
+
 /// What the bucket must hold.
 #[derive(Default)]
 struct Expected {
@@ -68,7 +72,7 @@ impl Expected {
 async fn a_crash_after_compaction_brings_back_no_deleted_value() {
     for is_anchored in [false, true] {
         let server = Nats::start().unwrap();
-        let store = open_with(server.url(), keeping(1)).await;
+        let store = open_compacting(&server).await;
         let mut expected = Expected::default();
         if is_anchored {
             expected.put(&store, "anchor", 1).await;
@@ -81,7 +85,7 @@ async fn a_crash_after_compaction_brings_back_no_deleted_value() {
 async fn nor_does_it_in_a_bucket_that_was_upgraded() {
     for history in [1, 64] {
         let (server, _) = start_foreign(|it| it.history = history).await;
-        let store = open_with(server.url(), keeping(1)).await;
+        let store = open_compacting(&server).await;
         let mut expected = Expected::default();
         expected.put(&store, "anchor", 1).await;
         expected.churn(&store, 1).await;
@@ -93,7 +97,7 @@ async fn nor_does_it_in_a_bucket_that_was_upgraded() {
 #[tokio::test]
 async fn nor_does_a_crash_in_the_middle_of_compaction() {
     let server = Nats::builder().proxied().start().unwrap();
-    let store = open_with(server.url(), keeping(1)).await;
+    let store = open_compacting(&server).await;
     let (proxy, mut expected) = (server.proxy().unwrap(), Expected::default());
     expected.put(&store, "anchor", 1).await;
     for round in 0..4 {
@@ -117,7 +121,7 @@ async fn nor_does_a_crash_in_the_middle_of_compaction() {
 #[tokio::test]
 async fn revisions_keep_rising_after_everything_was_deleted_and_compacted() {
     let server = Nats::start().unwrap();
-    let store = open_with(server.url(), keeping(1)).await;
+    let store = open_compacting(&server).await;
     let (scope, mut expected) = (store.cluster(), Expected::default());
     for _ in 0..3 {
         expected.put(&store, "only", 1).await;

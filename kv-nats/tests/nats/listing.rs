@@ -34,6 +34,18 @@ async fn a_scope_or_a_whole_token_costs_its_result_and_not_the_bucket() {
 }
 
 #[tokio::test]
+async fn a_listing_too_long_or_too_large_for_one_batch_is_whole() {
+    let (_server, store) = start().await;
+    let scope = store.cluster();
+    for (prefix, count, bytes) in [("a.", 1024, 1), ("b.", 1025, 1), ("c.", 5, 900_000)] {
+        let key = |number| format!("{prefix}{number:04}");
+        each(count, async |n| scope.put(&key(n), vec![7; bytes]).await).await;
+        let expected = Vec::from_iter((0..count).map(key));
+        assert_eq!(keys(&scope, prefix).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn more_names_than_the_server_gives_at_once_are_all_seen() {
     let (server, store) = start().await;
     let client = client(&server).await;

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod connecting;
+mod copies;
 mod crashes;
 mod damage;
 mod fixture;

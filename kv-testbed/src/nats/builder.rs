@@ -117,7 +117,8 @@ impl NatsBuilder {
         NatsCluster::launch(self)
     }
 
-    pub(super) fn launch(self, binary: Binary) -> Result<Nats> {
+    /// Starts one server from this program.
+    pub fn launch(self, binary: Binary) -> Result<Nats> {
         let process = Process::prepare(binary, self.durable)?;
         let port = Port::reserve()?;
         let proxy = self

@@ -1,0 +1,93 @@
+//! Copies old live entries to the stream's end, so that the markers behind them can be cut off.
+//!
+//! A dead key's marker cannot go from the middle of the stream: a crash can undo the removal of its
+//! value and keep that of the marker. So one old entry would keep every later marker for ever.
+
+use super::census::Census;
+use super::sweep::Sweep;
+use crate::entries::cannot_write;
+use crate::jetstream::Attempt;
+use crate::record::{Life, Met, Record, State};
+use futures::{StreamExt, TryStreamExt, stream};
+use kv_core::{Error, HistoryLimits, Timestamp};
+use std::collections::HashSet;
+
+const COPIES_AT_ONCE: usize = 32;
+/// Stock clients see a copy as a put, so it takes as many markers as the history has events to be
+/// worth any, within these bounds.
+const FEW_MARKERS: u64 = 64;
+const MANY_MARKERS: u64 = 10_000;
+
+impl Sweep<'_> {
+    /// Copies the entries that are in the way, and takes those out of the census whose copies are
+    /// on disk.
+    pub(super) async fn copy_forward(
+        &self,
+        census: &mut Census,
+        limits: HistoryLimits,
+    ) -> Attempt<()> {
+        let least = match self.bucket.facts().can_drop_markers() {
+            true => MANY_MARKERS,
+            false => limits.events().clamp(FEW_MARKERS, MANY_MARKERS),
+        };
+        let obstacles = stream::iter(census.obstacles(least, self.now));
+        let copies = obstacles.map(async |sequence| {
+            let copied = self.copy(sequence).await;
+            copied.map(|flushed| flushed.map(|flushed| (sequence, flushed)))
+        });
+        let mut copies = copies.buffered(COPIES_AT_ONCE).boxed();
+        let mut released = HashSet::new();
+        while let Some(copy) = copies.try_next().await? {
+            match copy {
+                Some((sequence, flushed)) if flushed <= self.now => drop(released.insert(sequence)),
+                Some((_, flushed)) => census.flushed = census.flushed.max(Some(flushed)),
+                None => {}
+            }
+            if self.is_out_of_time() {
+                break;
+            }
+        }
+        (census.keepers).retain(|keeper| !released.contains(&keeper.sequence));
+        Ok(())
+    }
+
+    /// Gives the time by which the message's copy is on disk, unless it can have none.
+    async fn copy(&self, sequence: u64) -> Attempt<Option<Timestamp>> {
+        let (bucket, until) = (self.bucket, self.bucket.deadline());
+        let Some(subject) = bucket.stream.subject_at(sequence, until).await? else {
+            return Ok(None);
+        };
+        let Some(last) = bucket.last(&subject, until).await? else {
+            return Ok(None);
+        };
+        let life = match last.state {
+            _ if last.sequence != sequence => {
+                let is_its_copy = last.copy_of() == Some(sequence);
+                return Ok(is_its_copy.then(|| bucket.flushed_by(last.time)));
+            }
+            State::Value(deadline) => deadline.map_or(Life::Forever, Life::Until),
+            _ => return Ok(None),
+        };
+        self.check_stream().await?;
+        let swap = bucket.swap(
+            &subject,
+            sequence,
+            original(&last),
+            life,
+            &last.value,
+            until,
+        );
+        match swap.await.map_err(Error::from) {
+            Ok(stored) => Ok(stored.map(|_| bucket.flushed_by(self.now))),
+            Err(error) if cannot_write(&error) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn original(record: &Record) -> Met {
+    Met::Original {
+        sequence: record.sequence,
+        origin: record.origin(),
+    }
+}
