@@ -105,7 +105,7 @@ impl Backend for Memory {
         let details = [
             ("entries", ledger.entries()),
             ("bytes", ledger.bytes()),
-            ("deadlines", ledger.deadlines().len()),
+            ("deadlines", ledger.deadline_count()),
             ("events", ledger.history.len()),
         ];
         info.details

@@ -2,9 +2,9 @@ use crate::address::Address;
 use crate::edit::Edit;
 use crate::history::History;
 use crate::record::Record;
+use crate::sorted::SortedSet;
 use kv_core::backend::Publisher;
 use kv_core::{Error, ErrorKind, HistoryLimits, Result, Revision, Timestamp, Value};
-use std::collections::BTreeSet;
 use std::ops::Bound;
 
 /// About what an entry costs beyond its scope, key and value: header, table slot and index.
@@ -19,8 +19,8 @@ pub(crate) type Due = (Timestamp, u64);
 pub(crate) struct Ledger {
     pub(crate) history: History,
     publisher: Publisher,
-    addresses: BTreeSet<Address>,
-    deadlines: BTreeSet<Due>,
+    addresses: SortedSet<Address>,
+    deadlines: SortedSet<Due>,
     bytes: usize,
     max_bytes: Option<usize>,
 }
@@ -34,8 +34,8 @@ impl Ledger {
         Self {
             history: History::new(limits),
             publisher,
-            addresses: BTreeSet::new(),
-            deadlines: BTreeSet::new(),
+            addresses: SortedSet::new(),
+            deadlines: SortedSet::new(),
             bytes: 0,
             max_bytes,
         }
@@ -94,30 +94,36 @@ impl Ledger {
         let address = Address::new(edit.scope, edit.key.as_bytes());
         match edit.new {
             Some(_) => self.addresses.insert(address),
-            None => self.addresses.remove(&address),
-        };
+            None => self.addresses.remove(address),
+        }
     }
 
     fn reschedule(&mut self, hash: u64, from: Option<Timestamp>, to: Option<Timestamp>) {
         if let Some(deadline) = from {
-            self.deadlines.remove(&(deadline, hash));
+            self.deadlines.remove((deadline, hash));
         }
-        self.deadlines.extend(to.map(|deadline| (deadline, hash)));
+        if let Some(deadline) = to {
+            self.deadlines.insert((deadline, hash));
+        }
     }
 
     /// The deadlines, earliest first.
-    pub(crate) fn deadlines(&self) -> impl ExactSizeIterator<Item = Due> + '_ {
-        self.deadlines.iter().copied()
+    pub(crate) fn deadlines(&mut self) -> impl Iterator<Item = Due> + '_ {
+        self.deadlines.iter_from(Bound::Unbounded).copied()
+    }
+
+    pub(crate) fn deadline_count(&self) -> usize {
+        self.deadlines.len()
     }
 
     /// Up to `count` addresses from `start` on and before `end`.
     pub(crate) fn addresses(
-        &self,
+        &mut self,
         start: Bound<&Address>,
         end: &Address,
         count: usize,
     ) -> Vec<Address> {
-        let range = self.addresses.range((start, Bound::Excluded(end)));
+        let range = self.addresses.iter_from(start).take_while(|it| *it < end);
         range.take(count).cloned().collect()
     }
 
@@ -131,8 +137,8 @@ impl Ledger {
 
     pub(crate) fn wipe(&mut self) {
         self.history.wipe();
-        self.addresses.clear();
-        self.deadlines.clear();
+        self.addresses = SortedSet::new();
+        self.deadlines = SortedSet::new();
         self.bytes = 0;
         self.publisher.interrupt();
     }

@@ -28,6 +28,7 @@ mod edit;
 mod history;
 mod ledger;
 mod record;
+mod sorted;
 mod state;
 mod sweeper;
 mod table;

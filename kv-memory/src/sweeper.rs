@@ -72,7 +72,7 @@ impl State {
     fn sweep(&self, limit: usize) -> Option<usize> {
         let now = self.clock.precise();
         let overdue: Vec<_> = {
-            let ledger = self.ledger.lock();
+            let mut ledger = self.ledger.lock();
             let earliest = ledger.deadlines().next();
             // Setting the alarm under the lock means that a writer either is seen here or sees it.
             let alarm = earliest.map_or(UNSET, |(deadline, _)| deadline.as_micros());
