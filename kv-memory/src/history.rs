@@ -1,7 +1,7 @@
 use crate::edit::{Edit, Facts};
 use bytes::Bytes;
 use kv_core::backend::{Change, Position};
-use kv_core::{Error, HistoryLimits, Result, Revision, StoreId};
+use kv_core::{Error, EventKind, HistoryLimits, Result, Revision, StoreId, Timestamp};
 use std::collections::VecDeque;
 
 /// An event as the history keeps it.
@@ -9,7 +9,10 @@ use std::collections::VecDeque;
 enum Kept {
     /// Its address, new value and old value are in the history's ring of bytes.
     Copied {
-        facts: Facts,
+        kind: EventKind,
+        time: Timestamp,
+        /// Zero stands for none, which takes a third off each event's size.
+        deadline_micros: u64,
         start: u64,
         lengths: [u16; 3],
     },
@@ -68,7 +71,9 @@ impl History {
         let address = edit.scope.len() + edit.key.len();
         self.make_room(address + new.len() + old.len());
         self.events.push_back(Kept::Copied {
-            facts: edit.facts,
+            kind: edit.facts.kind,
+            time: edit.facts.time,
+            deadline_micros: edit.facts.deadline.map_or(0, Timestamp::as_micros),
             start: self.ring_start + self.ring.len() as u64,
             lengths: [address as u16, new.len() as u16, old.len() as u16],
         });
@@ -156,7 +161,24 @@ pub(crate) struct Excerpt {
 impl Excerpt {
     pub(crate) fn into_change(self) -> Option<Change> {
         let (facts, [address, new, _]) = match self.event {
-            Kept::Copied { facts, lengths, .. } => (facts, lengths),
+            Kept::Copied {
+                kind,
+                time,
+                deadline_micros,
+                lengths,
+                ..
+            } => {
+                let deadline =
+                    (deadline_micros != 0).then(|| Timestamp::from_micros(deadline_micros));
+                (
+                    Facts {
+                        kind,
+                        time,
+                        deadline,
+                    },
+                    lengths,
+                )
+            }
             Kept::Whole(change) => return Some(*change),
         };
         let mut rest = Bytes::from(self.bytes);

@@ -49,7 +49,13 @@ impl<T: Ord + Clone> SortedSet<T> {
     }
 
     fn toggle(&mut self, item: T, change: isize) {
-        let (bound, run) = match self.runs.range_mut(&item..).next() {
+        // Deadlines mostly come in order, and then need no search.
+        let is_last = self
+            .runs
+            .last_key_value()
+            .is_none_or(|(bound, _)| *bound < item);
+        let found = (!is_last).then(|| self.runs.range_mut(&item..).next());
+        let (bound, run) = match found.flatten() {
             Some((bound, run)) => (Some(bound), run),
             None => (None, &mut self.last),
         };

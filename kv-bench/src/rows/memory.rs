@@ -9,7 +9,8 @@ use bytes::Bytes;
 use kv_core::backend::parse_count;
 use kv_core::{ScopedStore, Store};
 use std::hint::black_box;
-use std::time::Duration;
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
 
 const KEYS: u64 = 100_000;
 pub(super) const HOUR: Duration = Duration::from_secs(3600);
@@ -176,26 +177,36 @@ async fn increment_moka() -> Result<Sides> {
     Ok(Sides::new(ours, peer))
 }
 
-/// Adds this many keys with a TTL, in random order, to an empty store.
+/// Keys a second, added in random order to what `empty` makes. Each round has a process of its own,
+/// or it would pay for tidying the heap that the last one freed.
+fn insertion<Map>(
+    count: u64,
+    empty: impl Fn() -> Result<Map> + 'static,
+    insert: impl AsyncFn(&Map, &str) -> Result<()> + 'static,
+) -> Side {
+    Side::figure_in_child(async move || {
+        let (keys, store) = (Keys::new(count), ManuallyDrop::new(empty()?));
+        let started = Instant::now();
+        for number in 0..count {
+            insert(&store, keys.pick(number)).await?;
+        }
+        Ok(count as f64 / started.elapsed().as_secs_f64())
+    })
+}
+
 pub(super) fn insert(count: u64) -> Side {
-    let keys = Keys::new(count);
-    Side::fresh(1, count, async move || {
-        let (scoped, keys) = (open()?.cluster(), keys.clone());
-        Ok(async move |number| {
-            scoped.put(keys.pick(number), VALUE).ttl(HOUR).await?;
-            Ok(())
-        })
+    let empty = || Ok(open()?.cluster());
+    insertion(count, empty, async |scoped, key| {
+        scoped.put(key, VALUE).ttl(HOUR).await?;
+        Ok(())
     })
 }
 
 async fn insert_moka() -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let peer = Side::fresh(1, KEYS, async move || {
-        let (cache, keys) = (listening_moka(), keys.clone());
-        Ok(async move |number| {
-            cache.insert(keys.pick(number).to_owned(), Timed::new(VALUE, Some(HOUR)));
-            Ok(())
-        })
+    let empty = || Ok(listening_moka());
+    let peer = insertion(KEYS, empty, async |cache, key| {
+        cache.insert(key.to_owned(), Timed::new(VALUE, Some(HOUR)));
+        Ok(())
     });
     Ok(Sides::new(insert(KEYS), peer))
 }

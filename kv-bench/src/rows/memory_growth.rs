@@ -1,11 +1,11 @@
 //! kv-memory at ten times the size.
 
+use super::growth::{p99_under_limit, reconcile, tenfold, watchers};
 use super::memory::{HOUR, bytes_per_entry, insert, open, open_filled};
 use super::workloads::{get, list, put};
-use crate::data::{Keys, VALUE, key};
-use crate::harness::{Row, Side, Sides, Unit, quantile};
+use crate::data::{Keys, VALUE};
+use crate::harness::{Row, Side, Unit, quantile};
 use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
 use kv_core::{Scope, ScopedStore, Store, Timestamp};
 use std::time::{Duration, Instant};
 
@@ -54,41 +54,28 @@ pub(super) fn rows() -> Vec<Row> {
             "put and its event, 1,000 watchers",
             "100 watchers",
             1000,
-            watchers,
+            async |count| {
+                let store = open()?;
+                watchers(&store, &store, count).await
+            },
         ),
         tenfold(
             "growth-memory-reconcile",
             "reconcile, 100k entries",
             "10k entries",
             100_000,
-            async |count| Ok(reconcile(count)),
+            async |count| {
+                Ok(Side::figure(async move || {
+                    reconcile(open()?.cluster(), count).await
+                }))
+            },
         ),
-        Row::new(
+        p99_under_limit(
             "growth-memory-expiry-p99",
             "p99 of a get while 1M keys expire",
-            "a limit of 5 ms",
-            async || {
-                Ok(Sides::new(
-                    Side::figure(gets_during_mass_expiry),
-                    Side::limit(0.005),
-                ))
-            },
-        )
-        .growth()
-        .unit(Unit::Seconds)
-        .rounds(3),
+            gets_during_mass_expiry,
+        ),
     ]
-}
-
-fn tenfold(
-    id: &str,
-    work: &str,
-    peer: &str,
-    size: u64,
-    side: impl AsyncFn(u64) -> Result<Side> + 'static,
-) -> Row {
-    let set_up = async move || Ok(Sides::new(side(size).await?, side(size / 10).await?));
-    Row::new(id, work, peer, set_up).growth().rounds(3)
 }
 
 async fn entries(store: &Store) -> Result<u64> {
@@ -137,42 +124,6 @@ fn short_lived_scopes(count: u64) -> Side {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         Ok(count as f64 / (writing + started.elapsed()).as_secs_f64())
-    })
-}
-
-async fn watchers(count: u64) -> Result<Side> {
-    let store = open()?;
-    let mut watched = Vec::new();
-    for id in 0..count {
-        let run = store.scope(Scope::execution(id.to_string())?);
-        watched.push((tokio::sync::Mutex::new(run.watch("").await?), run));
-    }
-    Ok(Side::operations(1, async move |number| {
-        let (watch, run) = &watched[(number % count) as usize];
-        run.put("key", VALUE).await?;
-        watch
-            .lock()
-            .await
-            .next()
-            .await
-            .context("the watch ended")??;
-        Ok(())
-    }))
-}
-
-/// Entries a second, over a run that adds them and one that changes them.
-fn reconcile(count: u64) -> Side {
-    Side::figure(async move || {
-        let (scoped, started) = (open()?.cluster(), Instant::now());
-        for value in ["first", "second"] {
-            let entries = (0..count).map(|number| (key(number), value));
-            let done = scoped.reconcile("files/", entries).prune(true).await?;
-            ensure!(
-                done.put.len() as u64 == count,
-                "some entries were not written"
-            );
-        }
-        Ok(2.0 * count as f64 / started.elapsed().as_secs_f64())
     })
 }
 
