@@ -153,9 +153,10 @@ async fn a_server_that_never_answers_is_named() {
 
 #[tokio::test]
 async fn a_server_without_hello_does_not_get_the_password_echoed_into_the_error() {
-    let server = Redis::builder().password("hunter2");
-    let server = server.config("rename-command HELLO \"\"").start().unwrap();
-    let refused = Builder::new(server.url()).options(patient()).open().await;
+    let server = Redis::builder().config("rename-command HELLO \"\"");
+    let server = server.start().unwrap();
+    let url = format!("redis://:hunter2@{}", server.address());
+    let refused = Builder::new(url).options(patient()).open().await;
     let error = assert_fails(refused, ErrorKind::Unsupported, "HELLO");
     assert!(!format!("{error:?}").contains("hunter2"));
 }
