@@ -10,7 +10,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 /// What a [`Follow`] gives: `Current`…, `Ready`, `Event`…, and the same again after `Restarted`.
+///
+/// A copy must handle `Current`, `Event` and `Restarted`. Any variant added later is safe to ignore.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Followed {
     /// An entry of the snapshot.
     Current(Item),

@@ -75,11 +75,11 @@ impl Watch {
             match items.try_next().await.map_err(explain)? {
                 Some(Followed::Current(item)) => Line::from(&item).print(output)?,
                 Some(Followed::Event(event)) => Line::from(&event).print(output)?,
-                Some(Followed::Ready) => continue,
                 // A reader of stdout could not tell that it must forget the keys it has seen.
                 Some(Followed::Restarted) | None => {
                     return Err(explain(kv_core::Error::lagged("some changes were missed")));
                 }
+                Some(_) => continue,
             }
             printed += 1;
         }

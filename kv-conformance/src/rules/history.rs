@@ -333,6 +333,7 @@ impl Mirror {
                 self.restarts += 1;
             }
             Followed::Ready => self.ready = true,
+            _ => {}
         }
         Ok(())
     }

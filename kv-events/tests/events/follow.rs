@@ -10,6 +10,7 @@ async fn expect(follow: &mut Follow, expected: &[&str]) {
             Followed::Ready => "ready".into(),
             Followed::Event(event) => format!("{} {}", event.kind(), event.key()),
             Followed::Restarted => "restarted".into(),
+            other => panic!("{other:?}"),
         };
         assert_eq!(seen, *expected);
     }
@@ -77,6 +78,7 @@ impl Mirror {
                     self.revisions.clear();
                     self.restarts += 1;
                 }
+                other => panic!("{other:?}"),
             }
         }
     }
