@@ -227,3 +227,73 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let located = |cause: serde_json::Error| cause.to_string().replace(" at line 1 ", " at ");
     serde_json::from_str(text).map_err(|cause| Error::invalid(located(cause)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use kv_core::Revision;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    fn items() -> impl Strategy<Value = Vec<Item>> {
+        let value = prop_oneof![
+            vec(any::<u8>(), 0..20),
+            "(?s).{0,20}".prop_map(String::into_bytes)
+        ];
+        let deadline = proptest::option::of((0..1_u64 << 53).prop_map(Timestamp::from_micros));
+        let parts = ("(?s).{0,8}x.{0,8}", "(?s).{1,20}", value, deadline);
+        let item = parts.prop_map(|(id, key, value, deadline)| {
+            let written_at = Timestamp::from_micros(1);
+            let entry = kv_core::Entry::new(value.into(), Revision::new(1), written_at, deadline);
+            Item::new(Scope::workflow(id).unwrap(), key, entry)
+        });
+        vec(item, 0..4)
+    }
+
+    fn export(items: &[Item]) -> Vec<u8> {
+        let records = ([header()].into_iter())
+            .chain(items.iter().map(entry))
+            .chain([trailer(items.len() as u64)]);
+        let lines = records.map(|record| serde_json::to_string(&record).unwrap());
+        Vec::from_iter(lines).join("\n").into_bytes()
+    }
+
+    fn import(bytes: &[u8]) -> Result<Vec<Entry>> {
+        let mut reader = Reader::new(bytes)?;
+        std::iter::from_fn(|| reader.next().transpose()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn an_export_reads_back_only_when_whole(items in items(), cut: Index) {
+            let bytes = export(&items);
+            let expected = items.iter().zip(2..).map(|(item, line)| Entry {
+                line,
+                scope: item.scope().clone(),
+                key: item.key().into(),
+                value: item.value().to_vec(),
+                expires_at: item.entry().expires_at(),
+            });
+            prop_assert_eq!(import(&bytes).unwrap(), Vec::from_iter(expected));
+            prop_assert!(import(&bytes[..cut.index(bytes.len())]).is_err());
+        }
+
+        #[test]
+        fn a_damaged_byte_names_a_line_or_loses_no_entry(items in items(), at: Index, byte: u8) {
+            let mut bytes = export(&items);
+            *at.get_mut(&mut bytes) = byte;
+            match import(&bytes) {
+                Ok(entries) => prop_assert_eq!(entries.len(), items.len()),
+                Err(error) => prop_assert!(error.to_string().starts_with("line "), "{error}"),
+            }
+        }
+    }
+}

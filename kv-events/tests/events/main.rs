@@ -3,6 +3,7 @@
 mod checkpoints;
 mod faulty;
 mod follow;
+mod record;
 mod triggers;
 
 use kv_core::{HistoryLimits, Options, Store};

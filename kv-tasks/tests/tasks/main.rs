@@ -7,6 +7,7 @@ mod graph;
 mod kv_storage;
 mod locks;
 mod manual;
+mod mutations;
 mod nats_kv_store;
 mod retries;
 mod stores;
