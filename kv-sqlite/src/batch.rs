@@ -1,6 +1,7 @@
 //! Lets concurrent writes share one commit.
 
 use crate::failure::{Failure, Fallible};
+use crate::flusher::Flusher;
 use crate::session::{SWEEP_ENTRIES, Session};
 use crate::transaction::Transaction;
 use crate::worker::Job;
@@ -51,14 +52,19 @@ impl PendingWrite {
 }
 
 /// Commits `first` with the writes that arrive before it is done. It gives back the first other job.
-pub(crate) fn commit(session: &Session, first: PendingWrite, queue: &Receiver<Job>) -> Option<Job> {
+pub(crate) fn commit(
+    session: &Session,
+    first: PendingWrite,
+    queue: &Receiver<Job>,
+    flusher: &mut Flusher,
+) -> Option<Job> {
     let deadline = first.deadline;
     let mut batch = vec![first];
-    let mut held_over = None;
+    let (mut held_over, mut bytes) = (None, 0);
     let committed = session.transact(deadline, |transaction| {
         // This keeps a store tidy even if no process lives long enough to sweep it when idle.
         transaction.sweep(SWEEP_ENTRIES)?;
-        let (mut outcomes, mut bytes) = (Vec::new(), 0);
+        let mut outcomes = Vec::new();
         while let Some(pending) = batch.get(outcomes.len()) {
             outcomes.push(pending.apply(transaction)?);
             bytes += pending.write.action.value().map_or(0, <[u8]>::len);
@@ -73,13 +79,21 @@ pub(crate) fn commit(session: &Session, first: PendingWrite, queue: &Receiver<Jo
     });
     match committed {
         Ok(outcomes) => {
+            let pages = logged_pages(batch.len(), bytes);
             for (pending, outcome) in batch.into_iter().zip(outcomes) {
                 pending.answer(outcome);
             }
+            flusher.grew(pages);
         }
         Err(failure) => recover(session, batch, failure),
     }
     held_over
+}
+
+/// An estimate: three pages for the history and the bucket, one for each entry, and every value
+/// twice, in pages of 1 KiB.
+fn logged_pages(writes: usize, value_bytes: usize) -> usize {
+    3 + writes + 2 * value_bytes / 1024
 }
 
 /// One write that does not fit on the disk, or one damaged row, must not fail the other writes.

@@ -27,6 +27,7 @@ mod column;
 mod entries;
 mod failure;
 mod file;
+mod flusher;
 mod history;
 mod log;
 mod schema;

@@ -94,9 +94,18 @@ impl Session {
         read: impl Fn(&Connection, &Bucket) -> Fallible<T>,
     ) -> Fallible<T> {
         self.shared.patiently(deadline, || {
-            let _snapshot = self.begin("BEGIN")?;
+            let needs_its_own = self.connection.is_autocommit();
+            let _snapshot = needs_its_own.then(|| self.begin("BEGIN")).transpose()?;
             read(&self.connection, &self.shared.bucket)
         })
+    }
+
+    /// Lets every [`Self::read`] in `reads` use one snapshot, since taking it costs more than a get.
+    ///
+    /// If that fails, each read tries for itself and reports why.
+    pub(crate) fn sharing_a_snapshot(&self, reads: impl FnOnce()) {
+        let _snapshot = self.begin("BEGIN");
+        reads();
     }
 
     /// Runs `write` under the file's write lock, and commits unless it fails.

@@ -3,7 +3,7 @@
 use crate::bucket_row::BucketRow;
 use crate::chunk::{Chunk, Record};
 use crate::entries::{Entries, NewEntry, Stored};
-use crate::failure::Fallible;
+use crate::failure::{Failure, Fallible};
 use crate::history;
 use kv_core::backend::{Effect, Outcome, Write};
 use kv_core::{Bucket, HistoryLimits, Result, Revision, Timestamp};
@@ -17,7 +17,7 @@ pub(crate) fn now() -> Timestamp {
 
 /// Writes to one bucket, made under the file's write lock and all at one time.
 ///
-/// After a [`Failure`](crate::failure::Failure) it must be rolled back.
+/// After a [`Failure`] it must be rolled back.
 pub(crate) struct Transaction<'c> {
     connection: &'c Connection,
     entries: Entries<'c>,
@@ -135,6 +135,10 @@ impl<'c> Transaction<'c> {
     }
 
     fn record(&mut self, record: Record<'_>) -> Fallible<()> {
+        // A column would store every higher revision as this one.
+        if self.bucket.revision >= i64::MAX as u64 {
+            return Err(Failure::damaged("the bucket's revision is out of range"));
+        }
         self.bucket.revision += 1;
         self.chunk.push(record);
         if history::is_a_step(self.bucket.limits, self.chunk.events, self.chunk.bytes) {

@@ -29,6 +29,29 @@ pub(crate) fn parse(url: &str) -> Result<(PathBuf, Option<Synchronous>)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use kv_core::ErrorKind;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_path_survives_its_escapes(path in "[ ?#%@:/&+.a-z\u{e9}\u{1f600}]{1,12}") {
+            let escaped: String = path.bytes().map(|byte| format!("%{byte:02X}")).collect();
+            let parsed = parse(&format!("sqlite://{escaped}?synchronous=full")).unwrap();
+            prop_assert_eq!(parsed.0.to_str(), Some(path.as_str()));
+            prop_assert_eq!(parsed.1, Some(Synchronous::Full));
+        }
+
+        #[test]
+        fn any_text_is_a_path_or_invalid(text in "(sqlite:(//)?)?([?#%@:/&=0F]|synchronous|.){0,9}") {
+            match parse(&text) {
+                Ok((path, _)) => prop_assert!(!path.as_os_str().is_empty()),
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::InvalidInput),
+            }
+        }
+    }
 
     #[test]
     fn a_path_is_literal_unless_it_follows_two_slashes() {

@@ -2,6 +2,7 @@
 
 use crate::batch::{self, PendingWrite};
 use crate::failure::Fallible;
+use crate::flusher::Flusher;
 use crate::session::{Session, Shared};
 use kv_core::backend::{Outcome, Write};
 use kv_core::{Bucket, Error, ErrorKind, Result};
@@ -17,6 +18,8 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const STEP_PAUSE: Duration = Duration::from_millis(1);
 /// Free pages up to this many are kept for reuse.
 const SPARE_PAGES: i64 = 4096;
+/// The most reads that share a snapshot. While it lasts, the write-ahead log cannot start over.
+const SNAPSHOT_READS: usize = 64;
 
 pub(crate) enum Job {
     Write(PendingWrite),
@@ -25,8 +28,9 @@ pub(crate) enum Job {
     Stop,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Role {
+    /// It is sent only reads.
     Reader,
     /// It also tidies the bucket from time to time.
     Writer,
@@ -54,7 +58,10 @@ impl Worker {
         let shared = session.shared.clone();
         let thread = std::thread::Builder::new()
             .name("kv-sqlite".to_owned())
-            .spawn(move || serve(&session, &queue, role))
+            .spawn(move || match role {
+                Role::Reader => serve_reads(&session, &queue),
+                Role::Writer => serve_writes(&session, &queue),
+            })
             .map_err(|cause| {
                 let message = format!("cannot start a thread: {cause}");
                 Error::new(ErrorKind::Unavailable, message)
@@ -130,22 +137,44 @@ impl Drop for WorkerThread {
     }
 }
 
-fn serve(session: &Session, queue: &Receiver<Job>, role: Role) {
+fn serve_reads(session: &Session, queue: &Receiver<Job>) {
+    let mut is_stopping = false;
+    while !is_stopping && let Ok(first) = queue.recv() {
+        // All are taken before the snapshot is, or one could miss a write that came before it.
+        let mut jobs = vec![first];
+        jobs.extend(queue.try_iter().take(SNAPSHOT_READS - 1));
+        let is_alone = jobs.len() == 1;
+        let run = || {
+            for job in jobs {
+                match job {
+                    Job::Call(call) => call(session),
+                    _ => is_stopping = true,
+                }
+            }
+        };
+        match is_alone {
+            true => run(),
+            false => session.sharing_a_snapshot(run),
+        }
+    }
+}
+
+fn serve_writes(session: &Session, queue: &Receiver<Job>) {
     let mut next_tidy = Instant::now() + TIDY_INTERVAL;
     let mut has_written = false;
     let mut held_over = None;
+    let mut flusher = Flusher::new(session.connection.path());
     loop {
-        let job = match (held_over.take(), role) {
-            (Some(job), _) => Ok(job),
-            (None, Role::Reader) => queue.recv().map_err(RecvTimeoutError::from),
-            (None, Role::Writer) => queue.recv_timeout(next_tidy - Instant::now()),
+        let job = match held_over.take() {
+            Some(job) => Ok(job),
+            None => queue.recv_timeout(next_tidy - Instant::now()),
         };
         match job {
             Ok(Job::Write(first)) => {
                 if !std::mem::replace(&mut has_written, true) {
                     note_failure(session.fold_inherited_log());
                 }
-                held_over = batch::commit(session, first, queue);
+                held_over = batch::commit(session, first, queue, &mut flusher);
             }
             Ok(Job::Call(call)) => call(session),
             Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,

@@ -44,6 +44,27 @@ async fn a_damaged_history_is_an_error_and_never_a_gap() {
 }
 
 #[tokio::test]
+async fn a_damaged_bucket_row_is_an_error_and_never_repeats_a_revision() {
+    for damage in [
+        "revision = -1",
+        "revision = 1",
+        "revision = 9223372036854775807",
+        "revision_time = -1",
+        "trimmed = -1",
+        "history_bytes = -1",
+        "max_events = -1",
+        "max_bytes = -1",
+    ] {
+        let scratch = Scratch::new();
+        fill(&scratch).await;
+        let cluster = scratch.open().await.cluster();
+        scratch.execute(&format!("UPDATE buckets SET {damage}"));
+        assert_fails(cluster.put("a", "").await, ErrorKind::Corrupt, "damaged");
+        assert_eq!(cluster.get("a").await.unwrap().unwrap().value(), "value");
+    }
+}
+
+#[tokio::test]
 async fn a_damaged_entry_fails_its_own_key_and_no_other() {
     let scratch = Scratch::new();
     fill(&scratch).await;
