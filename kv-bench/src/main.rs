@@ -58,11 +58,8 @@ fn run() -> Result<()> {
         let progress = format!("[{}/{}] {}", index + 1, chosen.len(), row.id());
         match Stage::new(row).and_then(|stage| stage.measure()) {
             Ok(measured) => {
-                eprintln!(
-                    "{progress}: {:.2} ({:.0?})",
-                    measured.ratio(),
-                    started.elapsed()
-                );
+                let (result, took) = (report::brief(&measured), started.elapsed().as_secs_f64());
+                eprintln!("{progress}: {result} ({took:.0} s)");
                 if arguments.json {
                     println!("{}", report::json_line(&measured));
                 }

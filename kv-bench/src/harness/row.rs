@@ -4,6 +4,7 @@ use futures::future::LocalBoxFuture;
 use std::any::Any;
 use std::fmt;
 use std::rc::Rc;
+use std::time::Duration;
 
 /// Which table a row is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,6 +91,7 @@ pub struct Row {
     pub(crate) unit: Unit,
     pub(crate) target: Option<Target>,
     pub(super) rounds: usize,
+    pub(super) round: Duration,
     pub(super) set_up: Rc<SetUp>,
 }
 
@@ -113,6 +115,7 @@ impl Row {
             unit: Unit::PerSecond,
             target: None,
             rounds: 9,
+            round: Duration::from_millis(150),
             set_up: Rc::new(move || {
                 let set_up = set_up.clone();
                 Box::pin(async move { set_up().await })
@@ -155,6 +158,14 @@ impl Row {
     /// How many rounds each side runs, in place of nine.
     pub fn rounds(mut self, rounds: usize) -> Self {
         self.rounds = rounds.max(1);
+        self
+    }
+
+    /// About how long a side's operations run before it is the other's turn, in place of 150 ms.
+    ///
+    /// A round must span whatever a side does only now and then, or the median leaves that out.
+    pub fn round(mut self, round: Duration) -> Self {
+        self.round = round;
         self
     }
 

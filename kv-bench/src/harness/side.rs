@@ -22,7 +22,6 @@ pub(super) struct Pass {
     pub(super) times_each: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Timing {
     pub(super) elapsed: Duration,
     /// In seconds.
@@ -36,8 +35,6 @@ pub(super) enum Kind {
         run: Run<Pass, Timing>,
         /// The fewest that keep every task busy.
         least: u64,
-        /// The size of a round, if it is not to be calibrated.
-        round: Option<u64>,
     },
     Figure(Run<(), f64>),
     FigureInChild(Run<(), f64>),
@@ -64,30 +61,7 @@ impl Side {
         Self::new(Kind::Operations {
             run: Box::new(move |pass| Box::pin(in_tasks(tasks, operation.clone(), pass))),
             least: if tasks == 1 { 1 } else { 4 * tasks },
-            round: None,
         })
-    }
-
-    /// For work that uses its store up, such as adding keys. Before each round of `round`
-    /// operations, numbered from zero, `prepare` makes a new operation, outside the clock.
-    pub fn fresh<Operation: AsyncFn(u64) -> Result<()> + 'static>(
-        tasks: u64,
-        round: u64,
-        prepare: impl AsyncFn() -> Result<Operation> + 'static,
-    ) -> Self {
-        let run = shared(async move |pass: Pass| {
-            let mut total = Timing::default();
-            for start in pass.numbers.clone().step_by(round as usize) {
-                let numbers = 0..round.min(pass.numbers.end - start);
-                let pass = Pass { numbers, ..pass };
-                let timing = in_tasks(tasks, Rc::new(prepare().await?), pass).await?;
-                total.elapsed += timing.elapsed;
-                total.latencies.extend(timing.latencies);
-            }
-            Ok(total)
-        });
-        let (least, round) = (round, Some(round));
-        Self::new(Kind::Operations { run, least, round })
     }
 
     /// Runs `operation` on this many threads, each with a runtime and one task.
@@ -98,7 +72,6 @@ impl Side {
         Self::new(Kind::Operations {
             run: shared(async move |pass| in_threads(threads, &operation, &pass)),
             least: 1000 * threads,
-            round: None,
         })
     }
 

@@ -7,8 +7,6 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::LocalSet;
 
-/// About how long one side runs before it is the other's turn.
-const ROUND: Duration = Duration::from_millis(200);
 const MOST_LATENCIES: u64 = 200_000;
 
 pub(super) fn runtime() -> std::io::Result<Runtime> {
@@ -116,15 +114,15 @@ impl Stage {
 
     /// Warms a side up, and finds how many of its operations fill a round.
     fn round_size(&self, role: Role) -> Result<Option<u64>> {
-        let &Kind::Operations { least, round, .. } = self.kind(role) else {
+        let &Kind::Operations { least, .. } = self.kind(role) else {
             return Ok(None);
         };
-        let mut count = least;
+        let (round, mut count) = (self.row.round, least);
         loop {
             let elapsed = self.time(role, count)?;
-            if round.is_some() || elapsed > ROUND / 2 {
-                let fitting = (count as f64 * ROUND.div_duration_f64(elapsed)) as u64;
-                return Ok(round.or(Some(fitting.max(least))));
+            if elapsed > round / 2 {
+                let fitting = (count as f64 * round.div_duration_f64(elapsed)) as u64;
+                return Ok(Some(fitting.max(least)));
             }
             count *= 2;
         }
@@ -179,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn each_operation_runs_once_and_a_fresh_side_starts_over() {
+    fn each_operation_runs_once_in_tasks_and_in_threads() {
         static NUMBERS: std::sync::Mutex<Vec<u64>> = std::sync::Mutex::new(Vec::new());
         let note = async |number| {
             NUMBERS.lock().unwrap().push(number);
@@ -198,11 +196,6 @@ mod tests {
         assert_eq!(tasks, [0, 1, 2, 3, 4, 5, 6]);
         let threads = numbers_after_3_and_4(Box::new(move || Side::threads(2, note)));
         assert_eq!(threads, tasks);
-        let fresh = move || Side::fresh(2, 3, async move || Ok(note));
-        assert_eq!(
-            numbers_after_3_and_4(Box::new(fresh)),
-            [0, 0, 0, 1, 1, 2, 2]
-        );
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod table;
 
 pub use json::json_line;
 pub use page::{check_page, update_page, write_files};
-pub use table::tables;
+pub use table::{brief, tables};
 
 #[cfg(test)]
 fn example(id: &str, ours: f64) -> crate::harness::Measurement {

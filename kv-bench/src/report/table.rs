@@ -36,6 +36,14 @@ pub fn tables(measurements: &[Measurement]) -> String {
     tables.collect::<Vec<_>>().join("\n")
 }
 
+/// A row's one figure: its ratio or, where it has no peer, its own median.
+pub fn brief(measured: &Measurement) -> String {
+    match measured.row.section {
+        Section::Latency => with_unit(measured.ours.median(), measured.row.unit),
+        _ => format!("{}×", rounded(measured.ratio())),
+    }
+}
+
 fn line(measured: &Measurement) -> Line {
     let Measurement { row, ours, peer } = measured;
     let (ratio, (lowest, highest)) = (measured.ratio(), measured.spread());

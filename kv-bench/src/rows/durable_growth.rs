@@ -1,6 +1,7 @@
 //! SQLite, Redis and NATS at ten times the size.
 
 use super::growth::{p99_under_limit, reconcile, tenfold, watchers};
+use super::sqlite::SPANS_CHECKPOINTS;
 use super::workloads::{get, list, put};
 use crate::data::{Keys, VALUE, in_bulk, key};
 use crate::deployment::{BackendKind, Deployment};
@@ -79,13 +80,14 @@ fn rows_on(backend: BackendKind) -> Vec<Row> {
     let short_lived = "three keys written and expired in each";
     vec![
         on_keys("get", "get, c64", get::<64>),
-        on_keys("put", "overwrite, c64", put::<64>),
+        on_keys("put", "overwrite, c64", put::<64>).round(SPANS_CHECKPOINTS),
         on_keys("list", "list 100", list),
         on_filled("open", "open and get", open_and_get),
         on_filled("bytes", "storage per entry, with history", bytes_per_entry)
             .unit(Unit::Bytes)
             .rounds(1),
-        case.row("scopes", short_lived, "scopes", sizes.scopes, scopes),
+        case.row("scopes", short_lived, "scopes", sizes.scopes, scopes)
+            .rounds(1),
         case.row("watchers", "put and its event", "watchers", 1000, watching),
         case.row(
             "reconcile",

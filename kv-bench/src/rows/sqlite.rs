@@ -7,9 +7,12 @@ use anyhow::Result;
 use rusqlite::Connection;
 use std::path::Path;
 use std::sync::mpsc;
+use std::time::Duration;
 use tokio::sync::oneshot;
 
 const KEYS: u64 = 100_000;
+/// Long enough for a writer to pay for its checkpoints in every round.
+pub(super) const SPANS_CHECKPOINTS: Duration = Duration::from_millis(700);
 
 /// kv-sqlite's own pragmas, less its incremental vacuum, which would only slow the peer.
 const SCHEMA: &str = "
@@ -17,8 +20,8 @@ const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -32768;
-    PRAGMA wal_autocheckpoint = 8192;
-    PRAGMA journal_size_limit = 16777216;
+    PRAGMA wal_autocheckpoint = 16384;
+    PRAGMA journal_size_limit = 33554432;
     CREATE TABLE entries (key TEXT PRIMARY KEY, revision INTEGER, value BLOB) WITHOUT ROWID;
     CREATE TABLE events (revision INTEGER PRIMARY KEY, key TEXT, value BLOB, old_value BLOB);";
 
@@ -37,7 +40,7 @@ pub(super) fn rows() -> Vec<Row> {
         "one transaction per put, with its event",
         "bare upsert, no event",
     );
-    vec![
+    let rows = [
         Row::new("sqlite-put-c64", work, with_event, async || {
             put::<64>(put_with_event).await
         })
@@ -48,7 +51,9 @@ pub(super) fn rows() -> Vec<Row> {
         Row::new("sqlite-put-bare-c64", work, bare, async || {
             put::<64>(upsert).await
         }),
-    ]
+    ];
+    rows.map(|row| row.rounds(5).round(SPANS_CHECKPOINTS))
+        .into()
 }
 
 fn upsert(connection: &Connection, key: &str, value: &[u8]) -> rusqlite::Result<()> {
