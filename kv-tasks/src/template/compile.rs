@@ -89,6 +89,15 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
+    fn inline_call(&mut self, call: &HelperTemplate) -> Result<(), String> {
+        let name = name_of(&call.name);
+        if render::BLOCK_HELPERS.contains(&name) {
+            let form = ["{{#", name, " …}}…{{/", name, "}}"].concat();
+            return Err(format!("{name} needs a body: write {form}"));
+        }
+        self.call(call)
+    }
+
     fn call(&mut self, call: &HelperTemplate) -> Result<(), String> {
         let name = name_of(&call.name);
         if !HELPERS.contains(&name) {
@@ -101,7 +110,7 @@ impl<'a> Compiler<'a> {
     fn parameter(&mut self, parameter: &Parameter) -> Result<(), String> {
         match parameter {
             Parameter::Subexpression(inner) => match inner.as_element() {
-                TemplateElement::Expression(call) => self.call(call),
+                TemplateElement::Expression(call) => self.inline_call(call),
                 _ => Ok(()),
             },
             Parameter::Path(Path::Relative((segments, _))) if !self.relative => self.path(segments),

@@ -15,6 +15,9 @@ pub(super) const HELPERS: &[&str] = &[
     "not", "len", "raw",
 ];
 
+/// Those that only choose or repeat a body. Without one they would give an empty string.
+pub(super) const BLOCK_HELPERS: &[&str] = &["if", "unless", "each", "with", "raw"];
+
 /// The helper that prints every expression.
 pub(super) const PRINT: &str = "print";
 
@@ -86,6 +89,10 @@ fn explain(error: &RenderError) -> Error {
         }
         RenderErrorReason::MissingVariable(Some(name)) => format!("{name} is not set"),
         RenderErrorReason::MissingVariable(None) => "a variable is not set".into(),
+        RenderErrorReason::ParamNotFoundForIndex(helper, _)
+        | RenderErrorReason::ParamNotFoundForName(helper, _) => {
+            format!("an argument of {helper} is missing, or is a variable that is not set")
+        }
         RenderErrorReason::IOError(cause) => cause.to_string(),
         reason => reason.to_string(),
     })

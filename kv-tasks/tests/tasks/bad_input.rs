@@ -59,6 +59,9 @@ fn a_wrong_field_is_named_with_its_line() {
         (set("key: '={{ $json.id }}'"), "unknown variable \"$json\""),
         (set("key: '{{tasks.frist.val}}'"), "did you mean \"first\"?"),
         (set("key: '{{upper input}}'"), "unknown helper"),
+        (set("key: 'a/{{if input}}'"), "{{#if …}}…{{/if}}"),
+        (set("key: 'a/{{not (each input)}}'"), "each needs a body"),
+        (set("key: 'a/{{eq 1}}'"), "an argument of eq is missing"),
         (set("key: '{{> other}}'"), "partials"),
         (set("bucket: a.b"), "not a bucket name"),
         (
