@@ -90,8 +90,13 @@ fn decode(entry: &Entry) -> Result<Record> {
             revision: entry.revision(),
         })
     };
-    let message = "the stored record is damaged, or from a newer version";
-    record().ok_or_else(|| Error::new(ErrorKind::Corrupt, message))
+    record().ok_or_else(|| match entry.value().as_bytes() {
+        [b'k', b'2'..=b'9', b' ', ..] => Error::new(
+            ErrorKind::Unsupported,
+            "it was written by a newer version of kv-events; upgrade to use it",
+        ),
+        _ => Error::new(ErrorKind::Corrupt, "the stored record is damaged"),
+    })
 }
 
 /// One subscriber's hold on a checkpoint. Every save is conditional, so a subscriber that has been

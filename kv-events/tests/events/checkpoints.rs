@@ -235,15 +235,15 @@ async fn a_record_of_this_release_is_read_and_any_other_is_left_untouched() {
     let loaded = Checkpoint::new(&store, "worker").unwrap().load().await;
     assert_eq!(loaded.unwrap(), Some("c1.1.ab-2-0".parse().unwrap()));
 
-    for record in [
-        &b"k2 9f c1.1.ab-2-0"[..],
-        b"k1 9f c1.2.ab-2-0",
-        b"",
-        b"\xff",
+    for (record, kind) in [
+        (&b"k2 9f c1.1.ab-2-0"[..], ErrorKind::Unsupported),
+        (b"k1 9f c1.2.ab-2-0", ErrorKind::Corrupt),
+        (b"", ErrorKind::Corrupt),
+        (b"\xff", ErrorKind::Corrupt),
     ] {
         records.put("worker", record).await.unwrap();
         let error = jobs(&store).subscribe().await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Corrupt);
+        assert_eq!(error.kind(), kind);
         assert_eq!(
             records.get("worker").await.unwrap().unwrap().value(),
             record

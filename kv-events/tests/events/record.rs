@@ -36,7 +36,9 @@ proptest! {
         });
         match loaded {
             Ok(cursor) => prop_assert!(cursor.is_some()),
-            Err(error) => prop_assert_eq!(error.kind(), ErrorKind::Corrupt),
+            Err(error) => {
+                prop_assert!([ErrorKind::Corrupt, ErrorKind::Unsupported].contains(&error.kind()));
+            }
         }
     }
 }
