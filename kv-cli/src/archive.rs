@@ -129,7 +129,9 @@ impl<R: BufRead> Reader<R> {
         let cut_short = r#"the export is cut short: its last line, {"end":true}, is missing"#;
         let text = self.text()?.ok_or_else(|| Error::invalid(cut_short))?;
         let line: Line = parse(&text)?;
-        if line.end {
+        if line.end && line.key.is_some() {
+            return Err(Error::invalid(r#"an entry cannot have "end" too"#));
+        } else if line.end {
             return self.finish(line.entries).map(|()| None);
         }
         self.entries += 1;

@@ -100,7 +100,7 @@ fn explain(mut error: clap::Error) -> Failure {
             error.insert(ContextKind::InvalidArg, ContextValue::String(variable));
         }
     }
-    let text = error.render().to_string();
+    let text = without_urls(&error.render().to_string());
     let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n")).map(|paragraph| {
         paragraph
             .lines()
@@ -121,6 +121,22 @@ fn variable_behind(option: &str, value: &str) -> Option<String> {
         .find(|argument| argument.get_long() == name)?
         .get_env()?;
     (std::env::var_os(variable)? == value).then(|| variable.display().to_string())
+}
+
+/// Cuts each URL down to its scheme. One that was given in the wrong place may hold a password.
+fn without_urls(text: &str) -> String {
+    let words = text.split_inclusive(char::is_whitespace);
+    let cut = words.map(|word| match word.split_once("://") {
+        Some((scheme, rest)) => {
+            let closing = |c: char| c.is_whitespace() || ['\'', '"'].contains(&c);
+            format!(
+                "{scheme}://…{}",
+                &rest[rest.trim_end_matches(closing).len()..]
+            )
+        }
+        None => word.to_owned(),
+    });
+    cut.collect()
 }
 
 fn abridge(value: &str) -> String {

@@ -109,6 +109,10 @@ fn a_damaged_line_is_named_and_everything_before_it_is_imported() {
             "1000000",
         ),
         (entry(""), "empty"),
+        (
+            entry("k").replacen('{', r#"{"end":true,"#, 1),
+            "\"end\" too",
+        ),
         (entry("k").replace("cluster", "planet"), "planet"),
         (
             entry("k").replace("cluster", "namespace:kv.checkpoints"),

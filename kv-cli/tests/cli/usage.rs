@@ -101,6 +101,11 @@ fn errors_and_help_show_no_secret_and_no_escape_sequence() {
     assert!(!(help + &refused.stderr).contains("hunter2"));
 
     let kv = Kv::new();
+    for misplaced in ["", "get k", "get k --bucket", "lock renew", "lock run x"] {
+        let command = format!("{misplaced} redis://:hunter2@{}", redis.address());
+        let refused = kv.run(command.trim()).fails(2, &["'redis://…'"]);
+        assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
+    }
     for command in [
         "get \x1b[2J",
         "\x1b[2J",
