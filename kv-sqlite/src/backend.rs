@@ -168,7 +168,10 @@ impl Backend for SqliteBackend {
     fn maintain(&self, _maintenance: Maintenance) -> Reply<'_, Reclaimed> {
         Reply::later(async move {
             let mut reclaimed = Reclaimed::default();
-            while let expired @ 1.. = self.writer.call(Session::sweep).await? {
+            // In a busy store, something more has fallen due after every step.
+            let started = now();
+            let sweep = move |session: &Session, deadline| session.sweep(deadline, started);
+            while let expired @ 1.. = self.writer.call(sweep).await? {
                 reclaimed.expired += expired;
                 tokio::time::sleep(STEP_PAUSE).await;
             }

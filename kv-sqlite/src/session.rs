@@ -4,8 +4,8 @@ use crate::bucket_row::BucketRow;
 use crate::entries;
 use crate::failure::{Failure, Fallible};
 use crate::schema::{self, number};
-use crate::transaction::{Transaction, now};
-use kv_core::{Bucket, StoreId};
+use crate::transaction::Transaction;
+use kv_core::{Bucket, StoreId, Timestamp};
 use rusqlite::Connection;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -137,10 +137,11 @@ impl Session {
         Ok(result)
     }
 
-    /// Removes some overdue entries, and says how many. If none is due it takes no lock.
-    pub(crate) fn sweep(&self, deadline: Instant) -> Fallible<u64> {
+    /// Removes the longest overdue entries, and says how many. If none was due by `time`, it takes
+    /// no lock and removes none.
+    pub(crate) fn sweep(&self, deadline: Instant, time: Timestamp) -> Fallible<u64> {
         let any_overdue =
-            |connection: &_, bucket: &_| entries::any_overdue(connection, bucket, now());
+            |connection: &_, bucket: &_| entries::any_overdue(connection, bucket, time);
         if !self.read(deadline, any_overdue)? {
             return Ok(0);
         }

@@ -4,6 +4,7 @@ use crate::batch::{self, PendingWrite};
 use crate::failure::Fallible;
 use crate::flusher::Flusher;
 use crate::session::{Session, Shared};
+use crate::transaction::now;
 use kv_core::backend::{Outcome, Write};
 use kv_core::{Bucket, Error, ErrorKind, Result};
 use rusqlite::Connection;
@@ -189,7 +190,7 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
 /// Takes one step of the work that nobody waits for, and says whether more may remain.
 fn tidy(session: &Session) -> Fallible<bool> {
     let deadline = Instant::now() + 10 * STEP_PAUSE;
-    Ok(session.sweep(deadline)? > 0 || session.shrink(deadline, SPARE_PAGES)?)
+    Ok(session.sweep(deadline, now())? > 0 || session.shrink(deadline, SPARE_PAGES)?)
 }
 
 fn note_failure<T>(result: Fallible<T>) -> Option<T> {

@@ -31,6 +31,23 @@ async fn an_idle_handle_sweeps_and_gives_the_space_back() {
 }
 
 #[tokio::test]
+async fn maintenance_ends_while_entries_go_on_falling_due() {
+    let scratch = Scratch::new();
+    let store = scratch.open().await;
+    let now = store.info().await.unwrap().now.as_micros();
+    // One each millisecond, from a second ago until a minute from now.
+    scratch.execute(&format!(
+        "WITH RECURSIVE n(i) AS (SELECT -1000 UNION ALL SELECT i + 1 FROM n WHERE i < 60000)
+         INSERT INTO entries
+         SELECT NULL, 1, CAST('c' || i AS BLOB), 1, 0, {now} + 1000 * i, x'' FROM n"
+    ));
+    store.maintain(Maintenance::Routine).await.unwrap();
+    let overdue = format!("{ENTRIES} WHERE expires_at <= {now}");
+    assert_eq!(scratch.number(&overdue), 0);
+    assert!(scratch.number(ENTRIES) > 0);
+}
+
+#[tokio::test]
 async fn short_lived_handles_keep_entries_and_history_bounded() {
     let scratch = Scratch::new();
     let ttl = Duration::from_millis(1);
