@@ -59,7 +59,7 @@ fn address(scope: &Scope, key: &str) -> Vec<u8> {
     [scope.encoded(), key.as_bytes()].concat()
 }
 
-/// What a key holds, once a read has found its entry overdue.
+/// What a key holds, once a read has found that its entry fell due after the last commit.
 ///
 /// A renewal that was decided before the deadline may still be committing, and the clock may yet be
 /// set back. So the entry is reported absent only once it has been removed under the write lock.

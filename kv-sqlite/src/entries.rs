@@ -26,21 +26,33 @@ pub(crate) fn split_address(address: &[u8]) -> Fallible<(Scope, &str)> {
     Scope::split_address(address).ok_or_else(|| Failure::damaged("an address is malformed"))
 }
 
-/// Reads an entry, overdue or not.
+/// Reads a row whose fifth column is the time of the bucket's last event, if the entry has a deadline.
+///
+/// An entry that was overdue by then is gone for good: every later transaction treats it so, even
+/// if the clock is set back. One that fell due since may yet be renewed by a commit in flight.
+fn entry_unless_gone(row: &Row<'_>) -> Fallible<Option<Entry>> {
+    let (entry, last_event) = (entry(row)?, row.get::<_, Option<Unsigned>>(4)?);
+    let is_gone = last_event.is_some_and(|time| entry.is_expired_at(time.into()));
+    Ok((!is_gone).then_some(entry))
+}
+
+/// Reads an entry, which may have fallen due since the bucket's last event.
 pub(crate) fn get(
     connection: &Connection,
     bucket: &Bucket,
     address: &[u8],
 ) -> Fallible<Option<Entry>> {
     let mut query = connection.prepare_cached(
-        "SELECT revision, written_at, expires_at, value FROM entries
-         WHERE bucket = (SELECT number FROM buckets WHERE name = ?) AND address = ?",
+        "SELECT revision, written_at, expires_at, value,
+                iif(expires_at NOTNULL, (SELECT revision_time FROM buckets WHERE name = ?1), NULL)
+         FROM entries
+         WHERE bucket = (SELECT number FROM buckets WHERE name = ?1) AND address = ?2",
     )?;
     let mut rows = query.query((bucket.as_str(), address))?;
-    rows.next()?.map(entry).transpose()
+    rows.next()?.map_or(Ok(None), entry_unless_gone)
 }
 
-/// Reads the first entries in a range, overdue or not, and gives the rest of the range.
+/// Reads the first entries in a range, as [`get`] would, and gives the rest of the range.
 pub(crate) fn page(
     connection: &Connection,
     bucket: &Bucket,
@@ -48,23 +60,26 @@ pub(crate) fn page(
     detail: Detail,
 ) -> Fallible<(Vec<Item>, Option<Addresses>)> {
     let mut query = connection.prepare_cached(
-        "SELECT revision, written_at, expires_at, CASE WHEN ? THEN value ELSE x'' END, address
+        "SELECT revision, written_at, expires_at, CASE WHEN ?1 THEN value ELSE x'' END,
+                iif(expires_at NOTNULL, (SELECT revision_time FROM buckets WHERE name = ?2), NULL),
+                address
          FROM entries
-         WHERE bucket = (SELECT number FROM buckets WHERE name = ?) AND address >= ? AND address < ?
+         WHERE bucket = (SELECT number FROM buckets WHERE name = ?2)
+           AND address >= ?3 AND address < ?4
          ORDER BY address",
     )?;
     let Range { start, end } = addresses;
     let mut rows = query.query((detail == Detail::Values, bucket.as_str(), start, end))?;
-    let (mut items, mut bytes) = (Vec::new(), 0);
+    let (mut items, mut passed, mut bytes) = (Vec::new(), 0, 0);
     while let Some(row) = rows.next()? {
-        let address = row.get_ref(4)?.as_blob()?;
-        if items.len() == PAGE_ENTRIES || bytes >= PAGE_BYTES {
+        let address = row.get_ref(5)?.as_blob()?;
+        if passed == PAGE_ENTRIES || bytes >= PAGE_BYTES {
             return Ok((items, Some(address.to_vec()..end.clone())));
         }
         let (scope, key) = split_address(address)?;
-        let item = Item::new(scope, key, entry(row)?);
-        bytes += item.value().len();
-        items.push(item);
+        items.extend(entry_unless_gone(row)?.map(|entry| Item::new(scope, key, entry)));
+        passed += 1;
+        bytes += row.get_ref(3)?.as_blob()?.len();
     }
     Ok((items, None))
 }

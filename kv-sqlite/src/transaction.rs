@@ -5,6 +5,7 @@ use crate::chunk::{Chunk, Record};
 use crate::entries::{Entries, NewEntry, Stored};
 use crate::failure::{Failure, Fallible};
 use crate::history;
+use crate::session::SWEEP_ENTRIES;
 use kv_core::backend::{Effect, Outcome, Write};
 use kv_core::{Bucket, HistoryLimits, Result, Revision, Timestamp};
 use rusqlite::Connection;
@@ -31,14 +32,19 @@ impl<'c> Transaction<'c> {
     /// `connection` must hold the write lock.
     pub(crate) fn new(connection: &'c Connection, name: &Bucket) -> Fallible<Self> {
         let bucket = BucketRow::find_or_create(connection, name)?;
-        Ok(Self {
+        let mut transaction = Self {
             connection,
             entries: Entries::new(connection, bucket.number)?,
             saved: bucket,
             bucket,
             chunk: Chunk::default(),
             now: now(),
-        })
+        };
+        // The clock was set back. Readers have taken what was overdue at the last event for gone.
+        if transaction.now < bucket.revision_time {
+            while transaction.remove_due(bucket.revision_time, SWEEP_ENTRIES)? > 0 {}
+        }
+        Ok(transaction)
     }
 
     /// The inner error is the write's own, such as an overflow, and leaves the transaction sound.
@@ -69,7 +75,11 @@ impl<'c> Transaction<'c> {
 
     /// Removes up to `count` overdue entries, and says how many.
     pub(crate) fn sweep(&mut self, count: usize) -> Fallible<u64> {
-        let overdue = self.entries.overdue(self.now, count)?;
+        self.remove_due(self.now, count)
+    }
+
+    fn remove_due(&mut self, time: Timestamp, count: usize) -> Fallible<u64> {
+        let overdue = self.entries.overdue(time, count)?;
         for (address, stored) in &overdue {
             self.remove(address, stored, stored.entry.expires_at())?;
         }

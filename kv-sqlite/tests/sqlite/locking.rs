@@ -99,3 +99,24 @@ async fn dropping_a_store_does_not_wait_for_the_lock() {
     neighbour.execute_batch("COMMIT").unwrap();
     assert_eq!(scratch.number("SELECT count(*) FROM entries"), 0);
 }
+
+#[tokio::test]
+async fn an_entry_overdue_at_the_last_commit_is_gone_without_the_lock_and_for_any_clock() {
+    let scratch = Scratch::new();
+    let cluster = scratch.open().await.cluster();
+    let hour = Duration::from_secs(3600);
+    for (key, ttl) in [("gone", hour), ("also gone", hour), ("kept", 3 * hour)] {
+        cluster.put(key, "").ttl(ttl).await.unwrap();
+    }
+    // As if the last commit had been made before the clock was set back by two hours.
+    scratch.execute("UPDATE buckets SET revision_time = revision_time + 7200000000");
+    let other = scratch.connect();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(cluster.get("gone").await.unwrap(), None);
+    assert_eq!(cluster.keys("").to_vec().await.unwrap().len(), 1);
+    drop(other);
+
+    cluster.put("new", "").ttl(hour).await.unwrap();
+    let listed = cluster.keys("").to_vec().await.unwrap();
+    assert!(listed.iter().map(|it| it.key()).eq(["kept", "new"]));
+}
