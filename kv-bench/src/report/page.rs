@@ -73,6 +73,18 @@ mod tests {
     }
 
     #[test]
+    fn the_page_gets_the_machine_the_table_and_a_chart_beside_it() {
+        let docs = tempfile::tempdir().unwrap();
+        fs::write(docs.path().join(PAGE), format!("{START}\n{END}\n")).unwrap();
+        update_page(docs.path(), &[crate::report::example("some-row", 3000.0)]).unwrap();
+        let read = |name| fs::read_to_string(docs.path().join(name)).unwrap();
+        for wanted in [rusqlite::version(), CHART, "`some-row`"] {
+            assert!(read(PAGE).contains(wanted), "{}", read(PAGE));
+        }
+        assert!(read(CHART).contains("some-row"));
+    }
+
+    #[test]
     fn the_manual_has_a_place_for_the_results() {
         check_page(&Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("docs")).unwrap();
     }
