@@ -90,8 +90,12 @@ fn decode(entry: &Entry) -> Result<Record> {
             revision: entry.revision(),
         })
     };
-    record().ok_or_else(|| match entry.value().as_bytes() {
-        [b'k', b'2'..=b'9', b' ', ..] => Error::new(
+    let version = || {
+        let (tag, _) = entry.value().to_str().ok()?.split_once(' ')?;
+        tag.strip_prefix('k')?.parse::<u32>().ok()
+    };
+    record().ok_or_else(|| match version() {
+        Some(2..) => Error::new(
             ErrorKind::Unsupported,
             "it was written by a newer version of kv-events; upgrade to use it",
         ),
