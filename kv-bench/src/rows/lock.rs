@@ -10,20 +10,22 @@ use rslock::LockManager;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use tokio::task::spawn_local;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::task::{spawn_blocking, spawn_local};
 
 const NAME: &str = "nightly-export-00001";
 const CONTENDERS: usize = 8;
 const TURNS: usize = 25;
 const HOLD: Duration = Duration::from_millis(2);
 
-/// What the contenders share, and how rslock's retry.
+/// What the contenders share, when they ask again, and how rslock's retry.
 #[derive(Clone, Copy, PartialEq)]
 enum Setting {
     Defaults,
     QuickRetry,
     OwnConnections,
+    /// A holder asks again as soon as it has released, which lets rslock's take the lock back.
+    Greedy,
 }
 
 pub(super) fn rows() -> Vec<Row> {
@@ -35,6 +37,8 @@ pub(super) fn rows() -> Vec<Row> {
     );
     let (defaults, quick) = ("rslock defaults", "rslock, 2 ms retry");
     let apart = "median hand-over, 8 contenders on a connection each";
+    let greedy = "time per turn, 8 contenders who ask again at once";
+    let starved = "longest wait, 8 contenders who ask again at once";
     let fresh = "uncontended take and release, new handle each time";
     let crowd = "Redis CPU per hand-over, 200 waiters";
     vec![
@@ -58,6 +62,14 @@ pub(super) fn rows() -> Vec<Row> {
             defaults,
             Setting::OwnConnections,
         ),
+        contended(
+            "lock-greedy",
+            greedy,
+            defaults,
+            Setting::Greedy,
+            Turns::pace,
+        ),
+        wait("lock-greedy-wait", starved, defaults, Setting::Greedy),
         Row::new("lock-waiters-200", crowd, "2 waiters", server_cost)
             .unit(Unit::Seconds)
             .rounds(3)
@@ -112,22 +124,36 @@ struct Turn {
 struct Turns(Vec<Turn>);
 
 impl Turns {
-    /// Has each contender hold the lock `each` times, and ask again as soon as it has released.
-    async fn take(contenders: &[impl Contender], each: usize, note: Rc<dyn Fn()>) -> Result<Self> {
+    /// Has each contender hold the lock `each` times. Unless they are `greedy`, each asks again only
+    /// once another has been granted the lock, so that every release is followed by a hand-over.
+    async fn take(
+        contenders: &[impl Contender],
+        (each, greedy): (usize, bool),
+        note: Rc<dyn Fn()>,
+    ) -> Result<Self> {
         let turns = Rc::new(RefCell::new(Vec::new()));
+        let (grants, active) = (watch::Sender::new(0), Rc::new(Cell::new(contenders.len())));
         let tasks = contenders
             .iter()
             .cloned()
             .zip(0..)
             .map(|(lock, contender)| {
                 let (turns, note) = (turns.clone(), note.clone());
+                let (grants, active) = (grants.clone(), active.clone());
                 let task = spawn_local(async move {
+                    let mut own = None;
                     for _ in 0..each {
+                        let is_due =
+                            |latest: &usize| greedy || active.get() == 1 || own != Some(*latest);
+                        grants.subscribe().wait_for(is_due).await?;
                         let asked = Instant::now();
                         let hold = async {
                             let granted = Instant::now();
+                            grants.send_modify(|count| *count += 1);
+                            own = Some(*grants.borrow());
                             note();
-                            sleep(HOLD).await;
+                            // Tokio's timer would add a millisecond, and end the hold on a retry's tick.
+                            let _ = spawn_blocking(|| std::thread::sleep(HOLD)).await;
                             turns.borrow_mut().push(Turn {
                                 contender,
                                 asked,
@@ -137,6 +163,7 @@ impl Turns {
                         };
                         lock.with_lock(hold).await?;
                     }
+                    grants.send_modify(|_| active.set(active.get() - 1));
                     anyhow::Ok(())
                 });
                 async { task.await? }
@@ -148,12 +175,18 @@ impl Turns {
         Ok(Self(turns))
     }
 
-    /// A holder that takes the lock straight back has not handed it over.
+    /// The last contender's turns after the others have finished are no hand-overs.
     fn median_gap(&self) -> f64 {
         let pairs = self.0.iter().zip(self.0.iter().skip(1));
         let hand_overs = pairs.filter(|(one, next)| one.contender != next.contender);
         let gaps = hand_overs.map(|(one, next)| (next.granted - one.done).as_secs_f64());
         quantile(&gaps.collect::<Vec<_>>(), 0.5)
+    }
+
+    fn pace(&self) -> f64 {
+        let ends = self.0.first().zip(self.0.last());
+        let whole = ends.map_or(Duration::ZERO, |(first, last)| last.done - first.asked);
+        whole.as_secs_f64() / self.0.len() as f64
     }
 
     fn longest_wait(&self) -> f64 {
@@ -163,11 +196,11 @@ impl Turns {
 }
 
 fn contended(id: &str, work: &str, peer: &str, setting: Setting, figure: fn(&Turns) -> f64) -> Row {
-    fn side(contenders: Vec<impl Contender>, figure: fn(&Turns) -> f64) -> Side {
+    fn side(contenders: Vec<impl Contender>, setting: Setting, figure: fn(&Turns) -> f64) -> Side {
         Side::figure(async move || {
-            Ok(figure(
-                &Turns::take(&contenders, TURNS, Rc::new(|| {})).await?,
-            ))
+            let load = (TURNS, setting == Setting::Greedy);
+            let turns = Turns::take(&contenders, load, Rc::new(|| {})).await?;
+            Ok(figure(&turns))
         })
     }
     let set_up = async move || {
@@ -180,17 +213,19 @@ fn contended(id: &str, work: &str, peer: &str, setting: Setting, figure: fn(&Tur
         let (mut ours, mut peers) = (Vec::new(), Vec::new());
         for _ in 0..CONTENDERS {
             match setting {
-                Setting::Defaults => {}
+                Setting::Defaults | Setting::Greedy => {}
                 Setting::QuickRetry => manager.set_retry(u32::MAX, Duration::from_millis(2)),
                 Setting::OwnConnections => (store, manager) = connect().await?,
             }
             ours.push(Lock::new(&store, NAME)?);
             peers.push(manager.clone());
         }
-        Ok(Sides::new(side(ours, figure), side(peers, figure)).keeping(server))
+        let (ours, peer) = (side(ours, setting, figure), side(peers, setting, figure));
+        Ok(Sides::new(ours, peer).keeping(server))
     };
     let row = Row::new(id, work, peer, set_up);
-    row.unit(Unit::Seconds).rounds(5)
+    let rounds = if setting == Setting::Defaults { 5 } else { 3 };
+    row.unit(Unit::Seconds).rounds(rounds)
 }
 
 /// The server's CPU time for each of 400 hand-overs, while the queue stays at its full length.
@@ -210,7 +245,7 @@ async fn server_cost() -> Result<Sides> {
                     noted.borrow_mut().push(cpu_seconds(&server));
                 }
             };
-            Turns::take(&contenders, MEASURED / start + 3, Rc::new(note)).await?;
+            Turns::take(&contenders, (MEASURED / start + 3, false), Rc::new(note)).await?;
             let readings = readings.take().into_iter().collect::<Result<Vec<_>>>()?;
             Ok((readings[1] - readings[0]) / MEASURED as f64)
         }))
