@@ -144,7 +144,8 @@ impl<L: Lane> Runner<L> {
                 return;
             };
             let effort = Effort::new(first.deadline.min(Instant::now() + REGROUP), last.deadline);
-            let answers = lane.run(&self.shard, &calls, effort).await;
+            // Boxed, because spawning copies a task several times, and this is most of it.
+            let answers = Box::pin(lane.run(&self.shard, &calls, effort)).await;
 
             let crowded = calls.len() > 1;
             self.gathering = true;

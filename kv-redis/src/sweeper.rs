@@ -13,7 +13,8 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-const ENTRIES_PER_SWEEP: usize = 512;
+/// Every other request waits for a sweep, so each is kept to about a millisecond.
+const ENTRIES_PER_SWEEP: usize = 128;
 /// Without a watch nobody is waiting for the event, so deadlines are left to gather.
 const UNWATCHED_DELAY: Duration = Duration::from_secs(1);
 /// How long after the last sign of a watch the shard counts as watched.
