@@ -51,6 +51,7 @@ impl Idle {
 
 /// What kind of run a check is made for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RunMode {
     /// A real run.
     #[default]

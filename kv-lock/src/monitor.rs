@@ -1,3 +1,4 @@
+use kv_core::{Error, ErrorKind};
 use std::future::pending;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -19,6 +20,13 @@ pub enum Loss {
     /// The guard was released, detached or dropped.
     #[error("the lock was given up")]
     GivenUp,
+}
+
+/// The kind is [`ErrorKind::Other`]: the work may be half done, so it is not safe to retry blindly.
+impl From<Loss> for Error {
+    fn from(loss: Loss) -> Self {
+        Self::new(ErrorKind::Other, loss.to_string())
+    }
 }
 
 /// Until when a guard holds its lock, and why it will not afterwards.

@@ -24,12 +24,14 @@
 //! | Sentinel | `redis+sentinel://[USER:PASSWORD@]HOST[:PORT],…/NAME[/DB]` |
 //! | Cluster | `redis+cluster://[USER:PASSWORD@]HOST[:PORT],…` |
 //!
-//! `rediss` in place of `redis` turns TLS on.
+//! `rediss` in place of `redis` turns TLS on. Without it, `ca`, `cert` and `key` are errors.
 //!
 //! | Parameter | Meaning |
 //! |---|---|
 //! | `shards` | See [`Builder::shards`] |
 //! | `wait_replicas` | See [`Builder::wait_replicas`] |
+//! | `db` | The database, in place of `/DB` |
+//! | `user`, `pass` | A Unix socket's credentials, in place of `USER:PASSWORD@` |
 //! | `ca` | A PEM file of the authorities to trust, in place of the system's |
 //! | `cert`, `key` | PEM files of a client certificate and its key |
 //! | `sentinel_username`, `sentinel_password` | The sentinels' own credentials |
@@ -48,13 +50,13 @@ mod scan;
 mod scripts;
 mod shard;
 mod sweeper;
+mod text_file;
 mod url;
 mod write;
 
 pub use builder::Builder;
 /// The driver, whose `Client` [`Builder::from_client`] takes.
 pub use redis;
-pub use url::SCHEMES;
 
 /// Opens the default bucket at `url`, and creates it if it is missing.
 pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {

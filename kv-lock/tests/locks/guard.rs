@@ -166,6 +166,9 @@ async fn a_guard_says_why_it_lost_its_lock() {
     let guard = lock.acquire().await.unwrap();
     lock.force_release().await.unwrap();
     assert_eq!(guard.lost().await, Loss::Removed);
+    let error = kv_core::Error::from(guard.lost().await);
+    assert_eq!(error.kind(), ErrorKind::Other);
+    assert!(error.to_string().contains("broken"));
 
     let guard = lock.acquire().await.unwrap();
     lock.force_release().await.unwrap();

@@ -2,6 +2,7 @@
 
 use crate::credentials::Credentials;
 use crate::net::Topology;
+use crate::text_file;
 use kv_core::backend::{Secret, StoreUrl};
 use kv_core::{Error, Result};
 use redis::{
@@ -10,8 +11,7 @@ use redis::{
 };
 use std::str::FromStr;
 
-/// The URL schemes that [`open`](crate::open) takes.
-pub const SCHEMES: &[&str] = &[
+const SCHEMES: &[&str] = &[
     "redis",
     "rediss",
     "redis+unix",
@@ -232,11 +232,11 @@ fn certificates(url: &StoreUrl) -> Result<TlsCertificates> {
 
 fn pem(name: &str, path: &str) -> Result<Vec<u8>> {
     let refuse = |cause| Error::invalid(format!("cannot read the {name} file {path:?}: {cause}"));
-    let text = std::fs::read_to_string(path).map_err(|cause| refuse(cause.to_string()))?;
+    let text = text_file::read(path.as_ref()).map_err(|cause| refuse(cause.to_string()))?;
     if !text.contains("-----BEGIN ") {
         return Err(refuse("it is not in PEM form".to_owned()));
     }
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.into())
 }
 
 #[cfg(test)]

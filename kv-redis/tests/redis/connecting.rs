@@ -116,8 +116,14 @@ async fn a_credentials_file_replaces_the_urls_however_it_was_saved() {
         let error = assert_fails(open("", bad.into()).await, ErrorKind::InvalidInput, "JSON");
         assert!(!error.to_string().contains("hunter2"));
     }
-    let huge = open("", " ".repeat(65_537)).await;
-    assert_fails(huge, ErrorKind::InvalidInput, "larger than 65536 bytes");
+    let huge = open("", " ".repeat(2 << 20)).await;
+    assert_fails(huge, ErrorKind::InvalidInput, "larger than 1 MiB");
+    let as_ca = kv_redis::open(format!(
+        "rediss://{}?ca={}",
+        server.address(),
+        file.display()
+    ));
+    assert_fails(as_ca.await, ErrorKind::InvalidInput, "larger than 1 MiB");
 }
 
 #[tokio::test]
