@@ -46,7 +46,7 @@ pub struct Builder {
     replicas: Option<u8>,
     domain: Option<String>,
     sync_interval: Option<Duration>,
-    read_only: bool,
+    read_only: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -64,6 +64,7 @@ impl Builder {
     /// | `replicas=N` | See [`Self::replicas`] |
     /// | `domain=NAME` | See [`Self::domain`] |
     /// | `sync_interval=always`, or such as `2m` | See [`Self::sync_interval`] |
+    /// | `read_only=true` | See [`Self::read_only`] |
     /// | `ca=PATH` | Requires TLS, and trusts the certificates in this PEM file |
     /// | `cert=PATH&key=PATH` | Requires TLS, and presents the client certificate in these PEM files |
     pub fn new(url: impl AsRef<str>) -> Self {
@@ -90,7 +91,7 @@ impl Builder {
             replicas: None,
             domain: None,
             sync_interval: None,
-            read_only: false,
+            read_only: None,
         }
     }
 
@@ -120,7 +121,8 @@ impl Builder {
     }
 
     /// The server's own `sync_interval`, which clients cannot ask for: two minutes by default, and
-    /// zero for `always`. When compaction copies an entry, it keeps the original for this long.
+    /// zero for `always`. When compaction copies an entry, it keeps the original a quarter longer
+    /// than this.
     pub fn sync_interval(mut self, interval: Duration) -> Self {
         self.sync_interval = Some(interval);
         self
@@ -129,7 +131,7 @@ impl Builder {
     /// Whether to never write: not for callers, who get [`ReadOnly`](kv_core::ErrorKind::ReadOnly),
     /// and not to create the bucket, compact it or record an expiry.
     pub fn read_only(mut self, read_only: bool) -> Self {
-        self.read_only = read_only;
+        self.read_only = Some(read_only);
         self
     }
 
@@ -142,6 +144,7 @@ impl Builder {
         };
         let (replicas, domain) = self.placement(url.as_ref())?;
         let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url.as_ref()), Ok)?;
+        let read_only = (self.read_only).map_or_else(|| read_only(url.as_ref()), Ok)?;
         let until = Instant::now() + options.backend_timeout();
         let topic = Stream::advisory_topic(name);
         let link = match (self.server, self.credentials_file) {
@@ -158,7 +161,7 @@ impl Builder {
         let context = format!("cannot open the bucket {name} through {}", link.name);
         let opening = Opening {
             replicas,
-            read_only: self.read_only,
+            read_only,
             sync_interval,
         };
         let opened = Bucket::open(Stream::new(link, name, domain), options, opening, until);
@@ -172,7 +175,15 @@ impl Builder {
     /// The replicas and the domain. A setter wins over the URL.
     fn placement(&self, url: Option<&StoreUrl>) -> Result<(u8, Option<String>)> {
         url.map_or(Ok(()), |url| {
-            url.allow_parameters(&["ca", "cert", "domain", "key", "replicas", "sync_interval"])
+            url.allow_parameters(&[
+                "ca",
+                "cert",
+                "domain",
+                "key",
+                "read_only",
+                "replicas",
+                "sync_interval",
+            ])
         })?;
         let parameter = |name| url.and_then(|url| url.parameter(name));
         let replicas = self
@@ -198,10 +209,16 @@ impl Builder {
 fn sync_interval(url: Option<&StoreUrl>) -> Result<Duration> {
     match url.and_then(|url| url.parameter("sync_interval")) {
         None => Ok(DEFAULT_SYNC_INTERVAL),
-        Some("always") => Ok(Duration::ZERO),
-        Some(text) => humantime::parse_duration(text)
-            .map_err(|_| Error::invalid("sync_interval must be always, or a duration such as 2m")),
+        Some(text) if text.eq_ignore_ascii_case("always") => Ok(Duration::ZERO),
+        Some(text) => kv_core::parse_duration(text)
+            .map_err(|error| error.context("sync_interval must be always, or a duration")),
     }
+}
+
+fn read_only(url: Option<&StoreUrl>) -> Result<bool> {
+    let text = url.and_then(|url| url.parameter("read_only"));
+    let parsed = text.map_or(Ok(false), |text| text.to_ascii_lowercase().parse());
+    parsed.map_err(|_| Error::invalid("read_only must be true or false"))
 }
 
 impl fmt::Debug for Server {

@@ -150,8 +150,12 @@ impl Facts {
     }
 
     /// Whether the server makes room by removing the oldest messages, live or not.
+    ///
+    /// NATS 2.9 is meant to refuse the write, but leaves part of a message's size out of that check.
     pub(crate) fn evicts(&self) -> bool {
-        self.config.discard == "old" && (self.config.max_bytes > 0 || self.config.max_msgs > 0)
+        let (by_size, by_count) = (self.config.max_bytes > 0, self.config.max_msgs > 0);
+        (self.config.discard == "old" && (by_size || by_count))
+            || (by_size && self.server < [2, 10, 0])
     }
 
     /// Whether a key's new messages push out its old ones.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 /// The bucket counts as settled once it has not changed for this long.
-const QUIET: Duration = Duration::from_secs(30);
+const QUIET: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Runs a load on a new server, with the default history, and prints the bucket's size
@@ -58,24 +58,25 @@ async fn main() -> Result<()> {
     let store = (!matches!(load, Load::BriefHandles)).then_some(store);
 
     let (started, mut peak) = (Instant::now(), Size::default());
-    let mut sample = || {
-        let size = size(&server)?;
+    let client = async_nats::connect(server.url()).await?;
+    let mut sample = async || {
+        sleep(Duration::from_millis(250)).await;
+        let size = size(&client).await?;
         peak.messages = peak.messages.max(size.messages);
         peak.bytes = peak.bytes.max(size.bytes);
         anyhow::Ok(size)
     };
-    let mut running = Box::pin(run(load, count, &url, store.as_ref()));
-    loop {
-        tokio::select! {
-            done = &mut running => break done?,
-            () = sleep(Duration::from_millis(250)) => drop(sample()?),
-        }
+    let mut sampling = async || loop {
+        sample().await?;
+    };
+    tokio::select! {
+        done = run(load, count, &url, store.as_ref()) => done?,
+        failed = sampling() => return failed,
     }
     let busy = started.elapsed();
-    let (mut last, mut changed) = (sample()?, Instant::now());
+    let (mut last, mut changed) = (sample().await?, Instant::now());
     while store.is_some() && changed.elapsed() < QUIET {
-        sleep(Duration::from_millis(250)).await;
-        let size = sample()?;
+        let size = sample().await?;
         if size != last {
             (last, changed) = (size, Instant::now());
         }
@@ -130,8 +131,10 @@ async fn run(load: Load, count: u64, url: &str, store: Option<&Store>) -> Result
 }
 
 /// Asked beside the store, so that measuring compacts nothing.
-fn size(server: &Nats) -> Result<Size> {
-    let info = server.request("$JS.API.STREAM.INFO.KV_kv", "")?;
+async fn size(client: &async_nats::Client) -> Result<Size> {
+    let request = async_nats::Request::new().timeout(Some(QUIET));
+    let reply = client.send_request("$JS.API.STREAM.INFO.KV_kv", request);
+    let info: serde_json::Value = serde_json::from_slice(&reply.await?.payload)?;
     let number = |name| anyhow::Ok(serde_json::from_value(info["state"][name].clone())?);
     Ok(Size {
         messages: number("messages")?,

@@ -4,7 +4,8 @@ use super::workloads::{self, value};
 use crate::data::{Keys, VALUE, in_bulk, key};
 use crate::harness::{Row, Side, Sides};
 use anyhow::{Context, Result, ensure};
-use async_nats::jetstream::kv::{Config, Store, UpdateErrorKind};
+use async_nats::jetstream::kv::{Store, UpdateErrorKind};
+use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::{ready, try_join_all};
@@ -45,11 +46,19 @@ async fn sides(
     keys.fill(&scoped).await?;
 
     let jetstream = async_nats::jetstream::new(async_nats::connect(servers[1].url()).await?);
+    // What `create_key_value` makes, but that call fails on NATS 2.9.
     let config = Config {
-        bucket: "kv".into(),
+        name: "KV_kv".into(),
+        subjects: vec!["$KV.kv.>".into()],
+        max_messages_per_subject: 1,
+        discard: DiscardPolicy::New,
+        allow_direct: true,
+        allow_rollup: true,
+        deny_delete: true,
         ..Config::default()
     };
-    let stock = jetstream.create_key_value(config).await?;
+    jetstream.create_stream(config).await?;
+    let stock = jetstream.get_key_value("kv").await?;
     let put = async |key| Ok(stock.put(key, Bytes::from_static(VALUE)).await.map(drop)?);
     in_bulk(keys.sorted(), put).await?;
     Ok(Sides::new(ours(scoped, keys.clone()), peer(stock, keys)).keeping(servers))

@@ -137,8 +137,11 @@ impl Census {
         self.flushed.is_none() && !self.obstacles(much, Timestamp::from_micros(0)).is_empty()
     }
 
-    pub(super) fn overdue(&self, now: Timestamp) -> u64 {
-        self.deadlines().filter(|deadline| *deadline <= now).count() as u64
+    /// From the first overdue entry to the last.
+    pub(super) fn overdue_range(&self, now: Timestamp) -> Option<RangeInclusive<u64>> {
+        let is_overdue = |it: &&Keeper| it.deadline.is_some_and(|deadline| deadline <= now);
+        let first = self.keepers.iter().find(is_overdue)?;
+        Some(first.sequence..=self.keepers.iter().rfind(is_overdue)?.sequence)
     }
 
     /// When more than `count` entries that are still live `now` will be overdue.

@@ -97,16 +97,13 @@ async fn expire_all(bucket: &Bucket, done: &mut Reclaimed) -> Attempt<()> {
     let now = bucket.now(bucket.deadline()).await?;
     let (facts, info) = bucket.refresh(bucket.deadline()).await?;
     let census = Census::take(bucket, 1..=info.state.last_seq, now, None).await?;
-    if census.overdue(now) > 0 {
-        let sweep = Sweep {
-            bucket,
-            id: facts.id,
-            now,
-            stop_at: None,
-        };
-        sweep.run(&census, Removal::Never, done).await?;
-    }
-    Ok(())
+    let sweep = Sweep {
+        bucket,
+        id: facts.id,
+        now,
+        stop_at: None,
+    };
+    sweep.run(&census, Removal::Never, done).await.map(drop)
 }
 
 async fn compact_if_due(

@@ -7,7 +7,7 @@ use super::{Ledger, TICK};
 use crate::bucket::Bucket;
 use crate::facts::Facts;
 use crate::jetstream::{Attempt, StreamState};
-use kv_core::{HistoryLimits, Reclaimed, Timestamp};
+use kv_core::{HistoryLimits, Reclaimed};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -64,8 +64,21 @@ impl Round<'_> {
 
         let is_hurried = matches!(self.occasion, Occasion::Opening(_) | Occasion::Full(_));
         let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
+        let started = Instant::now();
         let mut census = Census::take(bucket, start..=ledger.horizon, now, stop_at).await?;
-        let reached = self.clear(&mut census, now, done).await?;
+        // However long the census took, most of a round goes to the work that it was taken for.
+        let allowed = match self.occasion {
+            Occasion::Asked => None,
+            Occasion::Background => Some(self.pass_time().max(started.elapsed() * 4)),
+            Occasion::Opening(_) | Occasion::Full(_) => Some(self.pass_time()),
+        };
+        let sweep = Sweep {
+            bucket,
+            id: self.facts.id,
+            now,
+            stop_at: allowed.map(|allowed| Instant::now() + allowed),
+        };
+        let reached = self.clear(&sweep, &mut census, done).await?;
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
         ledger.busy_until = None;
@@ -91,17 +104,10 @@ impl Round<'_> {
     /// Gives the sequence before which the work is done.
     async fn clear(
         &self,
+        sweep: &Sweep<'_>,
         census: &mut Census,
-        now: Timestamp,
         done: &mut Reclaimed,
     ) -> Attempt<u64> {
-        let stop_at = (self.occasion != Occasion::Asked).then(|| Instant::now() + self.pass_time());
-        let sweep = Sweep {
-            bucket: self.bucket,
-            id: self.facts.id,
-            now,
-            stop_at,
-        };
         let is_whole = *census.range.start() <= self.state.first_seq.max(1);
         let has_room = !matches!(self.occasion, Occasion::Full(_));
         if is_whole && has_room && self.facts.is_native() && census.flushed.is_none() {
@@ -129,9 +135,6 @@ impl Round<'_> {
         } else {
             Removal::Purge
         };
-        if removal == Removal::Never && census.overdue(now) == 0 {
-            return Ok(census.range.end() + 1);
-        }
         sweep.run(census, removal, done).await
     }
 

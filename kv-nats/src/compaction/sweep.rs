@@ -52,7 +52,15 @@ impl Sweep<'_> {
         removal: Removal,
         done: &mut Reclaimed,
     ) -> Attempt<u64> {
-        let mut span = Span::new(self.bucket, census.range.clone());
+        let range = match removal {
+            Removal::Never => census.overdue_range(self.now),
+            _ => Some(census.range.clone()),
+        };
+        let finished = census.range.end() + 1;
+        let Some(range) = range else {
+            return Ok(finished);
+        };
+        let mut span = Span::new(self.bucket, range.clone());
         while !span.is_done() {
             let start = span.reached();
             let (mut trails, mut count) = (HashMap::<String, Trail>::new(), 0);
@@ -87,14 +95,13 @@ impl Sweep<'_> {
             while let Some((removed, expired)) = steps.try_next().await? {
                 done.events += removed;
                 done.expired += u64::from(expired);
-                let has_progressed =
-                    done.events + done.expired > 0 || start > *census.range.start();
+                let has_progressed = done.events + done.expired > 0 || start > *range.start();
                 if has_progressed && self.is_out_of_time() {
                     return Ok(start);
                 }
             }
         }
-        Ok(span.reached())
+        Ok(finished)
     }
 
     pub(super) fn is_out_of_time(&self) -> bool {

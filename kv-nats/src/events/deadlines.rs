@@ -4,7 +4,7 @@ use super::log::EventLog;
 use crate::listing::READS_AT_ONCE;
 use crate::subject;
 use futures::{StreamExt, stream};
-use kv_core::{Result, Timestamp};
+use kv_core::{Result, StoreId, Timestamp};
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 /// Timers are set afresh this often, since they only estimate the server's clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const FEWEST_AT_ONCE: usize = 25;
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -65,6 +66,11 @@ impl Deadlines {
         due.take(READS_AT_ONCE * 8).collect()
     }
 
+    fn is_pending(&self, subject: &str, sequence: u64) -> bool {
+        let index = self.index.lock();
+        (index.by_subject.get(subject)).is_some_and(|known| known.0 == sequence)
+    }
+
     fn weed(&self, log: &EventLog) {
         let mut index = self.index.lock();
         if log.interests.is_empty() {
@@ -107,7 +113,15 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
         return Ok(LONGEST_SLEEP);
     };
     let now = bucket.estimate(bucket.deadline()).await?;
-    let reads = stream::iter(deadlines.due(now)).map(|(subject, sequence)| async move {
+    // Each process takes a part at a time, in an order of its own, and skips what the log says
+    // that another has done.
+    let mut due = deadlines.due(now);
+    fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
+    let at_once = (due.len() / 4).clamp(FEWEST_AT_ONCE, READS_AT_ONCE);
+    let reads = stream::iter(due).map(|(subject, sequence)| async move {
+        if !deadlines.is_pending(&subject, sequence) {
+            return Ok(());
+        }
         // Reading an overdue entry is what expires it.
         match bucket
             .get(&subject, bucket.deadline())
@@ -117,13 +131,15 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
             Err(error) if error.is_transient() => return Err(error),
             Ok(Some(live)) => {
                 deadlines.note(&subject, sequence, None);
-                deadlines.note(&subject, live.revision().get(), live.expires_at());
+                // A copy's revision is older than its message.
+                let sequence = sequence.max(live.revision().get());
+                deadlines.note(&subject, sequence, live.expires_at());
             }
             Ok(None) | Err(_) => deadlines.note(&subject, sequence, None),
         }
         Ok(())
     });
-    let outcomes: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).collect().await;
+    let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
 }

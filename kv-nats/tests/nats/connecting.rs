@@ -218,6 +218,8 @@ async fn a_bad_url_is_refused_before_any_connection() {
         (format!("nats://{at}?replica=3"), "replica"),
         (format!("nats://{at}?replicas=0"), "from 1 to 5"),
         (format!("nats://{at}?replicas=many"), "from 1 to 5"),
+        (format!("nats://{at}?read_only=maybe"), "true or false"),
+        (format!("nats://{at}?sync_interval=2M"), "or a duration"),
         (format!("nats://{at}?domain=a.b"), "one word"),
         (format!("nats://{at}?domain=a%0D%0APING"), "one word"),
     ] {

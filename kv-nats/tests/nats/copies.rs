@@ -2,14 +2,13 @@
 
 use crate::setup::*;
 use kv_core::{EventKind, Filter, Maintenance, Store};
-use kv_testbed::{Binary, Nats};
+use kv_testbed::Nats;
 
 const DEAD_KEYS: u64 = 200;
 
 /// NATS 2.9 can purge markers, and would need far more of them before it copied anything.
 fn start_server() -> Nats {
-    let binary = Binary::nats_for_clusters().unwrap();
-    Nats::builder().launch(binary).unwrap()
+    start_recent(Nats::builder())
 }
 
 async fn open_syncing(server: &Nats, interval: &str) -> Store {

@@ -55,7 +55,7 @@ async fn a_user_who_may_only_read_is_told_so_and_still_sees_no_overdue_entry() {
 #[tokio::test]
 async fn a_read_only_store_writes_nothing_at_all() {
     let server = Nats::start().unwrap();
-    let reader = builder(server.url()).read_only(true);
+    let reader = builder(server.url() + "?read_only=true");
     assert_fails(reader.clone().open().await, ErrorKind::ReadOnly, "exist");
 
     let writer = open(server.url()).await;

@@ -5,8 +5,7 @@ use serde_json::json;
 
 fn start_with_account(settings: &str) -> Nats {
     let account = format!("accounts {{ A {{ {settings} users: [{{user: a, password: x}}] }} }}");
-    let server = Nats::builder().config(account).config("no_auth_user: a");
-    server.start().unwrap()
+    start_recent(Nats::builder().config(account).config("no_auth_user: a"))
 }
 
 #[tokio::test]
@@ -18,7 +17,7 @@ async fn jetstream_that_is_off_for_the_server_or_the_account_is_named() {
     }
 }
 
-/// For a store with room for 256 KiB.
+/// For a store with room for 256 KiB. NATS 2.9 does not count what a purge frees.
 async fn history_gives_way_and_entries_do_not(store: &Store) {
     let scope = store.cluster();
     let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
@@ -55,14 +54,27 @@ async fn a_full_account_costs_history_first_and_then_refuses_writes() {
 
 #[tokio::test]
 async fn a_full_server_costs_history_first_and_then_refuses_writes() {
-    let server = Nats::builder().storage_limit(256 << 10).start().unwrap();
+    let server = start_recent(Nats::builder().storage_limit(256 << 10));
     history_gives_way_and_entries_do_not(&open(server.url()).await).await;
+}
+
+#[tokio::test]
+async fn on_any_server_a_write_without_room_is_refused_and_loses_nothing() {
+    let server = Nats::builder().storage_limit(256 << 10).start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    scope.put("k", "1").await.unwrap();
+    let put = scope.put("k", vec![2; 300 << 10]).await;
+    assert_fails(put, ErrorKind::Full, "is full");
+    assert_eq!(text(&scope, "k").await.unwrap(), "1");
 }
 
 #[tokio::test]
 async fn a_bucket_at_its_max_bytes_costs_history_first_and_then_refuses_writes() {
     let (server, store) = start().await;
     configure(&server, "max_bytes", 256 << 10);
+    if is_2_9(&server) {
+        return assert!(warns(&store, "discards its oldest entries").await);
+    }
     assert!(warns(&store, "262144 bytes").await);
     history_gives_way_and_entries_do_not(&store).await;
     configure(&server, "max_bytes", 512 << 10);

@@ -72,8 +72,36 @@ pub(crate) async fn start_foreign(
         ..Default::default()
     };
     configure(&mut config);
-    let stock = jetstream(&server).await.create_key_value(config).await;
-    (server, stock.unwrap())
+    let context = jetstream(&server).await;
+    if !is_2_9(&server) {
+        return (server, context.create_key_value(config).await.unwrap());
+    }
+    // The driver cannot read that server's account, as its own call would first.
+    let stream = jetstream::stream::Config {
+        name: "KV_kv".into(),
+        subjects: vec!["$KV.kv.>".into()],
+        max_messages_per_subject: config.history.max(1),
+        max_bytes: config.max_bytes,
+        max_age: config.max_age,
+        max_message_size: config.max_value_size,
+        discard: jetstream::stream::DiscardPolicy::New,
+        allow_direct: true,
+        allow_rollup: true,
+        deny_delete: true,
+        ..Default::default()
+    };
+    context.create_stream(stream).await.unwrap();
+    (server, context.get_key_value("kv").await.unwrap())
+}
+
+pub(crate) fn is_2_9(server: &Nats) -> bool {
+    server.version() < kv_testbed::Version::new(2, 10, 0)
+}
+
+/// A new server from 2.10 on, even if an older one is installed.
+pub(crate) fn start_recent(settings: kv_testbed::NatsBuilder) -> Nats {
+    let binary = kv_testbed::Binary::nats_for_clusters();
+    settings.launch(binary.unwrap()).unwrap()
 }
 
 /// Stores any message in the default bucket's stream.
