@@ -99,7 +99,8 @@ impl Bucket {
     ) -> Attempt<Outcome> {
         self.check_writable()?;
         let lane = self.lanes.enter(subject);
-        let turn = timeout_at(until, lane.slot.lock()).await;
+        // A write that is sent at the last moment would end in doubt.
+        let turn = timeout_at(until - self.timeout / 4, lane.slot.lock()).await;
         let mut handed_on = turn.map_err(|_| contended())?;
         let mut tries = 0;
         loop {

@@ -79,6 +79,7 @@ pub(crate) async fn start_foreign(
     // The driver cannot read that server's account, as its own call would first.
     let stream = jetstream::stream::Config {
         name: "KV_kv".into(),
+        description: Some(config.description),
         subjects: vec!["$KV.kv.>".into()],
         max_messages_per_subject: config.history.max(1),
         max_bytes: config.max_bytes,
