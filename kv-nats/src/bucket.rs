@@ -18,6 +18,8 @@ pub(crate) struct Bucket {
     pub(crate) lanes: Lanes,
     /// Held while history is cut to make room. It has the newest sequence at which that was in vain.
     pub(crate) making_room: tokio::sync::Mutex<Option<u64>>,
+    /// Held during a purge, which holds up every request that is queued behind it.
+    pub(crate) purging: tokio::sync::Mutex<()>,
     pub(crate) read_only: bool,
     pub(crate) timeout: Duration,
     /// The bounds that this handle was asked to store.
@@ -75,6 +77,7 @@ impl Bucket {
             stream,
             lanes: Lanes::default(),
             making_room: tokio::sync::Mutex::default(),
+            purging: tokio::sync::Mutex::default(),
             read_only: opening.read_only,
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),

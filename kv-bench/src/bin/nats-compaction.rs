@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use kv_bench::data::{VALUE, in_bulk};
-use kv_core::{Scope, Store};
+use kv_core::{Options, Scope, Store};
 use kv_lock::Lock;
 use kv_testbed::Nats;
 use std::time::{Duration, Instant};
@@ -52,7 +52,7 @@ async fn main() -> Result<()> {
     } = Arguments::parse();
     let server = Nats::start()?;
     let url = format!("{}?sync_interval={sync_interval}", server.url());
-    let store = kv_connect::open(&url).await?;
+    let store = open(&url).await?;
     // An old live entry is the hard case: the start of the stream cannot simply be cut off.
     store.cluster().put("anchor", VALUE).await?;
     let store = (!matches!(load, Load::BriefHandles)).then_some(store);
@@ -89,6 +89,12 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+/// A long timeout, since hundreds of writes queue on one key.
+async fn open(url: &str) -> Result<Store> {
+    let builder = kv_connect::Builder::new(url).options(Options::new().timeout(QUIET));
+    Ok(builder.open().await?)
+}
+
 async fn run(load: Load, count: u64, url: &str, store: Option<&Store>) -> Result<()> {
     let increment = async |store: &Store, count| {
         let scoped = store.cluster();
@@ -99,7 +105,7 @@ async fn run(load: Load, count: u64, url: &str, store: Option<&Store>) -> Result
     };
     let Some(store) = store else {
         for _ in 0..count / 1000 {
-            increment(&kv_connect::open(url).await?, 1000).await?;
+            increment(&open(url).await?, 1000).await?;
         }
         return Ok(());
     };

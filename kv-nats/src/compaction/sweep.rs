@@ -16,8 +16,6 @@ const WINDOW_MESSAGES: usize = 16_384;
 /// Removing one message is cheap. A purge removes many, but loads whole blocks of the stream.
 const PURGE_FROM: usize = 16;
 const REMOVALS_AT_ONCE: usize = 64;
-/// A purge holds up the stream's writers, who wait behind all that are queued.
-const PURGES_AT_ONCE: usize = 4;
 
 /// How surplus messages may be removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,15 +81,9 @@ impl Sweep<'_> {
             // In stream order, so that the server works through one block at a time.
             let mut trails: Vec<_> = trails.into_iter().collect();
             trails.sort_unstable_by_key(|(_, trail)| trail.surplus.first().copied());
-            let purges = matches!(removal, Removal::Purge | Removal::PurgeUnseen);
-            let at_once = if purges {
-                PURGES_AT_ONCE
-            } else {
-                REMOVALS_AT_ONCE
-            };
             let steps =
                 stream::iter(trails).map(|(subject, trail)| self.clear(subject, trail, removal));
-            let mut steps = steps.buffer_unordered(at_once);
+            let mut steps = steps.buffer_unordered(REMOVALS_AT_ONCE);
             while let Some((removed, expired)) = steps.try_next().await? {
                 done.events += removed;
                 done.expired += u64::from(expired);
@@ -162,6 +154,7 @@ impl Sweep<'_> {
     }
 
     async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
+        let _turn = self.bucket.purging.lock().await;
         self.check_stream().await?;
         self.bucket
             .stream

@@ -1,7 +1,6 @@
 //! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
 
 use super::log::EventLog;
-use crate::listing::READS_AT_ONCE;
 use crate::subject;
 use futures::{StreamExt, stream};
 use kv_core::{Result, StoreId, Timestamp};
@@ -15,7 +14,9 @@ use tokio::time::{sleep, timeout};
 /// Timers are set afresh this often, since they only estimate the server's clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const FEWEST_AT_ONCE: usize = 25;
+/// Callers' own requests wait behind these.
+const EXPIRIES_AT_ONCE: usize = 25;
+const EXPIRIES_PER_PASS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -63,7 +64,7 @@ impl Deadlines {
         let index = self.index.lock();
         let due = index.by_time.iter().take_while(|it| it.0 <= now);
         let due = due.filter_map(|it| Some((it.1.clone(), index.by_subject.get(&it.1)?.0)));
-        due.take(READS_AT_ONCE * 8).collect()
+        due.take(EXPIRIES_PER_PASS).collect()
     }
 
     fn is_pending(&self, subject: &str, sequence: u64) -> bool {
@@ -117,7 +118,6 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
     // that another has done.
     let mut due = deadlines.due(now);
     fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
-    let at_once = (due.len() / 4).clamp(FEWEST_AT_ONCE, READS_AT_ONCE);
     let reads = stream::iter(due).map(|(subject, sequence)| async move {
         if !deadlines.is_pending(&subject, sequence) {
             return Ok(());
@@ -139,7 +139,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
         }
         Ok(())
     });
-    let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
+    let outcomes: Vec<_> = reads.buffer_unordered(EXPIRIES_AT_ONCE).collect().await;
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
 }
