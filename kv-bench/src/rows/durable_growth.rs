@@ -95,7 +95,8 @@ fn rows_on(backend: BackendKind) -> Vec<Row> {
             "entries",
             sizes.reconciled,
             reconciling,
-        ),
+        )
+        .rounds(1),
         p99_under_limit(
             case.id("expiry-p99"),
             format!("p99 of a get while {} keys expire", short(sizes.expiring)),

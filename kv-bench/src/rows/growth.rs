@@ -40,8 +40,11 @@ pub(super) async fn watchers(writer: &Store, watcher: &Store, count: u64) -> Res
     let mut watched = Vec::new();
     for id in 0..count {
         let scope = Scope::execution(id.to_string())?;
-        let watch = watcher.watch(scope.clone()).await?;
-        watched.push((Mutex::new(watch), writer.scope(scope)));
+        let (mut watch, run) = (watcher.watch(scope.clone()).await?, writer.scope(scope));
+        // A key's first event can cost more, and the larger side would have ten times as many.
+        run.put("key", VALUE).await?;
+        watch.recv().await?;
+        watched.push((Mutex::new(watch), run));
     }
     Ok(Side::operations(1, async move |number| {
         let (watch, run) = &watched[(number % count) as usize];
