@@ -90,8 +90,10 @@ impl Round<'_> {
             let left = bucket.refresh(bucket.deadline()).await?.1.state;
             ledger.bytes = (left.bytes).min(self.state.bytes.saturating_sub(census.surplus_bytes));
             let history = self.limits.events().saturating_add(LEAST_SURPLUS);
+            // The markers that this round wrote may already have moved the history far enough.
+            let moved_on = ledger.horizon + census.keepers.len() as u64 / 4 + LEAST_SURPLUS;
             ledger.due_sequence = (self.facts.is_native() && census.waits_for_history())
-                .then(|| left.last_seq.saturating_add(history));
+                .then(|| left.last_seq.min(moved_on).saturating_add(history));
             match ledger.write(bucket, bucket.deadline()).await {
                 // With nothing removed, the horizon need not move.
                 Err(fault) if fault.is_full() && done.events == 0 => {}

@@ -144,11 +144,14 @@ impl Sweep<'_> {
 
     /// Removes every message before `start`, which costs next to nothing and is crash-safe.
     ///
-    /// The cut is made at a message that exists. In a gap, NATS 2.9 can take the next one with it.
+    /// It does nothing if that message is gone: in a gap, NATS 2.9 can take the next one too.
     pub(super) async fn cut(&self, start: u64) -> Attempt<u64> {
-        let first = Lookup::From(">", start);
-        match self.bucket.read(first, self.bucket.deadline()).await? {
-            Some(first) => self.purge(None, first.sequence).await,
+        match self
+            .bucket
+            .read(Lookup::At(start), self.bucket.deadline())
+            .await?
+        {
+            Some(_) => self.purge(None, start).await,
             None => Ok(0),
         }
     }

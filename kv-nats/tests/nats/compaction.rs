@@ -142,6 +142,32 @@ async fn rival_compactors_beside_writers_lose_no_write() {
 }
 
 #[tokio::test]
+async fn purges_by_someone_else_during_a_round_cost_no_live_entry() {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url(), keeping(1)).await;
+    let (scope, client) = (store.cluster(), client(&server).await);
+    each(300, async |n| scope.put(&format!("live.{n}"), "1").await).await;
+    let purge_often = async {
+        let request = r#"{"filter": "$KV.kv.busy", "keep": 1}"#;
+        loop {
+            let purge = client.request("$JS.API.STREAM.PURGE.KV_kv", request.into());
+            purge.await.unwrap();
+        }
+    };
+    let compact_often = async {
+        for _ in 0..10 {
+            each(5, async |_| scope.put("busy", "").await).await;
+            maintain(&store).await;
+        }
+    };
+    tokio::select! {
+        () = compact_often => {}
+        () = purge_often => {}
+    }
+    assert_eq!(keys(&scope, "live.").await.len(), 300);
+}
+
+#[tokio::test]
 async fn compacting_a_stream_whose_first_message_is_live_removes_nothing() {
     let server = Nats::start().unwrap();
     let store = open_with(server.url(), keeping(1)).await;
