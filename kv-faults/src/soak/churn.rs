@@ -62,7 +62,7 @@ pub(crate) async fn churn(
     // A short history fills within the first third, after which storage has no reason to grow.
     let options = (Options::new().bucket(Bucket::new(&plan.bucket)?))
         .timeout(TIMEOUT)
-        .history(HistoryLimits::new(2000, 1 << 20));
+        .history(HistoryLimits::new(400, 1 << 20));
     let store = client::open(&plan.url, &options).await?;
     let scopes = AtomicU64::new(0);
     let report = async {
