@@ -90,8 +90,10 @@ impl Deployment {
             Self::Redis(server, proxies) => server.url_via(&proxies[client]),
             Self::RedisSentinel(sentinel, query) => sentinel.url() + query,
             Self::RedisCluster(cluster) => cluster.url() + "?shards=4",
-            Self::Nats(server, proxies) => server.url_via(&proxies[client]),
-            Self::NatsCluster(cluster) => cluster.url() + "?replicas=3",
+            Self::Nats(server, proxies) => {
+                server.url_via(&proxies[client]) + "?sync_interval=always"
+            }
+            Self::NatsCluster(cluster) => cluster.url() + "?replicas=3&sync_interval=always",
         }
     }
 

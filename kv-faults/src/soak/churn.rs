@@ -64,6 +64,9 @@ pub(crate) async fn churn(
         .timeout(TIMEOUT)
         .history(HistoryLimits::new(400, 1 << 20));
     let store = client::open(&plan.url, &options).await?;
+    // An old entry that stays must not hold back the clean-up of what comes after it.
+    let cluster = store.cluster();
+    patiently(|| cluster.put("settings", "unchanged").into_future()).await?;
     let scopes = AtomicU64::new(0);
     let report = async {
         while questions.recv().await.is_some() {
