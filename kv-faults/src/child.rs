@@ -16,7 +16,9 @@ use tokio::sync::mpsc::unbounded_channel;
 use crate::soak::{self, Usage};
 use crate::{Moment, client};
 
-/// What a child process is to do. It answers each line on its input, and finishes at the end of it.
+const FINISH: &str = "finish";
+
+/// What a child process is to do. It answers each line on its input, until one says to finish.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Job {
     Client(client::Plan),
@@ -76,12 +78,16 @@ impl Child {
     }
 
     pub(crate) fn ask(&mut self) -> Result<()> {
-        let input = self.0.stdin.as_mut().context("the child is finishing")?;
-        input.write_all(b"\n").context("the child has died")
+        self.tell("")
     }
 
-    pub(crate) fn finish(&mut self) {
-        self.0.stdin = None;
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.tell(FINISH)
+    }
+
+    fn tell(&mut self, line: &str) -> Result<()> {
+        let input = self.0.stdin.as_mut().context("the child has no input")?;
+        writeln!(input, "{line}").context("the child has died")
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
@@ -92,6 +98,10 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         let _ = self.0.kill();
+        // libfaketime makes these for each process, and cannot remove them after SIGKILL.
+        for name in ["faketime_shm", "sem.faketime_sem"] {
+            let _ = std::fs::remove_file(format!("/dev/shm/{name}_{}", self.0.id()));
+        }
         let _ = self.0.wait();
     }
 }
@@ -107,7 +117,12 @@ pub fn work_as_child(job: &str) -> Result<()> {
     let (ask, questions) = unbounded_channel();
     thread::spawn(move || {
         let mut lines = std::io::stdin().lines().map_while(Result::ok);
-        lines.try_for_each(|_| ask.send(()))
+        let _ = (lines.by_ref().take_while(|line| line != FINISH)).try_for_each(|_| ask.send(()));
+        drop(ask);
+        // The input ends only with the run. Its servers are gone then, and their ports are free
+        // for others, so a client must not go on dialling them.
+        lines.for_each(drop);
+        process::exit(1);
     });
     let answer = |answer: Answer| {
         let line = serde_json::to_string(&answer).unwrap_or_default();

@@ -175,7 +175,7 @@ impl<'a> Crew<'a> {
     pub(crate) fn finish(mut self) -> Result<()> {
         for member in &mut self.members {
             match &mut member.body {
-                Body::Process(child) => child.finish(),
+                Body::Process(child) => child.finish()?,
                 Body::Task { probes, .. } => *probes = None,
             }
         }

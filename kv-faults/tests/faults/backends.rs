@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -80,4 +80,16 @@ fn a_soak_samples_a_working_client_and_its_storage() {
         let samples = &gauge.unwrap().samples;
         assert!(samples.len() == 60 && !samples.contains(&0), "{gauge:?}");
     }
+}
+
+#[test]
+fn a_client_ends_at_once_if_its_run_has_died() {
+    let port = kv_testbed::Port::reserve().unwrap();
+    let url = format!("redis://{}", port.address());
+    let job = serde_json::json!({"Soak": {"url": url, "bucket": "kv", "seed": 1, "rate": 1}});
+    let mut client = Command::new(PROGRAM);
+    let client = client.arg("--job").arg(job.to_string());
+    let ended = client.stdin(Stdio::null()).output().unwrap();
+    assert_eq!(ended.status.code(), Some(1));
+    assert!(ended.stderr.is_empty(), "it kept trying: {ended:?}");
 }
