@@ -18,6 +18,7 @@ const BATCH_BYTES: usize = 4 << 20;
 pub(crate) struct PendingWrite {
     address: Vec<u8>,
     write: Write<'static>,
+    asked: Instant,
     deadline: Instant,
     reply: oneshot::Sender<Result<Outcome>>,
 }
@@ -32,6 +33,7 @@ impl PendingWrite {
         let pending = Self {
             address,
             write,
+            asked: Instant::now(),
             deadline,
             reply,
         };
@@ -43,7 +45,7 @@ impl PendingWrite {
             let message = "the write was abandoned before its turn";
             return Ok(Err(Error::new(ErrorKind::Unavailable, message)));
         }
-        transaction.apply(&self.address, &self.write)
+        transaction.apply(&self.address, &self.write, self.asked)
     }
 
     fn answer(self, result: Result<Outcome>) {

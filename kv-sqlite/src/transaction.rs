@@ -6,17 +6,17 @@ use crate::entries::{Entries, NewEntry, Stored};
 use crate::failure::{Failure, Fallible};
 use crate::history;
 use crate::session::SWEEP_ENTRIES;
-use kv_core::backend::{Effect, Outcome, Write};
+use kv_core::backend::{Effect, Outcome, TtlRule, Write};
 use kv_core::{Bucket, HistoryLimits, Result, Revision, Timestamp};
 use rusqlite::Connection;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 /// The time on the machine's clock, which every process that opens the file shares.
 pub(crate) fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// Writes to one bucket, made under the file's write lock and all at one time.
+/// Writes to one bucket, made under the file's write lock.
 ///
 /// After a [`Failure`] it must be rolled back.
 pub(crate) struct Transaction<'c> {
@@ -26,6 +26,8 @@ pub(crate) struct Transaction<'c> {
     bucket: BucketRow,
     chunk: Chunk,
     now: Timestamp,
+    /// A moment before `now` was read.
+    clock_read: Instant,
 }
 
 impl<'c> Transaction<'c> {
@@ -38,6 +40,7 @@ impl<'c> Transaction<'c> {
             saved: bucket,
             bucket,
             chunk: Chunk::default(),
+            clock_read: Instant::now(),
             now: now(),
         };
         // The clock was set back. Readers have taken what was overdue at the last event for gone.
@@ -48,8 +51,21 @@ impl<'c> Transaction<'c> {
     }
 
     /// The inner error is the write's own, such as an overflow, and leaves the transaction sound.
-    pub(crate) fn apply(&mut self, address: &[u8], write: &Write<'_>) -> Fallible<Result<Outcome>> {
+    pub(crate) fn apply(
+        &mut self,
+        address: &[u8],
+        write: &Write<'_>,
+        asked: Instant,
+    ) -> Fallible<Result<Outcome>> {
         let mut old = self.entries.find(address)?;
+        let has_deadline = !matches!(write.ttl, TtlRule::None | TtlRule::Keep)
+            || (old.as_ref()).is_some_and(|old| old.entry.expires_at().is_some());
+        // By a time from before the write was asked for, its entry would expire early, and one that
+        // had expired would count as live. The events in a chunk share one time.
+        if has_deadline && asked > self.clock_read {
+            self.flush()?;
+            (self.clock_read, self.now) = (Instant::now(), now().max(self.now));
+        }
         if let Some(overdue) = old.take_if(|old| old.entry.is_expired_at(self.now)) {
             self.remove(address, &overdue, overdue.entry.expires_at())?;
         }
@@ -162,6 +178,43 @@ impl<'c> Transaction<'c> {
         if chunk.events > 0 {
             history::append(self.connection, &mut self.bucket, self.now, &chunk)?;
         }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use kv_core::Ttl;
+    use kv_core::backend::Action;
+    use std::time::Duration;
+
+    const TTL: Duration = Duration::from_millis(1);
+
+    fn let_the_ttl_pass() {
+        let end = now().saturating_add(TTL);
+        while now() <= end {
+            std::thread::yield_now();
+        }
+    }
+
+    #[test]
+    fn a_write_that_joins_a_stalled_commit_goes_by_the_time_of_its_call() -> Fallible<()> {
+        let connection = Connection::open_in_memory()?;
+        crate::schema::install(&connection)?;
+        let mut transaction = Transaction::new(&connection, &Bucket::new("kv")?)?;
+
+        let_the_ttl_pass();
+        let called = now();
+        let count = Write::new(Action::Add(1), TtlRule::After(Ttl::new(TTL)?));
+        transaction.apply(b"ckey", &count, Instant::now())??;
+        let stored = transaction.entries.find(b"ckey")?;
+        assert!(stored.and_then(|it| it.entry.expires_at()) >= Some(called.saturating_add(TTL)));
+
+        let_the_ttl_pass();
+        let delete = Write::new(Action::Delete, TtlRule::None);
+        let outcome = transaction.apply(b"ckey", &delete, Instant::now())??;
+        assert!(matches!(outcome, Outcome::Absent), "{outcome:?}");
         Ok(())
     }
 }
