@@ -178,11 +178,12 @@ impl Nemesis<'_> {
 fn switch_over(deployment: &RedisSentinel) -> Result<()> {
     let old = deployment.primary()?.address();
     let order = ["SENTINEL", "FAILOVER", RedisSentinel::NAME];
-    wait_for("a sentinel to begin the failover", || {
-        deployment.sentinels()[0].command(&order)
-    })?;
     wait_for("the sentinels to name the new primary", || {
-        ensure!(deployment.primary()?.address() != old, "they name the old");
+        if deployment.primary()?.address() == old {
+            // A failover that is slow gets abandoned. While one is under way, this is refused.
+            deployment.sentinels()[0].command(&order)?;
+            bail!("they name the old");
+        }
         Ok(())
     })
 }
