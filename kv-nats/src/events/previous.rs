@@ -2,7 +2,7 @@
 
 use super::log::EventLog;
 use crate::bucket::Bucket;
-use crate::jetstream::{Attempt, Lookup};
+use crate::jetstream::{Attempt, Lookup, unavailable};
 use crate::record::{Met, Record, State};
 use bytes::Bytes;
 use kv_core::{OldValue, Scope, Timestamp};
@@ -161,8 +161,7 @@ impl Inquiry {
         {
             Some(value) => Some(value),
             None => {
-                let lookup = Lookup::From(&self.subject, sequence);
-                let stored = Box::pin(bucket.read(lookup, bucket.deadline())).await?;
+                let stored = Box::pin(self.first_from(bucket, sequence)).await?;
                 let stored = stored.filter(|record| record.sequence == sequence);
                 stored.map(|record| record.value)
             }
@@ -174,6 +173,21 @@ impl Inquiry {
             None => Before::Live(old),
         };
         Ok(Answer { before, searched })
+    }
+
+    /// The subject's first message from a sequence that is no later than ours.
+    async fn first_from(&self, bucket: &Bucket, sequence: u64) -> Attempt<Option<Record>> {
+        let read = || bucket.read(Lookup::From(&self.subject, sequence), bucket.deadline());
+        let found = read().await?;
+        if found.is_some() || !bucket.facts().clustered {
+            return Ok(found);
+        }
+        // Ours may have come from a replica that stored it before the leader did.
+        let (_, info) = bucket.refresh(bucket.deadline()).await?;
+        if info.state.last_seq < self.record.sequence {
+            return Err(unavailable("the NATS leader has yet to store an event").into());
+        }
+        read().await
     }
 
     /// What a writer that did not look would have met.
@@ -234,10 +248,7 @@ impl Inquiry {
                 low.midpoint(high)
             };
             step += 1;
-            match bucket
-                .read(Lookup::From(&self.subject, from), bucket.deadline())
-                .await?
-            {
+            match self.first_from(bucket, from).await? {
                 Some(record) if record.sequence < ours => {
                     low = record.sequence + 1;
                     best = Some(record);
