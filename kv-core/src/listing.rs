@@ -7,6 +7,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use tracing::debug_span;
 
 /// A stream of [`Item`]s or [`KeyInfo`](crate::KeyInfo)s, in byte order of the key within each
 /// scope. It fetches a page at a time.
@@ -53,8 +54,9 @@ fn scan_each(
     let scans: Vec<_> = kinds.chain(single).collect();
     stream::iter(scans)
         .flat_map(move |scan| {
-            tracing::debug!(target: "kv_core", bucket = %store.bucket(), ?scan, "list");
-            store.backend().scan(scan)
+            let span = debug_span!(target: "kv_core", "list", bucket = %store.bucket(), ?scan);
+            let mut items = span.in_scope(|| store.backend().scan(scan));
+            stream::poll_fn(move |cx| span.in_scope(|| items.poll_next_unpin(cx)))
         })
         .try_filter(move |item| future::ready(item.key().starts_with(&prefix)))
         .boxed()

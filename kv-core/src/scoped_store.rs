@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::future::ready;
+use tracing::{Instrument, debug_span};
 
 /// How many writes `clear` and `reconcile` keep in flight, so that backends can batch them.
 pub(crate) const BULK_CONCURRENCY: usize = 64;
@@ -102,10 +103,12 @@ impl ScopedStore {
     /// Deletes the keys that start with `prefix`, each with its event, and counts them. It is not
     /// atomic: after a failure, any of them may be gone, and running it again is safe.
     pub async fn clear(&self, prefix: &str) -> Result<u64> {
+        let (bucket, scope) = (self.store.bucket(), &self.scope);
         self.keys(prefix)
             .map_ok(|listed| async move { self.delete(listed.key()).await })
             .try_buffer_unordered(BULK_CONCURRENCY)
             .try_fold(0, |count, existed| ready(Ok(count + u64::from(existed))))
+            .instrument(debug_span!(target: "kv_core", "clear", %bucket, ?scope, prefix))
             .await
     }
 

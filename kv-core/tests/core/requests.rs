@@ -121,6 +121,13 @@ async fn a_tight_loop_of_ready_replies_lets_other_tasks_run() {
     assert!(other.is_finished());
 }
 
+#[tokio::test]
+async fn a_reconcile_takes_a_borrowed_map() {
+    let cluster = kv_memory::open().cluster();
+    let files = std::collections::HashMap::from([("a".to_owned(), "1".to_owned())]);
+    assert_eq!(cluster.reconcile("x/", &files).await.unwrap().put, ["x/a"]);
+}
+
 #[test]
 fn futures_are_send_and_handles_are_shareable() {
     fn send(_: impl IntoFuture<IntoFuture: Send>) {}
