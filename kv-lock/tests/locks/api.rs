@@ -48,6 +48,15 @@ async fn handles_and_futures_move_between_threads() {
 struct Transcript(Arc<Mutex<String>>);
 
 impl Transcript {
+    /// Records what this thread traces until the second part is dropped.
+    fn start() -> (Self, impl Sized) {
+        let transcript = Self::default();
+        // With one subscriber, tracing lets whichever thread first meets a span decide for all.
+        let second = tracing::Dispatch::new(Self::default());
+        let subscribed = tracing::subscriber::set_default(transcript.clone());
+        (transcript, (subscribed, second))
+    }
+
     fn note(&self, field: &Field, value: &dyn Debug) {
         writeln!(self.0.lock().unwrap(), "{field}={value:?}").unwrap();
     }
@@ -59,6 +68,7 @@ impl Subscriber for Transcript {
     }
 
     fn new_span(&self, span: &Attributes<'_>) -> Id {
+        writeln!(self.0.lock().unwrap(), "span {}", span.metadata().name()).unwrap();
         span.record(&mut |field: &Field, value: &dyn Debug| self.note(field, value));
         Id::from_u64(1)
     }
@@ -75,10 +85,7 @@ impl Subscriber for Transcript {
 
 #[tokio::test(start_paused = true)]
 async fn spans_name_the_operation_and_the_lock_but_no_payload_or_lease() {
-    let transcript = Transcript::default();
-    // With one subscriber, tracing lets whichever thread first meets a span decide for all.
-    let _second = tracing::Dispatch::new(Transcript::default());
-    let _subscribed = tracing::subscriber::set_default(transcript.clone());
+    let (transcript, _recording) = Transcript::start();
     let election = Election::new(job(&kv_memory::open())).unwrap();
     let office = election.campaign("hunter2").await.unwrap();
     let lease = office.lease().to_string();
@@ -92,4 +99,27 @@ async fn spans_name_the_operation_and_the_lock_but_no_payload_or_lease() {
     }
     let (_, nonce) = lease.rsplit_once('.').unwrap();
     assert!(!text.contains("hunter2") && !text.contains(nonce), "{text}");
+}
+
+#[tokio::test]
+async fn a_stores_operations_have_spans_that_show_keys_but_no_values() {
+    let (transcript, _recording) = Transcript::start();
+    let cluster = kv_memory::open().cluster();
+    cluster.put("password", "hunter2").await.unwrap();
+    cluster.get("password").await.unwrap();
+    cluster.reconcile("a/", [("b", "hunter2")]).await.unwrap();
+    cluster.clear("a/").await.unwrap();
+
+    let text = transcript.0.lock().unwrap();
+    for expected in [
+        "span request\noperation=\"put\"",
+        "span request\noperation=\"get\"",
+        "key=\"password\"",
+        "span reconcile\n",
+        "span list\n",
+        "span clear\n",
+    ] {
+        assert!(text.contains(expected), "no {expected} in {text}");
+    }
+    assert!(!text.contains("hunter2"), "{text}");
 }
