@@ -54,12 +54,15 @@ impl RedisCluster {
         &self.nodes
     }
 
-    /// Waits until every node serves requests.
+    /// Waits until every node serves requests, and knows who has each slot.
     pub fn wait_until_settled(&self) -> Result<()> {
         wait_for("the Cluster to form", || {
-            self.nodes
-                .iter()
-                .try_for_each(|node| node.expect(&["CLUSTER", "INFO"], "cluster_state", "ok"))
+            self.nodes.iter().try_for_each(|node| {
+                let expect = |field, value| node.expect(&["CLUSTER", "INFO"], field, value);
+                expect("cluster_state", "ok")?;
+                // Where full coverage is not required, a node is `ok` before it knows the others.
+                expect("cluster_slots_assigned", &SLOTS.to_string())
+            })
         })
     }
 
