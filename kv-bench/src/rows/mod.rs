@@ -14,33 +14,19 @@ pub mod workloads;
 
 use crate::harness::Row;
 
-/// The rows, in the order of the tables: memory, Redis, NATS, SQLite, locks, latency, growth.
+/// The rows, in the order of the tables.
 pub fn all() -> Vec<Row> {
-    let mut rows = Vec::new();
-    // Memory.
-    rows.extend(memory::rows());
-
-    // Redis.
-    rows.extend(redis::rows());
-
-    // NATS.
-    rows.extend(nats::rows());
-
-    // SQLite.
-    rows.extend(sqlite::rows());
-
-    // Locks.
-    rows.extend(lock::rows());
-
-    // Latency.
-    rows.extend(latency::rows());
-
-    // Growth in memory.
-    rows.extend(memory_growth::rows());
-
-    // Growth on the durable backends.
-    rows.extend(durable_growth::rows());
-    rows
+    let subjects = [
+        memory::rows(),
+        redis::rows(),
+        nats::rows(),
+        sqlite::rows(),
+        lock::rows(),
+        latency::rows(),
+        memory_growth::rows(),
+        durable_growth::rows(),
+    ];
+    subjects.into_iter().flatten().collect()
 }
 
 #[cfg(test)]
