@@ -16,7 +16,9 @@ struct Numbers {
     state: Sender<State>,
     followed: AtomicUsize,
     next_head_is_slow: AtomicBool,
+    next_head_is_stale: AtomicBool,
     next_read_is_stale: AtomicBool,
+    next_follow_passes_over: AtomicBool,
     next_follow_fails: AtomicBool,
 }
 
@@ -47,7 +49,8 @@ impl Numbers {
 
 impl Log for Numbers {
     async fn head(&self, _: usize) -> Result<Position> {
-        let head = self.reach().map(|state| state.at(state.head));
+        let lag = u64::from(self.next_head_is_stale.swap(false, Relaxed));
+        let head = self.reach().map(|state| state.at(state.head - lag));
         if self.next_head_is_slow.swap(false, Relaxed) {
             sleep(Duration::from_secs(1)).await;
         }
@@ -85,6 +88,13 @@ impl TailedLog for Numbers {
         drop(self.state.subscribe().wait_for(moved).await);
         if self.next_follow_fails.swap(false, Relaxed) {
             return Err(Error::new(ErrorKind::Other, "once"));
+        }
+        if self.next_follow_passes_over.swap(false, Relaxed) {
+            let (mut page, next) = (LogPage::new(after), after.sequence() + 1);
+            page.pass_over(Scope::cluster(), next.to_string());
+            page.skip_to(self.reach()?.at(next));
+            sleep(Duration::from_secs(1)).await;
+            return Ok(page);
         }
         self.read(shard, after).await
     }
@@ -230,4 +240,29 @@ async fn an_empty_page_below_the_head_leaves_no_gap() {
     let mut resumed = resume(&hub, 10).await;
     log.edit(|state| state.head = 21);
     expect(&mut resumed, 11..=21).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_head_that_is_behind_the_shared_reader_leaves_no_gap() {
+    let (log, hub) = hub();
+    let mut other = subscribe(&hub, Filter::all()).await;
+    log.edit(|state| state.head = 10);
+    expect(&mut other, 1..=10).await;
+    log.next_head_is_stale.store(true, Relaxed);
+    let mut resumed = resume(&hub, 9).await;
+    log.edit(|state| state.head = 11);
+    expect(&mut resumed, 10..=11).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_was_passed_over_as_a_watch_began_leaves_no_gap() {
+    let (log, hub) = hub();
+    let _other = subscribe(&hub, Filter::all().key("other")).await;
+    log.next_follow_passes_over.store(true, Relaxed);
+    log.edit(|state| state.head = 1);
+    sleep(Duration::from_millis(1)).await;
+    log.next_head_is_stale.store(true, Relaxed);
+    let mut resumed = resume(&hub, 0).await;
+    log.edit(|state| state.head = 2);
+    expect(&mut resumed, 1..=2).await;
 }

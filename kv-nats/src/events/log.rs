@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 const PARKED_READERS: usize = 16;
 const PARKED_TIME: Duration = Duration::from_secs(3);
+const LEADER_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct EventLog {
     pub(super) bucket: Arc<Bucket>,
@@ -22,6 +23,8 @@ pub(super) struct EventLog {
     pub(super) deadlines: Deadlines,
     /// Readers between two pages, kept for whoever asks for what follows.
     parked: Mutex<VecDeque<(Instant, Reader)>>,
+    /// The furthest position that a reader or a cursor has shown to exist.
+    reached: Mutex<Option<Position>>,
 }
 
 /// The position after all of a message's events. Step 0 is after the first of two.
@@ -36,6 +39,7 @@ impl EventLog {
             interests: Interests::default(),
             deadlines: Deadlines::default(),
             parked: Mutex::default(),
+            reached: Mutex::default(),
         }
     }
 
@@ -61,9 +65,29 @@ impl EventLog {
         page
     }
 
-    async fn newest(&self) -> Attempt<Position> {
-        let (facts, info) = self.bucket.refresh(self.bucket.deadline()).await?;
-        Ok(after_message(facts.id, info.state.last_seq))
+    pub(super) fn note_reached(&self, position: Position) {
+        let mut reached = self.reached.lock();
+        if !reached.is_some_and(|furthest| furthest >= position) {
+            *reached = Some(position);
+        }
+    }
+
+    /// The leader's newest position. A replica can deliver a message before its leader has stored
+    /// it, so a leader that is behind gets a moment before that counts as a loss.
+    pub(super) async fn newest(&self) -> Attempt<Position> {
+        let (reached, until) = (*self.reached.lock(), self.bucket.deadline());
+        let patience = Instant::now() + self.bucket.timeout / 2;
+        loop {
+            let (facts, info) = self.bucket.refresh(until).await?;
+            let newest = after_message(facts.id, info.state.last_seq);
+            if !(facts.clustered && reached.is_some_and(|it| it > newest)) {
+                return Ok(newest);
+            } else if Instant::now() >= patience {
+                self.reached.lock().take_if(|it| Some(*it) == reached);
+                return Ok(newest);
+            }
+            sleep(LEADER_POLL).await;
+        }
     }
 
     async fn explain<T>(&self, attempt: Attempt<T>) -> Result<T> {

@@ -38,6 +38,9 @@ impl Events {
         after: Option<Cursor>,
     ) -> Result<Subscription> {
         let bucket = &self.log.bucket;
+        for position in after.iter().flat_map(Cursor::positions) {
+            self.log.note_reached(*position);
+        }
         // In this order: the log skips what nobody has registered for, and the survey must cover
         // whatever came before the subscription.
         let registration = self.log.interests.register(filter.clone());

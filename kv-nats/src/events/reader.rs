@@ -60,7 +60,7 @@ impl Reader {
                     .stream
                     .feed(first, Payloads::Included, bucket.deadline());
                 let feed = feed.await?;
-                self.check_stream(bucket).await?;
+                self.check_stream(log).await?;
                 check_horizon(bucket, first).await?;
                 self.overdue = false;
                 feed
@@ -68,7 +68,7 @@ impl Reader {
         };
         let deliveries = feed.next().await?;
         if deliveries.is_empty() {
-            let has_more = self.check_stream(bucket).await? >= first;
+            let has_more = self.check_stream(log).await? >= first;
             if has_more && self.overdue {
                 return Err(explain_gap(bucket, first).await);
             }
@@ -94,14 +94,15 @@ impl Reader {
     }
 
     /// Makes sure that the position is one of this stream, and gives its last sequence.
-    async fn check_stream(&self, bucket: &Bucket) -> Attempt<u64> {
-        let (facts, info) = bucket.refresh(bucket.deadline()).await?;
-        if facts.id != self.position.epoch() {
+    async fn check_stream(&self, log: &EventLog) -> Attempt<u64> {
+        log.note_reached(self.position);
+        let newest = log.newest().await?;
+        if newest.epoch() != self.position.epoch() {
             return Err(Error::lagged("the bucket was removed and created anew").into());
-        } else if info.state.last_seq < self.position.sequence() {
+        } else if newest.sequence() < self.position.sequence() {
             return Err(Error::lagged("the server has lost the latest writes").into());
         }
-        Ok(info.state.last_seq)
+        Ok(newest.sequence())
     }
 
     /// Turns messages at hand into events. After a failure the reader is of no further use.
@@ -110,7 +111,7 @@ impl Reader {
         let mut page = LogPage::new(start);
         let (mut bytes, mut first_searched) = (0, None);
         while bytes < PAGE_BYTES && !self.backlog.is_empty() {
-            let inquiries = self.take_inquiries(log);
+            let inquiries = self.take_inquiries(log, &mut page);
             let answers = try_join_all(inquiries.iter().map(|it| it.answer(log))).await?;
             for (inquiry, answer) in inquiries.into_iter().zip(answers) {
                 let Inquiry {
@@ -134,11 +135,12 @@ impl Reader {
         if let Some(sequence) = first_searched {
             check_horizon(&log.bucket, sequence).await?;
         }
+        log.note_reached(self.position);
         page.skip_to(self.position);
         Ok(page)
     }
 
-    fn take_inquiries(&mut self, log: &EventLog) -> Vec<Inquiry> {
+    fn take_inquiries(&mut self, log: &EventLog, page: &mut LogPage) -> Vec<Inquiry> {
         let mut inquiries = Vec::new();
         while inquiries.len() < LOOKUPS_AT_ONCE
             && let Some(Delivery {
@@ -146,11 +148,14 @@ impl Reader {
             }) = self.backlog.pop_front()
         {
             self.position = after_message(self.position.epoch(), record.sequence);
-            let address = subject::address(&subject);
-            let Some((scope, key)) = address.filter(|it| log.interests.cover(&it.0, &it.1)) else {
-                self.recent.forget(&subject);
+            let Some((scope, key)) = subject::address(&subject) else {
                 continue;
             };
+            if !log.interests.cover(&scope, &key) {
+                self.recent.forget(&subject);
+                page.pass_over(scope, key);
+                continue;
+            }
             log.deadlines
                 .note(&subject, record.sequence, record.state.deadline());
             let inquiry = self.recent.inquire(subject, scope, key, record);

@@ -2,7 +2,8 @@
 
 use crate::setup::*;
 use futures::future::join_all;
-use kv_core::{ErrorKind, EventKind, ScopedStore};
+use kv_core::backend::Position;
+use kv_core::{Cursor, ErrorKind, EventKind, Filter, ScopedStore};
 use kv_testbed::{Nats, NatsCluster};
 
 const STREAM: &str = "KV_kv";
@@ -63,6 +64,27 @@ async fn a_killed_leader_costs_no_event_and_brings_back_no_compacted_value() {
     assert_eq!(scope.increment("n").await.unwrap(), 32);
     expect(&mut watch, EventKind::Updated, "n", known("31")).await;
     assert_eq!(keys(&scope, "").await, ["anchor", "n"]);
+}
+
+/// A replica can give a watch an event that its leader is only about to store.
+#[tokio::test]
+async fn a_cursor_that_the_leader_has_yet_to_reach_lags_only_if_it_never_does() {
+    let cluster = NatsCluster::start().unwrap();
+    let store = open(cluster.url() + "?replicas=3").await;
+    let scope = store.cluster();
+    let last = scope.put("k", "1").await.unwrap().get();
+    let ahead = |by| Cursor::from(Position::new(store.id(), last + by, 1));
+
+    let (next, never) = (ahead(1), ahead(1000));
+    let resumed = store.watch_from(Filter::all(), &next);
+    let (resumed, written) = tokio::join!(biased; resumed, scope.put("k", "2").into_future());
+    written.unwrap();
+    scope.put("k", "3").await.unwrap();
+    expect(&mut resumed.unwrap(), EventKind::Updated, "k", known("2")).await;
+
+    let hurried = open_with(cluster.url(), patient().timeout(SHORT)).await;
+    let refused = hurried.watch_from(Filter::all(), &never).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Lagged);
 }
 
 #[tokio::test]

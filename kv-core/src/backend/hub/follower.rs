@@ -176,5 +176,8 @@ async fn attach<L: Log>(
         let start = |id| start(hub.log.clone(), router.clone(), shard, head, id);
         membership.ensure_tail(head, start)
     });
-    Ok((membership, head, if origin > head { origin } else { head }))
+    // A feed from a replica can be ahead of the head that its leader gives.
+    let floors = [origin].into_iter().chain(membership.missed_through);
+    let live_after = floors.fold(head, |most, it| if it > most { it } else { most });
+    Ok((membership, head, live_after))
 }

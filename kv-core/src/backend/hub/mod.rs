@@ -58,6 +58,7 @@ pub trait TailedLog: Log {
 #[derive(Debug)]
 pub struct LogPage {
     changes: Vec<(Position, Change)>,
+    passed_over: Vec<(Scope, String)>,
     end: Position,
 }
 
@@ -66,6 +67,7 @@ impl LogPage {
     pub fn new(after: Position) -> Self {
         Self {
             changes: Vec::new(),
+            passed_over: Vec::new(),
             end: after,
         }
     }
@@ -76,7 +78,13 @@ impl LogPage {
         self.end = position;
     }
 
-    /// Moves the end past records that are not events.
+    /// Names a key whose event is left out because no watch wanted it, for a log whose events are
+    /// costly to build. A watch on the key that has begun meanwhile then reads the log by itself.
+    pub fn pass_over(&mut self, scope: Scope, key: String) {
+        self.passed_over.push((scope, key));
+    }
+
+    /// Moves the end past records that are not events, or were passed over.
     pub fn skip_to(&mut self, position: Position) {
         self.end = position;
     }

@@ -79,8 +79,12 @@ impl Router {
             wake: wake.clone(),
         };
         routes.members.insert(id, member);
-        let router = self.clone();
-        Membership { router, id, wake }
+        Membership {
+            router: self.clone(),
+            id,
+            wake,
+            missed_through: routes.routed,
+        }
     }
 }
 
@@ -111,6 +115,16 @@ impl Routes {
 
     pub(super) fn skip_to(&mut self, position: Position) {
         self.routed = Some(position);
+    }
+
+    pub(super) fn detach_watches_of(&mut self, scope: &[u8], key: &str) {
+        for id in self.audiences.of(scope, key) {
+            if let Some(member) = self.members.get_mut(id)
+                && member.filter.matches_key(key)
+            {
+                member.detach(self.routed);
+            }
+        }
     }
 
     pub(super) fn detach_all(&mut self) {
@@ -180,6 +194,8 @@ pub(super) struct Membership {
     router: Arc<Router>,
     id: MemberId,
     wake: Arc<Notify>,
+    /// How far the feed had got before the watch joined it.
+    pub(super) missed_through: Option<Position>,
 }
 
 impl Membership {

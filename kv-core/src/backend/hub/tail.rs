@@ -45,6 +45,9 @@ async fn feed<L: TailedLog>(log: &L, router: &Router, shard: usize, mut at: Posi
                 if !routes.is_tail(id) {
                     return;
                 }
+                for (scope, key) in &page.passed_over {
+                    routes.detach_watches_of(scope.encoded(), key);
+                }
                 for (position, change) in page.changes {
                     let (scope, key) = (change.scope.clone(), change.key.clone());
                     routes.route(position, scope.encoded(), &key, change.kind, || {
