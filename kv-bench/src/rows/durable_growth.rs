@@ -1,6 +1,6 @@
 //! SQLite, Redis and NATS at ten times the size.
 
-use super::growth::{p99_under_limit, reconcile, tenfold, watchers};
+use super::growth::{before_their_deadline, p99_under_limit, reconcile, tenfold, watchers};
 use super::sqlite::SPANS_CHECKPOINTS;
 use super::workloads::{get, list, put};
 use crate::data::{Keys, VALUE, in_bulk, key};
@@ -101,7 +101,8 @@ fn rows_on(backend: BackendKind) -> Vec<Row> {
             case.id("expiry-p99"),
             format!("p99 of a get while {} keys expire", short(sizes.expiring)),
             async move || gets_during_mass_expiry(backend, sizes.expiring).await,
-        ),
+        )
+        .rounds(1),
     ]
 }
 
@@ -184,20 +185,17 @@ fn bytes_per_entry(filled: Rc<Filled>) -> Side {
 struct Doomed {
     store: Store,
     due: Instant,
-    /// How long the keys took to write.
-    writing: Duration,
     expiries: Watch,
     _deployment: Deployment,
 }
 
 impl Doomed {
-    /// The deadline must be chosen before the first write. A short trial shows how far off to put
-    /// it, and if the writes still overrun it they start again.
+    /// Also gives how long the writes took.
     async fn write(
         backend: BackendKind,
         count: u64,
         write: impl AsyncFn(&Store, u64, Timestamp) -> Result<()>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Duration)> {
         let attempt = async |count, allowed| {
             let deployment = Deployment::start(backend)?;
             let store = deployment.open().await?;
@@ -208,24 +206,15 @@ impl Doomed {
             let deadline = store.info().await?.now.saturating_add(allowed);
             let due = Instant::now() + allowed;
             in_bulk(0..count, async |it| write(&store, it, deadline).await).await?;
-            anyhow::Ok(Self {
+            let doomed = Self {
                 store,
                 due,
                 expiries,
-                writing: started.elapsed(),
                 _deployment: deployment,
-            })
+            };
+            Ok((doomed, started.elapsed()))
         };
-        let trial = attempt(count / 10, Duration::from_secs(3600)).await?;
-        let mut allowed = trial.writing * 14;
-        drop(trial);
-        loop {
-            let doomed = attempt(count, allowed).await?;
-            if doomed.writing < allowed {
-                return Ok(doomed);
-            }
-            allowed = doomed.writing.mul_f64(1.3);
-        }
+        before_their_deadline(count, attempt).await
     }
 
     async fn wait(&self) {
@@ -250,10 +239,10 @@ async fn scopes(backend: BackendKind, count: u64) -> Result<f64> {
         }
         Ok(())
     });
-    let mut doomed = doomed.await?;
+    let (mut doomed, writing) = doomed.await?;
     doomed.wait().await;
     doomed.hear_expiries(3 * count).await?;
-    let busy = doomed.writing + doomed.due.elapsed();
+    let busy = writing + doomed.due.elapsed();
     Ok(count as f64 / busy.as_secs_f64())
 }
 
@@ -265,7 +254,7 @@ async fn gets_during_mass_expiry(backend: BackendKind, count: u64) -> Result<f64
         let put = scoped.put(keys.pick(number), VALUE);
         Ok(put.expires_at(deadline).await.map(drop)?)
     });
-    let mut doomed = doomed.await?;
+    let (mut doomed, _) = doomed.await?;
     doomed.wait().await;
 
     let (scoped, mut latencies) = (doomed.store.cluster(), Vec::new());

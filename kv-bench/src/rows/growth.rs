@@ -4,7 +4,7 @@ use crate::data::{VALUE, key};
 use crate::harness::{Row, Side, Sides, Unit};
 use anyhow::{Result, ensure};
 use kv_core::{Scope, ScopedStore, Store};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 /// A row that compares `side` at this size with itself at a tenth of it.
@@ -33,6 +33,25 @@ pub(super) fn p99_under_limit(
     };
     let row = Row::new(id, work, "a limit of 5 ms", set_up);
     row.growth().unit(Unit::Seconds).rounds(3)
+}
+
+/// Writes `count` things with one deadline, which has not passed when this returns.
+///
+/// The deadline must be chosen before the first write. `attempt` is given a count and the time until
+/// it, and gives a new store and how long its writes took. A short trial shows how much time to
+/// allow, and if the writes still overrun it they start again.
+pub(super) async fn before_their_deadline<Written>(
+    count: u64,
+    attempt: impl AsyncFn(u64, Duration) -> Result<(Written, Duration)>,
+) -> Result<(Written, Duration)> {
+    let mut allowed = attempt(count / 10, Duration::from_secs(3600)).await?.1 * 15;
+    loop {
+        let (written, took) = attempt(count, allowed).await?;
+        if took < allowed {
+            return Ok((written, took));
+        }
+        allowed = took.mul_f64(1.3);
+    }
 }
 
 /// Puts a key in one of this many watched scopes, and waits for its event.

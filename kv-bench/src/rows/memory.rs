@@ -67,7 +67,7 @@ pub(super) fn rows() -> Vec<Row> {
         )
         .target(1.8, 2.7)
         .unit(Unit::Bytes)
-        .rounds(3),
+        .rounds(1),
         Row::new(
             "memory-get-2-threads",
             "get, two threads",

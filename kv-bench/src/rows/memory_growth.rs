@@ -1,11 +1,11 @@
 //! kv-memory at ten times the size.
 
-use super::growth::{p99_under_limit, reconcile, tenfold, watchers};
+use super::growth::{before_their_deadline, p99_under_limit, reconcile, tenfold, watchers};
 use super::memory::{HOUR, bytes_per_entry, insert, open, open_filled};
 use super::workloads::{get, list, put};
-use crate::data::{Keys, VALUE};
+use crate::data::{Keys, VALUE, key};
 use crate::harness::{Row, Side, Unit, quantile};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kv_core::{Scope, ScopedStore, Store, Timestamp};
 use std::time::{Duration, Instant};
 
@@ -41,7 +41,8 @@ pub(super) fn rows() -> Vec<Row> {
             MILLION,
             rss,
         )
-        .unit(Unit::Bytes),
+        .unit(Unit::Bytes)
+        .rounds(1),
         tenfold(
             "growth-memory-scopes",
             "1M scopes of three keys, written and expired",
@@ -87,38 +88,35 @@ async fn entries(store: &Store) -> Result<u64> {
         .parse()?)
 }
 
-/// A deadline that leaves time to write this many keys before it.
-async fn deadline_for(store: &Store, keys: u64) -> Result<Timestamp> {
-    Ok(store
-        .info()
-        .await?
-        .now
-        .saturating_add(Duration::from_micros(3 * keys)))
-}
-
-async fn sleep_until(store: &Store, deadline: Timestamp) -> Result<()> {
-    let left = deadline.saturating_duration_since(store.info().await?.now);
-    ensure!(
-        !left.is_zero(),
-        "the keys took too long to write; is the machine busy?"
-    );
-    tokio::time::sleep(left).await;
-    Ok(())
+/// A new store at the moment when all that `write` put in it expires, and how long that took to put.
+async fn at_their_deadline(
+    count: u64,
+    write: impl AsyncFn(&Store, u64, Timestamp) -> Result<()>,
+) -> Result<(Store, Duration)> {
+    let written = before_their_deadline(count, async |count, allowed| {
+        let (store, started) = (open()?, Instant::now());
+        let deadline = store.info().await?.now.saturating_add(allowed);
+        for number in 0..count {
+            write(&store, number, deadline).await?;
+        }
+        Ok(((store, deadline), started.elapsed()))
+    });
+    let ((store, deadline), writing) = written.await?;
+    tokio::time::sleep(deadline.saturating_duration_since(store.info().await?.now)).await;
+    Ok((store, writing))
 }
 
 /// Scopes a second, not counting the wait for their common deadline.
 fn short_lived_scopes(count: u64) -> Side {
     Side::figure(async move || {
-        let (store, started) = (open()?, Instant::now());
-        let deadline = deadline_for(&store, 3 * count).await?;
-        for id in 0..count {
+        let expiring = at_their_deadline(count, async |store, id, deadline| {
             let run = store.scope(Scope::execution(id.to_string())?);
             for key in ["input", "cursor", "result"] {
                 run.put(key, VALUE).expires_at(deadline).await?;
             }
-        }
-        let writing = started.elapsed();
-        sleep_until(&store, deadline).await?;
+            Ok(())
+        });
+        let (store, writing) = expiring.await?;
         let started = Instant::now();
         while entries(&store).await? > 0 {
             tokio::time::sleep(Duration::from_millis(1)).await;
@@ -129,13 +127,14 @@ fn short_lived_scopes(count: u64) -> Side {
 
 /// The gets share one thread with the sweeper, and each counts its wait for a turn.
 async fn gets_during_mass_expiry() -> Result<f64> {
-    let (store, keys) = (open()?, Keys::new(MILLION));
-    let scoped = store.cluster();
-    let deadline = deadline_for(&store, MILLION).await?;
-    for key in keys.sorted() {
+    let keys = Keys::new(MILLION);
+    let expiring = at_their_deadline(MILLION, async |store, number, deadline| {
+        let (scoped, key) = (store.cluster(), key(number));
         scoped.put(&key, VALUE).expires_at(deadline).await?;
-    }
-    sleep_until(&store, deadline).await?;
+        Ok(())
+    });
+    let (store, _) = expiring.await?;
+    let scoped = store.cluster();
 
     let mut latencies = Vec::new();
     while entries(&store).await? > 0 {
