@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 /// The coarse clock is a few milliseconds behind. A deadline nearer than this gets the precise one.
 const COARSE_MARGIN: Duration = Duration::from_secs(1);
+const MICROS: u64 = 1_000_000;
 
 /// The wall time at opening plus the monotonic time since, so setting the date expires nothing.
 pub(crate) struct Clock {
@@ -15,6 +16,8 @@ pub(crate) struct Clock {
     kernel_origin: Option<u64>,
     /// How near a deadline must be to need the precise clock.
     margin: Duration,
+    /// This plus the coarse clock's whole seconds is a time that has surely not come yet.
+    horizon_at_boot: u64,
     /// The latest precise time given out, so that no later coarse reading comes before it.
     floor: AtomicU64,
 }
@@ -24,15 +27,22 @@ impl Clock {
         let flavor = Handle::try_current().map(|runtime| runtime.runtime_flavor());
         // Only there can a test make Tokio's clock jump, which the kernel's would not follow.
         let can_jump = matches!(flavor, Ok(RuntimeFlavor::CurrentThread));
+        let (opened_at, origin) = (Timestamp::from(SystemTime::now()), Instant::now());
+        let kernel_origin = (!is_paused()).then(kernel::precise_micros).flatten();
+        let margin = if can_jump {
+            Duration::MAX
+        } else {
+            COARSE_MARGIN
+        };
+        // The further second stands for the fraction that whole seconds leave out.
+        let horizon = opened_at.saturating_add(margin).as_micros() + MICROS;
+        let horizon_at_boot = kernel_origin.map_or(u64::MAX, |up| horizon.saturating_sub(up));
         Self {
-            opened_at: SystemTime::now().into(),
-            origin: Instant::now(),
-            kernel_origin: (!is_paused()).then(kernel::precise_micros).flatten(),
-            margin: if can_jump {
-                Duration::MAX
-            } else {
-                COARSE_MARGIN
-            },
+            opened_at,
+            origin,
+            kernel_origin,
+            margin,
+            horizon_at_boot,
             floor: AtomicU64::new(0),
         }
     }
@@ -58,27 +68,28 @@ impl Clock {
     /// A time that is on the right side of `deadline`: precise only if that is near.
     #[inline]
     pub(crate) fn against(&self, deadline: Timestamp) -> Timestamp {
-        self.coarse_unless_near(deadline)
-            .unwrap_or_else(|| self.precise())
+        let now = self.coarse();
+        if self.kernel_origin.is_none() || now.saturating_add(self.margin) < deadline {
+            return now;
+        }
+        self.precise()
     }
 
     /// It leaves the floor alone, so that readers share no write.
-    #[inline(never)]
+    ///
+    /// A far deadline takes so few instructions that the processor can overlap the cache misses of
+    /// consecutive gets, as it does for entries that have none.
+    #[inline(always)]
     pub(crate) fn has_passed(&self, deadline: Timestamp) -> bool {
-        let now = self.coarse_unless_near(deadline);
-        deadline <= now.unwrap_or_else(|| self.read())
-    }
-
-    #[inline]
-    fn coarse_unless_near(&self, deadline: Timestamp) -> Option<Timestamp> {
-        let now = self.coarse();
-        (self.kernel_origin.is_none() || now.saturating_add(self.margin) < deadline).then_some(now)
+        let horizon = (kernel::coarse_seconds() * MICROS).saturating_add(self.horizon_at_boot);
+        deadline.as_micros() <= horizon && deadline <= self.read()
     }
 
     pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {
         self.origin + time.saturating_duration_since(self.opened_at)
     }
 
+    #[inline(never)]
     fn read(&self) -> Timestamp {
         self.opened_at.saturating_add(self.origin.elapsed())
     }
@@ -104,10 +115,15 @@ mod kernel {
         micros(ClockId::MonotonicCoarse)
     }
 
+    #[inline(always)]
+    pub(super) fn coarse_seconds() -> u64 {
+        clock_gettime(ClockId::MonotonicCoarse).tv_sec as u64
+    }
+
     #[inline]
     fn micros(clock: ClockId) -> u64 {
         let time = clock_gettime(clock);
-        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+        time.tv_sec as u64 * super::MICROS + time.tv_nsec as u64 / 1000
     }
 }
 
@@ -119,5 +135,36 @@ mod kernel {
 
     pub(super) fn coarse_micros() -> u64 {
         0
+    }
+
+    pub(super) fn coarse_seconds() -> u64 {
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_present_has_passed_at_every_fraction_of_the_kernels_second() {
+        let clock = Clock::new();
+        let end = clock.precise().saturating_add(Duration::from_millis(1100));
+        while clock.precise() < end {
+            let now = clock.precise();
+            assert!(clock.has_passed(now));
+            assert!(!clock.has_passed(now.saturating_add(Duration::from_secs(3600))));
+            std::thread::yield_now();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_far_deadline_passes_when_a_test_jumps_to_it() {
+        let (clock, year) = (Clock::new(), Duration::from_secs(365 * 86_400));
+        let deadline = clock.precise().saturating_add(year);
+        assert!(!clock.has_passed(deadline));
+        tokio::time::pause();
+        tokio::time::advance(year).await;
+        assert!(clock.has_passed(deadline));
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn rows() -> Vec<Row> {
             "100k scopes",
             MILLION,
             async |count| Ok(short_lived_scopes(count)),
-        ),
+        )
+        .rounds(1),
         tenfold(
             "growth-memory-watchers",
             "put and its event, 1,000 watchers",
