@@ -46,6 +46,24 @@ fn set(bytes: &mut [u8], at: usize, part: &[u8]) {
     bytes[at..at + part.len()].copy_from_slice(part);
 }
 
+/// `==`, without its call to `memcmp` for the usual sizes of a scope or key: a get is at its fastest
+/// when it is short enough for the processor to start on the next one.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    a.len() == b.len()
+        && match b.len() {
+            1 => ends::<1>(a) == ends(b),
+            16..=32 => ends::<16>(a) == ends(b),
+            8..16 => ends::<8>(a) == ends(b),
+            4..8 => ends::<4>(a) == ends(b),
+            _ => a == b,
+        }
+}
+
 impl Record {
     pub(crate) fn new(scope: &[u8], key: &[u8], value: &[u8], stamp: Stamp) -> Self {
         let key_start = HEADER + scope.len();
@@ -88,8 +106,8 @@ impl Record {
         // No encoded scope starts another, so the same bytes are the same scope and key.
         value_start <= self.0.len()
             && self.offset(VALUE_START) == value_start
-            && self.0[key_start..value_start] == *key
-            && self.0[HEADER..key_start] == *scope
+            && are_equal(&self.0[key_start..value_start], key)
+            && are_equal(&self.0[HEADER..key_start], scope)
     }
 
     #[inline]
@@ -150,5 +168,24 @@ impl Record {
         let mut field = [0; N];
         field.copy_from_slice(&self.0[..HEADER][at..at + N]);
         field
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_is_found_at_every_place_in_every_size() {
+        for size in 0..40 {
+            let bytes = vec![7; size];
+            assert!(are_equal(&bytes, &bytes.clone()));
+            assert!(!are_equal(&bytes, &vec![7; size + 1]));
+            for place in 0..size {
+                let mut other = bytes.clone();
+                other[place] = 8;
+                assert!(!are_equal(&bytes, &other), "{place} of {size}");
+            }
+        }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct Place<'a> {
 }
 
 impl Place<'_> {
-    #[inline]
+    #[inline(always)]
     fn holds(&self, record: &Record) -> bool {
         record.is_at(self.scope, self.key)
     }
@@ -51,11 +51,12 @@ impl Table {
     #[inline(always)]
     pub(crate) fn read<T>(&self, place: Place<'_>, look: impl FnOnce(Option<&Record>) -> T) -> T {
         let slots = self.0.shards()[self.0.determine_shard(place.hash as usize)].read();
-        look(
-            slots
-                .get(place.hash, |(record, _)| place.holds(record))
-                .map(|(record, _)| record),
-        )
+        // The first candidate is nearly always right, and is cheaper to check outside the search.
+        look(match slots.get(place.hash, |_| true) {
+            Some((record, _)) if place.holds(record) => Some(record),
+            Some(_) => search(&slots, place.scope, place.key, place.hash),
+            None => None,
+        })
     }
 
     #[inline]
@@ -74,6 +75,13 @@ impl Table {
         }
         meanwhile();
     }
+}
+
+#[cold]
+#[inline(never)]
+fn search<'a>(slots: &'a Slots, scope: &[u8], key: &[u8], hash: u64) -> Option<&'a Record> {
+    let found = slots.get(hash, |(record, _)| record.is_at(scope, key));
+    found.map(|(record, _)| record)
 }
 
 /// One shard, locked for writing.

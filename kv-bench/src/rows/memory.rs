@@ -1,7 +1,7 @@
 //! kv-memory beside dashmap and moka.
 
 use super::memory_peers::{Timed, dashmap, filled, listening_moka, moka};
-use super::workloads::{get, put, value};
+use super::workloads::{expect_found, get, put, value};
 use crate::data::{Keys, VALUE};
 use crate::harness::{Row, Side, Sides, Unit, resident_bytes};
 use anyhow::{Context, Result};
@@ -108,9 +108,7 @@ async fn get_dashmap() -> Result<Sides> {
         dashmap(&keys),
     );
     let peer = Side::operations(1, async move |number| {
-        let value = map.get(keys.pick(number)).map(|value| value.clone());
-        black_box(value).context("a key is missing")?;
-        Ok(())
+        expect_found(&map.get(keys.pick(number)).map(|value| value.clone()))
     });
     Ok(Sides::new(ours, peer))
 }
@@ -136,8 +134,7 @@ async fn get_moka() -> Result<Sides> {
     let ours = get::<1>(open_filled(&keys, Some(HOUR)).await?, keys.clone());
     let cache = filled(moka(), &keys, Some(HOUR));
     let peer = Side::operations(1, async move |number| {
-        black_box(cache.get(keys.pick(number))).context("a key is missing")?;
-        Ok(())
+        expect_found(&cache.get(keys.pick(number)))
     });
     Ok(Sides::new(ours, peer))
 }
@@ -249,12 +246,7 @@ async fn in_threads(
 }
 
 async fn get_in_threads() -> Result<Sides> {
-    in_threads(async |scoped, key| {
-        black_box(scoped.get(key).await?)
-            .map(drop)
-            .context("a key is missing")
-    })
-    .await
+    in_threads(async |scoped, key| expect_found(&scoped.get(key).await?)).await
 }
 
 async fn put_in_threads() -> Result<Sides> {

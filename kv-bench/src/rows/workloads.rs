@@ -3,7 +3,7 @@
 use crate::data::{Keys, VALUE, key};
 use crate::deployment::{BackendKind, Deployment};
 use crate::harness::{Row, Side, Sides};
-use anyhow::{Context, ensure};
+use anyhow::{Result, ensure};
 use kv_core::ScopedStore;
 use std::hint::black_box;
 use std::time::Duration;
@@ -48,9 +48,15 @@ impl Workload {
 /// Reads keys that exist.
 pub fn get<const TASKS: u64>(scoped: ScopedStore, keys: Keys) -> Side {
     Side::operations(TASKS, async move |number| {
-        black_box(scoped.get(keys.pick(number)).await?).context("a key is missing")?;
-        Ok(())
+        expect_found(&scoped.get(keys.pick(number)).await?)
     })
+}
+
+/// Uses what a get gave, without the copy that passing it by value would add to the figure.
+#[inline(always)]
+pub(super) fn expect_found<T>(found: &Option<T>) -> Result<()> {
+    ensure!(black_box(found).is_some(), "a key is missing");
+    Ok(())
 }
 
 /// Overwrites keys.

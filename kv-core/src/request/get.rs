@@ -28,7 +28,7 @@ impl<'a> Get<'a> {
 impl Future for Get<'_> {
     type Output = Result<Option<Entry>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
