@@ -1,5 +1,7 @@
 //! Real Redis and NATS servers, and a faulty network, on loopback for tests.
 //!
+//! It serves this workspace's own tests and tools, so its API may change in any release.
+//!
 //! ```
 //! use kv_testbed::{Proxy, Redis};
 //!

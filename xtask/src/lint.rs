@@ -13,6 +13,8 @@ pub(crate) fn run() -> Result<()> {
         let mut clippy = command(&["clippy", "-p", "kv-connect", "--locked", features]);
         cargo(clippy.args(["--no-default-features", "--", "-Dwarnings"]))?;
     }
+    // A manifest can build and still not package, as when it needs a crate that is not published.
+    cargo(command(&["package", "--workspace", "--locked"]).args(["--no-verify", "--allow-dirty"]))?;
     cargo(
         command(&["doc", "--workspace", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"),
     )

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 enum Task {
     /// Run every test, doc tests too, against servers that the tests start
     Test(test::Arguments),
-    /// Check formatting, clippy's lints and the API documentation
+    /// Check formatting, clippy's lints, packaging and the API documentation
     Lint,
     /// Check backends against the contract, and print a table of rules by backend
     Conformance(conformance::Arguments),
