@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 fn main() -> anyhow::Result<()> {
-    let rows = rows::all();
+    let rows = rows::all(rows::Scale::Quick);
     // `cargo test --all-targets` runs this too, without the flag.
     if serve_if_child(&rows)? || !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());

@@ -20,6 +20,9 @@ struct Arguments {
     /// Put the tables and the chart in docs/performance.md
     #[arg(long, conflicts_with = "filter")]
     docs: bool,
+    /// Grow SQLite, Redis and NATS as far as memory, which takes much longer
+    #[arg(long, conflicts_with = "docs")]
+    full: bool,
 }
 
 fn main() -> ExitCode {
@@ -33,11 +36,14 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let rows = rows::all();
+    let arguments = Arguments::parse();
+    let rows = rows::all(match arguments.full {
+        true => rows::Scale::Full,
+        false => rows::Scale::Quick,
+    });
     if serve_if_child(&rows)? {
         return Ok(());
     }
-    let arguments = Arguments::parse();
     let filter = arguments.filter.unwrap_or_default();
     let chosen: Vec<_> = rows.iter().filter(|it| it.id().contains(&filter)).collect();
     let ids: Vec<_> = rows.iter().map(|row| row.id()).collect();

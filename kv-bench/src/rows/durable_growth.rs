@@ -14,7 +14,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
-/// The larger size of each case: as much as the backend can do in a few seconds.
+/// How far the growth cases go on SQLite, Redis and NATS.
+#[derive(Debug, Clone, Copy)]
+pub enum Scale {
+    /// As much as each backend can do in a few seconds.
+    Quick,
+    /// As far as in memory, which takes minutes.
+    Full,
+}
+
+/// The larger size of each case.
 struct Sizes {
     keys: u64,
     scopes: u64,
@@ -23,15 +32,21 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn on(backend: BackendKind) -> Self {
-        match backend {
-            BackendKind::Nats => Self {
+    fn on(backend: BackendKind, scale: Scale) -> Self {
+        match (scale, backend) {
+            (Scale::Full, _) => Self {
+                keys: 1_000_000,
+                scopes: 1_000_000,
+                expiring: 1_000_000,
+                reconciled: 100_000,
+            },
+            (Scale::Quick, BackendKind::Nats) => Self {
                 keys: 200_000,
                 scopes: 5_000,
                 expiring: 20_000,
                 reconciled: 20_000,
             },
-            _ => Self {
+            (Scale::Quick, _) => Self {
                 keys: 1_000_000,
                 scopes: 30_000,
                 expiring: 100_000,
@@ -41,12 +56,13 @@ impl Sizes {
     }
 }
 
-pub(super) fn rows() -> Vec<Row> {
-    Deployment::DURABLE.into_iter().flat_map(rows_on).collect()
+pub(super) fn rows(scale: Scale) -> Vec<Row> {
+    let rows = Deployment::DURABLE.map(|backend| rows_on(backend, Sizes::on(backend, scale)));
+    rows.into_iter().flatten().collect()
 }
 
-fn rows_on(backend: BackendKind) -> Vec<Row> {
-    let (sizes, case) = (Sizes::on(backend), Case(backend));
+fn rows_on(backend: BackendKind, sizes: Sizes) -> Vec<Row> {
+    let case = Case(backend);
     let shelf = Rc::new(Shelf {
         backend,
         filled: RefCell::default(),

@@ -13,9 +13,10 @@ mod sqlite;
 pub mod workloads;
 
 use crate::harness::Row;
+pub use durable_growth::Scale;
 
 /// The rows, in the order of the tables.
-pub fn all() -> Vec<Row> {
+pub fn all(scale: Scale) -> Vec<Row> {
     let subjects = [
         memory::rows(),
         redis::rows(),
@@ -24,7 +25,7 @@ pub fn all() -> Vec<Row> {
         lock::rows(),
         latency::rows(),
         memory_growth::rows(),
-        durable_growth::rows(),
+        durable_growth::rows(scale),
     ];
     subjects.into_iter().flatten().collect()
 }
@@ -36,7 +37,7 @@ mod tests {
     #[test]
     fn every_row_has_an_id_of_its_own_that_is_safe_in_a_shell_and_a_chart() {
         let mut seen = HashSet::new();
-        for row in super::all() {
+        for row in super::all(super::Scale::Quick) {
             let plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
             assert!(row.id.chars().all(plain), "{row:?}");
             assert!(seen.insert(row.id.clone()), "{row:?} is there twice");
