@@ -8,7 +8,10 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// The bytes of an entry. Cloning shares them. An empty value is still a value.
+/// Up to this size a copy is cheaper than the two atomic steps of sharing.
+const SHORT: usize = 32;
+
+/// The bytes of an entry. Cloning is cheap. An empty value is still a value.
 #[derive(Clone)]
 pub struct Value(Buffer);
 
@@ -16,16 +19,24 @@ pub struct Value(Buffer);
 enum Buffer {
     Bytes(Bytes),
     Tail { whole: Arc<[u8]>, start: usize },
+    Short { end: [u8; SHORT], len: u8 },
 }
 
 impl Value {
-    /// The bytes of `buffer` from `start` on, without copying or allocating. For backends that keep
-    /// a header and a value in one buffer.
-    #[inline]
-    pub fn from_shared(buffer: Arc<[u8]>, start: usize) -> Self {
-        Self(Buffer::Tail {
-            whole: buffer,
-            start,
+    /// The bytes of `buffer` from `start` on, without allocating. For backends that keep a header
+    /// and a value in one buffer.
+    #[inline(always)]
+    pub fn from_shared(buffer: &Arc<[u8]>, start: usize) -> Self {
+        let len = buffer.len().saturating_sub(start);
+        Self(match buffer.last_chunk() {
+            Some(&end) if len <= SHORT => Buffer::Short {
+                end,
+                len: len as u8,
+            },
+            _ => Buffer::Tail {
+                whole: buffer.clone(),
+                start,
+            },
         })
     }
 
@@ -35,6 +46,7 @@ impl Value {
         match &self.0 {
             Buffer::Bytes(bytes) => bytes,
             Buffer::Tail { whole, start } => whole.get(*start..).unwrap_or_default(),
+            Buffer::Short { end, len } => &end[SHORT - usize::from(*len)..],
         }
     }
 
@@ -154,7 +166,7 @@ impl From<Value> for Bytes {
     fn from(value: Value) -> Self {
         match value.0 {
             Buffer::Bytes(bytes) => bytes,
-            Buffer::Tail { .. } => Bytes::from_owner(value),
+            Buffer::Tail { .. } | Buffer::Short { .. } => Bytes::from_owner(value),
         }
     }
 }
@@ -194,5 +206,23 @@ impl<'a> IntoValue<'a> for Bytes {
 impl<'a> IntoValue<'a> for Value {
     fn into_value(self) -> Cow<'a, [u8]> {
         Cow::Owned(self.to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_the_end_of_its_buffer_whatever_the_sizes() {
+        for size in 0..80 {
+            let buffer: Arc<[u8]> = (0..size).collect();
+            for start in 0..=size + 1 {
+                let expected: Vec<u8> = (start..size).collect();
+                let value = Value::from_shared(&buffer, start.into());
+                assert_eq!(value.clone(), expected, "{start} of {size}");
+                assert_eq!(Bytes::from(value), expected, "{start} of {size}");
+            }
+        }
     }
 }

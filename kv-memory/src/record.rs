@@ -138,7 +138,7 @@ impl Record {
 
     #[inline]
     pub(crate) fn to_value(&self) -> Value {
-        Value::from_shared(self.0.clone(), self.offset(VALUE_START))
+        Value::from_shared(&self.0, self.offset(VALUE_START))
     }
 
     #[inline(always)]
