@@ -19,7 +19,7 @@ pub struct Value(Buffer);
 enum Buffer {
     Bytes(Bytes),
     Tail { whole: Arc<[u8]>, start: usize },
-    Short { end: [u8; SHORT], len: u8 },
+    Short { room: [u8; SHORT], len: u8 },
 }
 
 impl Value {
@@ -27,17 +27,13 @@ impl Value {
     /// and a value in one buffer.
     #[inline(always)]
     pub fn from_shared(buffer: &Arc<[u8]>, start: usize) -> Self {
-        let len = buffer.len().saturating_sub(start);
-        Self(match buffer.last_chunk() {
-            Some(&end) if len <= SHORT => Buffer::Short {
-                end,
-                len: len as u8,
-            },
-            _ => Buffer::Tail {
+        match buffer.get(start..).unwrap_or_default() {
+            bytes if bytes.len() <= SHORT => bytes.into(),
+            _ => Self(Buffer::Tail {
                 whole: buffer.clone(),
                 start,
-            },
-        })
+            }),
+        }
     }
 
     /// The bytes.
@@ -46,7 +42,7 @@ impl Value {
         match &self.0 {
             Buffer::Bytes(bytes) => bytes,
             Buffer::Tail { whole, start } => whole.get(*start..).unwrap_or_default(),
-            Buffer::Short { end, len } => &end[SHORT - usize::from(*len)..],
+            Buffer::Short { room, len } => &room[..usize::from(*len)],
         }
     }
 
@@ -133,8 +129,14 @@ impl From<String> for Value {
 }
 
 impl From<&[u8]> for Value {
+    #[inline(always)]
     fn from(bytes: &[u8]) -> Self {
-        Bytes::copy_from_slice(bytes).into()
+        if bytes.len() > SHORT {
+            return Bytes::copy_from_slice(bytes).into();
+        }
+        let (mut room, len) = ([0; SHORT], bytes.len() as u8);
+        room[..bytes.len()].copy_from_slice(bytes);
+        Self(Buffer::Short { room, len })
     }
 }
 

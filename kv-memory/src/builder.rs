@@ -29,7 +29,7 @@ impl Builder {
         self
     }
 
-    /// Caps the memory of the entries, each counted as its scope, key and value plus 160 bytes.
+    /// Caps the memory of the entries, each counted as its scope, key and value plus 240 bytes.
     /// History has [bounds of its own](Options::history). The default is no cap.
     ///
     /// A write that would pass the cap fails with [`Full`](kv_core::ErrorKind::Full). Nothing is

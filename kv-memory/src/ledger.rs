@@ -7,8 +7,8 @@ use kv_core::backend::Publisher;
 use kv_core::{Error, ErrorKind, HistoryLimits, Result, Revision, Timestamp, Value};
 use std::ops::Bound;
 
-/// About what an entry costs beyond its scope, key and value: header, table slot and index.
-const ENTRY_OVERHEAD: usize = 160;
+/// About what an entry costs beyond its scope, key and value: its slot, spare slots and the index.
+const ENTRY_OVERHEAD: usize = 240;
 
 /// When an entry is due, and the hash that finds it. Together they are as good as unique, and
 /// smaller than its address.

@@ -24,6 +24,7 @@ mod address;
 mod backend;
 mod builder;
 mod clock;
+mod contents;
 mod edit;
 mod history;
 mod ledger;

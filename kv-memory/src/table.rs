@@ -1,5 +1,5 @@
 use crate::record::Record;
-use dashmap::{DashMap, RwLockWriteGuard, SharedValue};
+use dashmap::{DashMap, RwLock, RwLockWriteGuard, SharedValue};
 use foldhash::fast::RandomState;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::thread::available_parallelism;
@@ -50,7 +50,7 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn read<T>(&self, place: Place<'_>, look: impl FnOnce(Option<&Record>) -> T) -> T {
-        let slots = self.0.shards()[self.0.determine_shard(place.hash as usize)].read();
+        let slots = self.shard(place.hash).read();
         // The first candidate is nearly always right, and is cheaper to check outside the search.
         look(match slots.get(place.hash, |_| true) {
             Some((record, _)) if place.holds(record) => Some(record),
@@ -62,7 +62,7 @@ impl Table {
     #[inline]
     pub(crate) fn lock(&self, hash: u64) -> Shard<'_> {
         Shard {
-            slots: self.0.shards()[self.0.determine_shard(hash as usize)].write(),
+            slots: self.shard(hash).write(),
             hasher: self.0.hasher(),
         }
     }
@@ -75,6 +75,24 @@ impl Table {
         }
         meanwhile();
     }
+
+    #[inline(always)]
+    fn shard(&self, hash: u64) -> &RwLock<Slots> {
+        let shards = self.0.shards();
+        &shards[shard_of(hash, shards.len())]
+    }
+}
+
+/// Gives the last shard twice the share of the first. Equal shards would all double at the same
+/// moment, and the store's memory with them.
+#[inline(always)]
+fn shard_of(hash: u64, shards: usize) -> usize {
+    const ONE: u64 = 1 << 16;
+    // A shard's own table uses the lowest bits and the highest seven.
+    let point = (hash >> 41) % ONE;
+    // x(4 - x)/3 rises from 0 to 1, and ends half as steep as it starts.
+    let curved = point * (4 * ONE - point) / 3;
+    (curved * shards as u64 / (ONE * ONE)) as usize
 }
 
 #[cold]
@@ -148,3 +166,21 @@ impl PartialEq for Record {
 }
 
 impl Eq for Record {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_hash_has_a_shard_and_the_last_takes_twice_the_first() {
+        for shards in [64, 256] {
+            let mut shares = vec![0.0; shards];
+            for point in 0..1 << 16 {
+                shares[shard_of(point << 41, shards)] += 1.0;
+            }
+            let ratio = shares[shards - 1] / shares[0];
+            assert!((1.9..2.1).contains(&ratio), "{ratio}");
+            assert_eq!(shard_of(u64::MAX, shards), shards - 1);
+        }
+    }
+}
