@@ -24,6 +24,20 @@ fn a_get_allocates_nothing() {
 }
 
 #[test]
+fn a_get_allocates_nothing_at_any_size() {
+    let cluster = kv_memory::open().cluster();
+    for size in 0..100 {
+        let value = vec![7; size];
+        cluster.put("k", &value).now_or_never().unwrap().unwrap();
+        let allocations = measure(|| {
+            let entry = cluster.get("k").now_or_never().unwrap().unwrap();
+            assert_eq!(entry.unwrap().value(), &value);
+        });
+        assert_eq!(allocations.count_total, 0, "{size} bytes");
+    }
+}
+
+#[test]
 fn dropping_the_store_frees_everything() {
     let fill = || {
         let cluster = kv_memory::open().cluster();

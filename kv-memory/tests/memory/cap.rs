@@ -3,7 +3,7 @@ use std::time::Duration;
 
 /// Room for two entries of a one-byte key and 100 bytes, and not for three.
 fn capped() -> ScopedStore {
-    kv_memory::Builder::new().max_bytes(600).open().cluster()
+    kv_memory::Builder::new().max_bytes(800).open().cluster()
 }
 
 #[tokio::test]
@@ -16,7 +16,7 @@ async fn a_full_store_refuses_a_write_and_evicts_nothing() {
     for refused in [store.put("c", &[3; 100]), store.put("b", &[3; 300])] {
         let error = refused.await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Full);
-        assert!(error.to_string().contains("600"), "{error}");
+        assert!(error.to_string().contains("800"), "{error}");
     }
     assert_eq!(store.keys("").to_vec().await.unwrap().len(), 2);
     assert_eq!(store.get("b").await.unwrap().unwrap().revision(), revision);
