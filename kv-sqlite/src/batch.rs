@@ -8,12 +8,15 @@ use crate::worker::Job;
 use kv_core::backend::{Outcome, Write};
 use kv_core::{Error, ErrorKind, Result};
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 /// No more than a commit sweeps, so that writers remove entries at least as fast as they add them.
 const BATCH_WRITES: usize = SWEEP_ENTRIES;
 const BATCH_BYTES: usize = 4 << 20;
+/// From this many writes in a commit, more are expected to follow the next one.
+const CROWD: usize = 8;
+const CROWD_PAUSE: Duration = Duration::from_micros(50);
 
 pub(crate) struct PendingWrite {
     address: Vec<u8>,
@@ -53,16 +56,41 @@ impl PendingWrite {
     }
 }
 
+/// How many writes the last few commits held.
+#[derive(Default)]
+pub(crate) struct Crowd(usize);
+
+impl Crowd {
+    /// Lets a crowd catch up with its first write. Woken on its callers' core, this thread would
+    /// otherwise take the core from them at each write, and commit them one by one.
+    fn gather(&self, queue: &Receiver<Job>) -> Option<Job> {
+        let next = queue.try_recv().ok();
+        if next.is_none() && self.0 >= CROWD {
+            std::thread::sleep(CROWD_PAUSE);
+        }
+        next
+    }
+
+    fn note(&mut self, writes: usize) {
+        self.0 = writes.max(self.0 / 2);
+    }
+}
+
 /// Commits `first` with the writes that arrive before it is done. It gives back the first other job.
 pub(crate) fn commit(
     session: &Session,
     first: PendingWrite,
     queue: &Receiver<Job>,
+    crowd: &mut Crowd,
     flusher: &mut Flusher,
 ) -> Option<Job> {
     let deadline = first.deadline;
     let mut batch = vec![first];
     let (mut held_over, mut bytes) = (None, 0);
+    match crowd.gather(queue) {
+        Some(Job::Write(next)) => batch.push(next),
+        other => held_over = other,
+    }
     let committed = session.transact(deadline, |transaction| {
         // This keeps a store tidy even if no process lives long enough to sweep it when idle.
         transaction.sweep(SWEEP_ENTRIES)?;
@@ -70,7 +98,7 @@ pub(crate) fn commit(
         while let Some(pending) = batch.get(outcomes.len()) {
             outcomes.push(pending.apply(transaction)?);
             bytes += pending.write.action.value().map_or(0, <[u8]>::len);
-            if batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
+            if held_over.is_none() && batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
                 match queue.try_recv() {
                     Ok(Job::Write(next)) => batch.push(next),
                     other => held_over = other.ok(),
@@ -79,6 +107,7 @@ pub(crate) fn commit(
         }
         Ok(outcomes)
     });
+    crowd.note(batch.len());
     match committed {
         Ok(outcomes) => {
             let pages = logged_pages(batch.len(), bytes);

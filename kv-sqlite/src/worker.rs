@@ -1,6 +1,6 @@
 //! A thread that owns a connection, so that no async thread waits for the disk or a lock.
 
-use crate::batch::{self, PendingWrite};
+use crate::batch::{self, Crowd, PendingWrite};
 use crate::failure::Fallible;
 use crate::flusher::Flusher;
 use crate::session::{Session, Shared};
@@ -164,6 +164,7 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
     let mut next_tidy = Instant::now() + TIDY_INTERVAL;
     let mut has_written = false;
     let mut held_over = None;
+    let mut crowd = Crowd::default();
     let mut flusher = Flusher::new(session.connection.path());
     loop {
         let job = match held_over.take() {
@@ -175,7 +176,7 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
                 if !std::mem::replace(&mut has_written, true) {
                     note_failure(session.fold_inherited_log());
                 }
-                held_over = batch::commit(session, first, queue, &mut flusher);
+                held_over = batch::commit(session, first, queue, &mut crowd, &mut flusher);
             }
             Ok(Job::Call(call)) => call(session),
             Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
