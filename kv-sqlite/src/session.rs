@@ -26,6 +26,7 @@ pub(crate) struct Shared {
     pub(crate) timeout: Duration,
     /// Wakes the watches' feed after this handle's own commits, ahead of its next poll.
     pub(crate) committed: Notify,
+    pub(crate) tidy_is_queued: AtomicBool,
     epoch: AtomicU64,
     closing: AtomicBool,
 }
@@ -37,6 +38,7 @@ impl Shared {
             bucket,
             timeout,
             committed: Notify::new(),
+            tidy_is_queued: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
             closing: AtomicBool::new(false),
         }

@@ -9,6 +9,7 @@ use kv_core::backend::{Outcome, Write};
 use kv_core::{Bucket, Error, ErrorKind, Result};
 use rusqlite::Connection;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -113,8 +114,14 @@ impl Worker {
     }
 
     /// Has the writer sweep ahead of its next round, and does not wait for it.
+    ///
+    /// Only one request waits at a time. A watch asks faster than the writer sweeps, and writes
+    /// would queue behind all of them.
     pub(crate) fn tidy_now(&self) -> Result<()> {
-        self.send(Job::Tidy)
+        match self.shared.tidy_is_queued.swap(true, Ordering::Relaxed) {
+            true => Ok(()),
+            false => self.send(Job::Tidy),
+        }
     }
 
     fn send(&self, job: Job) -> Result<()> {
@@ -180,21 +187,73 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
             }
             Ok(Job::Call(call)) => call(session),
             Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-            Ok(Job::Tidy) | Err(RecvTimeoutError::Timeout) => {
-                let more = note_failure(tidy(session)).unwrap_or(false);
-                next_tidy = Instant::now() + if more { STEP_PAUSE } else { TIDY_INTERVAL };
+            Ok(Job::Tidy) => {
+                (session.shared.tidy_is_queued).store(false, Ordering::Relaxed);
+                next_tidy = tidy(session);
             }
+            Err(RecvTimeoutError::Timeout) => next_tidy = tidy(session),
         }
     }
 }
 
-/// Takes one step of the work that nobody waits for, and says whether more may remain.
-fn tidy(session: &Session) -> Fallible<bool> {
+/// Takes one step of the work that nobody waits for, and gives the time for the next.
+fn tidy(session: &Session) -> Instant {
     let deadline = Instant::now() + 10 * STEP_PAUSE;
-    Ok(session.sweep(deadline, now())? > 0 || session.shrink(deadline, SPARE_PAGES)?)
+    let step = || Ok(session.sweep(deadline, now())? > 0 || session.shrink(deadline, SPARE_PAGES)?);
+    let more = note_failure(step()).unwrap_or(false);
+    Instant::now() + if more { STEP_PAUSE } else { TIDY_INTERVAL }
 }
 
 fn note_failure<T>(result: Fallible<T>) -> Option<T> {
     let note = |failure| tracing::debug!(target: "kv_sqlite", ?failure, "tidying was put off");
     result.map_err(note).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bucket_row::BucketRow;
+    use crate::entries::{Entries, NewEntry};
+    use crate::schema;
+    use crate::session::SWEEP_ENTRIES;
+
+    const OVERDUE: usize = 10 * SWEEP_ENTRIES;
+
+    fn session_with_overdue_entries() -> Fallible<Session> {
+        let connection = Connection::open_in_memory()?;
+        schema::install(&connection)?;
+        let name = Bucket::new("kv")?;
+        let bucket = BucketRow::find_or_create(&connection, &name)?;
+        let mut entries = Entries::new(&connection, bucket.number)?;
+        for number in 0..OVERDUE {
+            let entry = NewEntry {
+                value: b"",
+                revision: 1,
+                written_at: now(),
+                expires_at: Some(now()),
+            };
+            entries.store(format!("c{number}").as_bytes(), None, entry)?;
+        }
+        drop(entries);
+        let shared = Arc::new(Shared::new(String::new(), name, Duration::from_secs(60)));
+        Ok(Session { connection, shared })
+    }
+
+    #[test]
+    fn a_job_waits_for_one_sweep_however_often_a_watch_has_asked() -> Fallible<()> {
+        let session = session_with_overdue_entries()?;
+        let (jobs, queue) = mpsc::channel();
+        let shared = session.shared.clone();
+        let writer = Worker { jobs, shared };
+        for round in 1..=2 {
+            for _ in 0..5 {
+                writer.tidy_now()?;
+            }
+            writer.send(Job::Stop)?;
+            serve_writes(&session, &queue);
+            let left = schema::number(&session.connection, "SELECT count(*) FROM entries")?;
+            assert_eq!(left as usize, OVERDUE - round * SWEEP_ENTRIES);
+        }
+        Ok(())
+    }
 }
