@@ -5,6 +5,7 @@ use crate::facts::{Facts, Label, check_replication, parse_version};
 use crate::jetstream::{Attempt, Fault, Lookup, Payloads, Stream, StreamInfo};
 use crate::lanes::Lanes;
 use crate::link::{Generation, pause};
+use crate::pace::Pace;
 use crate::record::Record;
 use kv_core::{Error, ErrorKind, HistoryLimits, Options, Result, StoreId, Timestamp};
 use parking_lot::{Mutex, RwLock};
@@ -16,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) struct Bucket {
     pub(crate) stream: Stream,
     pub(crate) lanes: Lanes,
+    pub(crate) pace: Pace,
     /// Held while history is cut to make room. It has the newest sequence at which that was in vain.
     pub(crate) making_room: tokio::sync::Mutex<Option<u64>>,
     /// Held during a purge, which holds up every request that is queued behind it.
@@ -76,6 +78,7 @@ impl Bucket {
             }),
             stream,
             lanes: Lanes::default(),
+            pace: Pace::default(),
             making_room: tokio::sync::Mutex::default(),
             purging: tokio::sync::Mutex::default(),
             read_only: opening.read_only,
@@ -154,6 +157,14 @@ impl Bucket {
     /// See [`Self::note_write`].
     pub(crate) fn newest(&self) -> u64 {
         self.newest.load(Relaxed)
+    }
+
+    /// Gives this handle's watches a moment, if they are a good part of the history behind.
+    pub(crate) async fn let_watches_catch_up(&self) {
+        if let Some(label) = self.facts().label {
+            let lead = label.history.events() / 4;
+            self.pace.wait_for(self.newest().saturating_sub(lead)).await;
+        }
     }
 
     /// Notes that a write, sent when `before` was the newest sequence, was stored at `sequence`.

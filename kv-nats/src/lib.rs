@@ -34,6 +34,7 @@ mod jetstream;
 mod lanes;
 mod link;
 mod listing;
+mod pace;
 mod record;
 mod report;
 mod small_file;

@@ -221,7 +221,7 @@ impl Doomed {
             let started = Instant::now();
             let deadline = store.info().await?.now.saturating_add(allowed);
             let due = Instant::now() + allowed;
-            in_bulk(0..count, async |it| write(&store, it, deadline).await).await?;
+            in_watched_bursts(&store, count, async |it| write(&store, it, deadline).await).await?;
             let doomed = Self {
                 store,
                 due,
@@ -244,6 +244,23 @@ impl Doomed {
         }
         Ok(())
     }
+}
+
+/// Lets the store's watches catch up after each burst, since one that falls behind by more than the
+/// history lags.
+async fn in_watched_bursts(
+    store: &Store,
+    count: u64,
+    write: impl AsyncFn(u64) -> Result<()>,
+) -> Result<()> {
+    const BURST: u64 = 20_000;
+    let mut marks = store.watch(Filter::all().key("mark")).await?;
+    for start in (0..count).step_by(BURST as usize) {
+        in_bulk(start..count.min(start + BURST), &write).await?;
+        store.cluster().put("mark", VALUE).await?;
+        marks.recv().await?;
+    }
+    Ok(())
 }
 
 /// Scopes a second, not counting the wait for their common deadline.

@@ -101,6 +101,7 @@ async fn expire_all(bucket: &Bucket, done: &mut Reclaimed) -> Attempt<()> {
         bucket,
         id: facts.id,
         now,
+        occasion: Occasion::Asked,
         stop_at: None,
     };
     sweep.run(&census, Removal::Never, done).await.map(drop)

@@ -76,6 +76,7 @@ impl Round<'_> {
             bucket,
             id: self.facts.id,
             now,
+            occasion: self.occasion,
             stop_at: allowed.map(|allowed| Instant::now() + allowed),
         };
         let reached = self.clear(&sweep, &mut census, done).await?;

@@ -4,6 +4,7 @@
 //! short, a value that is left still has its marker.
 
 use super::census::{Census, unflushed_copy};
+use super::round::Occasion;
 use super::span::Span;
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Lookup, unavailable};
@@ -32,6 +33,7 @@ pub(super) struct Sweep<'a> {
     pub(super) bucket: &'a Bucket,
     pub(super) id: StoreId,
     pub(super) now: Timestamp,
+    pub(super) occasion: Occasion,
     pub(super) stop_at: Option<Instant>,
 }
 
@@ -125,6 +127,9 @@ impl Sweep<'_> {
         }
         let expired = match trail.keeper {
             Some((sequence, Some(deadline))) if deadline <= self.now => {
+                if self.occasion == Occasion::Background {
+                    bucket.let_watches_catch_up().await;
+                }
                 self.check_stream().await?;
                 match bucket
                     .expire(&subject, sequence, deadline, bucket.deadline())

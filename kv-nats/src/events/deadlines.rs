@@ -113,6 +113,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
     let Some(first) = deadlines.first().filter(|_| !bucket.read_only) else {
         return Ok(LONGEST_SLEEP);
     };
+    bucket.let_watches_catch_up().await;
     let now = bucket.estimate(bucket.deadline()).await?;
     // Each process takes a part at a time, in an order of its own, and skips what the log says
     // that another has done.

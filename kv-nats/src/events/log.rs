@@ -115,7 +115,7 @@ impl Log for EventLog {
         }
         // An empty page would say that this is the head.
         loop {
-            let page = self.follow(shard, after).await?;
+            let page = self.explain(self.page(after).await).await?;
             if page.end() != after {
                 return Ok(page);
             }
@@ -125,6 +125,7 @@ impl Log for EventLog {
 
 impl TailedLog for EventLog {
     async fn follow(&self, _shard: usize, after: Position) -> Result<LogPage> {
+        self.bucket.pace.note_read(after.sequence());
         self.explain(self.page(after).await).await
     }
 }
