@@ -184,6 +184,7 @@ impl Bucket {
         Request: Future<Output = Attempt<T>>,
     {
         let until = self.deadline();
+        self.pace.note_call();
         loop {
             let attempt = async {
                 // Settings that have changed may forbid the request, or call for another route.

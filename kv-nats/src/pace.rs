@@ -1,29 +1,60 @@
-//! Keeps a mass expiry from outrunning the watches that wait for it.
+//! Keeps a mass expiry in step with a handle's watches, compaction and callers.
 //!
 //! Each expiry is a message, and is quicker to write than to turn into an event. Unchecked, a
 //! handle would push its own watches out of the history.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+pub(crate) const EXPIRIES_PER_PASS: usize = 1024;
+const EXPIRIES_AT_ONCE: usize = 25;
+const EXPIRIES_BESIDE_CALLERS: usize = 6;
 /// Expiry must go on, even if callers write faster than the watches read.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A feed that has not reported for this long has ended.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// How far the feed of a handle's watches has read, and when it said so.
 #[derive(Default)]
-pub(crate) struct Pace(watch::Sender<Option<(u64, Instant)>>);
+pub(crate) struct Pace {
+    /// How far the feed of the handle's watches has read, and when it said so.
+    read: watch::Sender<Option<(u64, Instant)>>,
+    /// Callers' requests since the last pass began.
+    calls: AtomicUsize,
+    mass_expiry: AtomicBool,
+}
 
 impl Pace {
+    pub(crate) fn note_call(&self) {
+        self.calls.fetch_add(1, Relaxed);
+    }
+
+    /// Begins a pass over this many overdue keys, and gives how many to expire at once.
+    ///
+    /// Callers' requests wait behind the expiries, so a mass expiry makes way for them, unless they
+    /// are busy enough to set deadlines faster than those are dealt with.
+    pub(crate) fn begin_pass(&self, due: usize) -> usize {
+        let is_mass_expiry = due >= EXPIRIES_PER_PASS;
+        self.mass_expiry.store(is_mass_expiry, Relaxed);
+        match self.calls.swap(0, Relaxed) {
+            1..EXPIRIES_PER_PASS if is_mass_expiry => EXPIRIES_BESIDE_CALLERS,
+            _ => EXPIRIES_AT_ONCE,
+        }
+    }
+
+    /// Whether more watched keys are overdue than one pass expires.
+    pub(crate) fn is_mass_expiry(&self) -> bool {
+        self.mass_expiry.load(Relaxed)
+    }
+
     pub(crate) fn note_read(&self, sequence: u64) {
-        self.0.send_replace(Some((sequence, Instant::now())));
+        self.read.send_replace(Some((sequence, Instant::now())));
     }
 
     /// Waits a moment for the feed, if there is one, to reach `sequence`.
     pub(crate) async fn wait_for(&self, sequence: u64) {
-        let mut reports = self.0.subscribe();
+        let mut reports = self.read.subscribe();
         let reached = reports.wait_for(|report| {
             report.is_none_or(|(read, at)| read >= sequence || at.elapsed() > SILENCE)
         });
@@ -40,6 +71,22 @@ mod tests {
         let started = Instant::now();
         pace.wait_for(sequence).await;
         started.elapsed()
+    }
+
+    #[test]
+    fn only_a_mass_expiry_makes_way_and_only_for_callers_that_it_outpaces() {
+        let pace = Pace::default();
+        for (calls, due, at_once, is_mass_expiry) in [
+            (0, 1024, 25, true),
+            (1, 1024, 6, true),
+            (1023, 1024, 6, true),
+            (1024, 1024, 25, true),
+            (1, 1023, 25, false),
+        ] {
+            (0..calls).for_each(|_| pace.note_call());
+            assert_eq!(pace.begin_pass(due), at_once, "{calls} calls, {due} due");
+            assert_eq!(pace.is_mass_expiry(), is_mass_expiry);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -29,6 +29,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 const TICK: Duration = Duration::from_secs(1);
 /// A handle that writes nothing looks at its bucket once in this many ticks.
 const IDLE_TICKS: u32 = 10;
+/// How many rounds' worth of surplus can gather when every entry expires.
+const MASS_EXPIRY_BACKLOG: u64 = 4;
 
 /// Runs rounds as they fall due, for as long as the store is open.
 pub(crate) async fn run_in_background(bucket: Arc<Bucket>) {
@@ -124,6 +126,10 @@ async fn compact_if_due(
         return Ok(());
     }
     let ledger = Ledger::read(bucket, bucket.deadline()).await?;
+    // A round would only race the watches to expire the same keys, and hold up callers.
+    if bucket.pace.is_mass_expiry() && ledger.backlog(state, limits) <= MASS_EXPIRY_BACKLOG {
+        return Ok(());
+    }
     // An opening store steps in only if no background task has.
     let threshold = if occasion == Occasion::Background {
         1

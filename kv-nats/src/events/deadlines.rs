@@ -1,6 +1,7 @@
 //! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
 
 use super::log::EventLog;
+use crate::pace::EXPIRIES_PER_PASS;
 use crate::subject;
 use futures::{StreamExt, stream};
 use kv_core::{Result, StoreId, Timestamp};
@@ -14,9 +15,6 @@ use tokio::time::{sleep, timeout};
 /// Timers are set afresh this often, since they only estimate the server's clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Callers' own requests wait behind these.
-const EXPIRIES_AT_ONCE: usize = 25;
-const EXPIRIES_PER_PASS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -111,6 +109,7 @@ pub(super) async fn sweep(log: Arc<EventLog>) {
 async fn expire_due(log: &EventLog) -> Result<Duration> {
     let (bucket, deadlines) = (&log.bucket, &log.deadlines);
     let Some(first) = deadlines.first().filter(|_| !bucket.read_only) else {
+        bucket.pace.begin_pass(0);
         return Ok(LONGEST_SLEEP);
     };
     bucket.let_watches_catch_up().await;
@@ -118,6 +117,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
     // Each process takes a part at a time, in an order of its own, and skips what the log says
     // that another has done.
     let mut due = deadlines.due(now);
+    let at_once = bucket.pace.begin_pass(due.len());
     fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
     let reads = stream::iter(due).map(|(subject, sequence)| async move {
         if !deadlines.is_pending(&subject, sequence) {
@@ -140,7 +140,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
         }
         Ok(())
     });
-    let outcomes: Vec<_> = reads.buffer_unordered(EXPIRIES_AT_ONCE).collect().await;
+    let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
 }
