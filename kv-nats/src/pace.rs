@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 pub(crate) const EXPIRIES_PER_PASS: usize = 1024;
 const EXPIRIES_AT_ONCE: usize = 25;
-const EXPIRIES_BESIDE_CALLERS: usize = 6;
+const EXPIRIES_BESIDE_CALLERS: usize = 4;
 /// Expiry must go on, even if callers write faster than the watches read.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A feed that has not reported for this long has ended.
@@ -78,8 +78,8 @@ mod tests {
         let pace = Pace::default();
         for (calls, due, at_once, is_mass_expiry) in [
             (0, 1024, 25, true),
-            (1, 1024, 6, true),
-            (1023, 1024, 6, true),
+            (1, 1024, 4, true),
+            (1023, 1024, 4, true),
             (1024, 1024, 25, true),
             (1, 1023, 25, false),
         ] {
