@@ -76,7 +76,8 @@ impl Crowd {
     }
 }
 
-/// Commits `first` with the writes that arrive before it is done. It gives back the first other job.
+/// Commits `first` with the writes that arrive before it is done. It gives back the next job, if it
+/// took one that it did not do.
 pub(crate) fn commit(
     session: &Session,
     first: PendingWrite,
@@ -86,11 +87,8 @@ pub(crate) fn commit(
 ) -> Option<Job> {
     let deadline = first.deadline;
     let mut batch = vec![first];
-    let (mut held_over, mut bytes) = (None, 0);
-    match crowd.gather(queue) {
-        Some(Job::Write(next)) => batch.push(next),
-        other => held_over = other,
-    }
+    // Others join only once the lock is held, so that each waits for it until its own deadline.
+    let (mut held_over, mut bytes) = (crowd.gather(queue), 0);
     let committed = session.transact(deadline, |transaction| {
         // This keeps a store tidy even if no process lives long enough to sweep it when idle.
         transaction.sweep(SWEEP_ENTRIES)?;
@@ -98,10 +96,10 @@ pub(crate) fn commit(
         while let Some(pending) = batch.get(outcomes.len()) {
             outcomes.push(pending.apply(transaction)?);
             bytes += pending.write.action.value().map_or(0, <[u8]>::len);
-            if held_over.is_none() && batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
-                match queue.try_recv() {
-                    Ok(Job::Write(next)) => batch.push(next),
-                    other => held_over = other.ok(),
+            if batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
+                match held_over.take().or_else(|| queue.try_recv().ok()) {
+                    Some(Job::Write(next)) => batch.push(next),
+                    other => held_over = other,
                 }
             }
         }

@@ -3,7 +3,7 @@ use futures::future::join_all;
 use kv_core::{ErrorKind, Filter, Options};
 use std::collections::HashSet;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 const A_WHILE: Duration = Duration::from_millis(100);
@@ -43,6 +43,25 @@ async fn a_write_that_never_got_the_lock_is_unavailable_and_never_applied() {
     neighbour.execute_batch("COMMIT").unwrap();
     assert_eq!(unhurried.increment("count").await.unwrap(), 1);
     assert_eq!(other.increment("count").await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_write_does_not_give_up_with_those_that_came_before_it() {
+    let scratch = Scratch::new();
+    let hasty = Options::new().timeout(A_WHILE * 10);
+    let cluster = scratch.open_with(hasty).await.unwrap().cluster();
+    let neighbour = scratch.connect();
+    neighbour.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let writes = [0, 1, 8].map(async |delay| {
+        tokio::time::sleep(A_WHILE * delay).await;
+        let started = Instant::now();
+        cluster.increment("count").await.unwrap_err();
+        started.elapsed()
+    });
+    for waited in join_all(writes).await {
+        assert!(waited >= A_WHILE * 9, "it gave up after {waited:?}");
+    }
 }
 
 #[tokio::test]
