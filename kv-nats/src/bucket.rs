@@ -159,12 +159,15 @@ impl Bucket {
         self.newest.load(Relaxed)
     }
 
-    /// Gives this handle's watches a moment, if they are a good part of the history behind.
+    /// How many messages this handle's expiries may be ahead of its watches.
+    pub(crate) fn expiry_lead(&self) -> u64 {
+        (self.facts().label).map_or(u64::MAX, |label| label.history.events() / 4)
+    }
+
+    /// Gives this handle's watches a moment, if they are further behind than that.
     pub(crate) async fn let_watches_catch_up(&self) {
-        if let Some(label) = self.facts().label {
-            let lead = label.history.events() / 4;
-            self.pace.wait_for(self.newest().saturating_sub(lead)).await;
-        }
+        let needed = self.newest().saturating_sub(self.expiry_lead());
+        self.pace.wait_for(needed).await;
     }
 
     /// Notes that a write, sent when `before` was the newest sequence, was stored at `sequence`.

@@ -8,9 +8,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-pub(crate) const EXPIRIES_PER_PASS: usize = 1024;
 const EXPIRIES_AT_ONCE: usize = 25;
 const EXPIRIES_BESIDE_CALLERS: usize = 4;
+/// Making way may not slow expiry to less than a pass in this time, as it would far from the server.
+const SLOW_PASS: Duration = Duration::from_secs(2);
 /// Expiry must go on, even if callers write faster than the watches read.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A feed that has not reported for this long has ended.
@@ -23,6 +24,8 @@ pub(crate) struct Pace {
     /// Callers' requests since the last pass began.
     calls: AtomicUsize,
     mass_expiry: AtomicBool,
+    /// Set for the rest of a mass expiry, once a pass was slow.
+    hurried: AtomicBool,
 }
 
 impl Pace {
@@ -30,17 +33,23 @@ impl Pace {
         self.calls.fetch_add(1, Relaxed);
     }
 
-    /// Begins a pass over this many overdue keys, and gives how many to expire at once.
+    /// Begins a pass over `due` of at most `most` keys, and gives how many to expire at once.
     ///
     /// Callers' requests wait behind the expiries, so a mass expiry makes way for them, unless they
     /// are busy enough to set deadlines faster than those are dealt with.
-    pub(crate) fn begin_pass(&self, due: usize) -> usize {
-        let is_mass_expiry = due >= EXPIRIES_PER_PASS;
+    pub(crate) fn begin_pass(&self, due: usize, most: usize) -> usize {
+        let is_mass_expiry = due >= most;
         self.mass_expiry.store(is_mass_expiry, Relaxed);
-        match self.calls.swap(0, Relaxed) {
-            1..EXPIRIES_PER_PASS if is_mass_expiry => EXPIRIES_BESIDE_CALLERS,
-            _ => EXPIRIES_AT_ONCE,
+        let is_hurried = self.hurried.fetch_and(is_mass_expiry, Relaxed);
+        let outpaces_callers = (1..most).contains(&self.calls.swap(0, Relaxed));
+        if is_mass_expiry && outpaces_callers && !is_hurried {
+            return EXPIRIES_BESIDE_CALLERS;
         }
+        EXPIRIES_AT_ONCE
+    }
+
+    pub(crate) fn end_pass(&self, took: Duration) {
+        self.hurried.fetch_or(took > SLOW_PASS, Relaxed);
     }
 
     /// Whether more watched keys are overdue than one pass expires.
@@ -84,9 +93,26 @@ mod tests {
             (1, 1023, 25, false),
         ] {
             (0..calls).for_each(|_| pace.note_call());
-            assert_eq!(pace.begin_pass(due), at_once, "{calls} calls, {due} due");
+            assert_eq!(
+                pace.begin_pass(due, 1024),
+                at_once,
+                "{calls} calls, {due} due"
+            );
             assert_eq!(pace.is_mass_expiry(), is_mass_expiry);
         }
+    }
+
+    #[test]
+    fn a_slow_pass_ends_the_making_way_until_the_next_mass_expiry() {
+        let pace = Pace::default();
+        let passes = [(100, 2), (100, 3), (100, 1), (100, 1), (99, 1), (100, 1)];
+        let at_once = passes.map(|(due, seconds)| {
+            pace.note_call();
+            let at_once = pace.begin_pass(due, 100);
+            pace.end_pass(Duration::from_secs(seconds));
+            at_once
+        });
+        assert_eq!(at_once, [4, 4, 25, 25, 25, 4]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,6 @@
 //! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
 
 use super::log::EventLog;
-use crate::pace::EXPIRIES_PER_PASS;
 use crate::subject;
 use futures::{StreamExt, stream};
 use kv_core::{Result, StoreId, Timestamp};
@@ -10,11 +9,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// Timers are set afresh this often, since they only estimate the server's clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// A pass is shorter than the most if the history is.
+const LEAST_PER_PASS: u64 = 32;
+const MOST_PER_PASS: u64 = 1024;
 
 #[derive(Default)]
 pub(super) struct Deadlines {
@@ -58,11 +60,11 @@ impl Deadlines {
     }
 
     /// The earliest of the entries that are due. Each stays until it is dealt with.
-    fn due(&self, now: Timestamp) -> Vec<(Arc<str>, u64)> {
+    fn due(&self, now: Timestamp, most: usize) -> Vec<(Arc<str>, u64)> {
         let index = self.index.lock();
         let due = index.by_time.iter().take_while(|it| it.0 <= now);
         let due = due.filter_map(|it| Some((it.1.clone(), index.by_subject.get(&it.1)?.0)));
-        due.take(EXPIRIES_PER_PASS).collect()
+        due.take(most).collect()
     }
 
     fn is_pending(&self, subject: &str, sequence: u64) -> bool {
@@ -108,16 +110,17 @@ pub(super) async fn sweep(log: Arc<EventLog>) {
 /// Gives the time until more is due.
 async fn expire_due(log: &EventLog) -> Result<Duration> {
     let (bucket, deadlines) = (&log.bucket, &log.deadlines);
+    let most = bucket.expiry_lead().clamp(LEAST_PER_PASS, MOST_PER_PASS) as usize;
     let Some(first) = deadlines.first().filter(|_| !bucket.read_only) else {
-        bucket.pace.begin_pass(0);
+        bucket.pace.begin_pass(0, most);
         return Ok(LONGEST_SLEEP);
     };
     bucket.let_watches_catch_up().await;
     let now = bucket.estimate(bucket.deadline()).await?;
     // Each process takes a part at a time, in an order of its own, and skips what the log says
     // that another has done.
-    let mut due = deadlines.due(now);
-    let at_once = bucket.pace.begin_pass(due.len());
+    let mut due = deadlines.due(now, most);
+    let (at_once, began) = (bucket.pace.begin_pass(due.len(), most), Instant::now());
     fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
     let reads = stream::iter(due).map(|(subject, sequence)| async move {
         if !deadlines.is_pending(&subject, sequence) {
@@ -141,6 +144,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
         Ok(())
     });
     let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
+    bucket.pace.end_pass(began.elapsed());
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
 }
