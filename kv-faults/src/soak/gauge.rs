@@ -9,6 +9,8 @@ pub struct Gauge {
     pub noise: u64,
     /// The readings.
     pub samples: Vec<u64>,
+    /// The third whose peak the last is compared with.
+    baseline: usize,
 }
 
 impl Gauge {
@@ -21,13 +23,20 @@ impl Gauge {
             name,
             noise,
             samples: Vec::new(),
+            baseline: 1,
         }
+    }
+
+    /// Compares with the first third instead, which shows a leak of one for each reconnection.
+    pub fn without_warm_up(mut self) -> Self {
+        self.baseline = 0;
+        self
     }
 
     /// Whether the median of the last third stays, but for noise, within the peak of the middle
     /// third. So warming up and periodic clean-up pass, and steady growth does not.
     pub fn levels_off(&self) -> bool {
-        let peak = self.third(1).last().copied().unwrap_or_default();
+        let peak = (self.third(self.baseline).last().copied()).unwrap_or_default();
         self.median(2) <= peak + self.noise
     }
 

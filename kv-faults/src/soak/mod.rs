@@ -73,8 +73,8 @@ impl Soak {
         };
         let mut gauges = [
             Gauge::new("client memory, KiB", 512),
-            Gauge::new("client tasks", 4),
-            Gauge::new("client descriptors", 3),
+            Gauge::new("client tasks", 4).without_warm_up(),
+            Gauge::new("client descriptors", 3).without_warm_up(),
             Gauge::new("server storage, KiB", 128),
             Gauge::new("server consumers", 10),
         ];

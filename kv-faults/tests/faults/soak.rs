@@ -17,3 +17,10 @@ fn a_slow_leak_shows_above_a_large_base_and_through_noise() {
     assert!(!levels_off(|time| 100_000 + 3 * time));
     assert!(!levels_off(|time| 10 * time + 10 * (time % 7)));
 }
+
+#[test]
+fn a_leak_of_one_task_at_each_cut_shows() {
+    let mut gauge = Gauge::new("tasks", 4).without_warm_up();
+    gauge.samples.extend((1..=60).map(|time| 10 + time / 5));
+    assert!(!gauge.levels_off());
+}
