@@ -7,7 +7,7 @@ use crate::harness::{Row, Side, Sides, Unit, resident_bytes};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use kv_core::backend::parse_count;
-use kv_core::{ScopedStore, Store};
+use kv_core::{Scope, ScopedStore, Store};
 use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
@@ -21,14 +21,14 @@ pub(super) fn rows() -> Vec<Row> {
             "memory-get-dashmap",
             "get, 100k keys",
             "bare DashMap",
-            get_dashmap,
+            async || get_dashmap(Scope::cluster()).await,
         )
         .target(0.8, 1.2),
         Row::new(
             "memory-put-dashmap",
             "overwrite",
             "bare DashMap",
-            put_dashmap,
+            async || put_dashmap(Scope::cluster()).await,
         )
         .target(0.6, 1.0),
         Row::new(
@@ -69,6 +69,18 @@ pub(super) fn rows() -> Vec<Row> {
         .unit(Unit::Bytes)
         .rounds(1),
         Row::new(
+            "memory-get-large",
+            "get, entries too large for a slot",
+            "bare DashMap",
+            async || get_dashmap(long_scope()?).await,
+        ),
+        Row::new(
+            "memory-put-large",
+            "overwrite, entries too large for a slot",
+            "bare DashMap",
+            async || put_dashmap(long_scope()?).await,
+        ),
+        Row::new(
             "memory-get-2-threads",
             "get, two threads",
             "ours, one thread",
@@ -91,7 +103,15 @@ pub(super) fn open() -> Result<Store> {
 }
 
 pub(super) async fn open_filled(keys: &Keys, ttl: Option<Duration>) -> Result<ScopedStore> {
-    let scoped = open()?.cluster();
+    fill(open()?.cluster(), keys, ttl).await
+}
+
+/// With an id this long, an entry is an allocation of its own. The peer's keys do not grow.
+fn long_scope() -> Result<Scope> {
+    Ok(Scope::execution("0b9d6f5e-3c1a-4e7b-9a52-6d8f0c4e2a71")?)
+}
+
+async fn fill(scoped: ScopedStore, keys: &Keys, ttl: Option<Duration>) -> Result<ScopedStore> {
     for key in keys.sorted() {
         match ttl {
             Some(ttl) => scoped.put(&key, VALUE).ttl(ttl).await?,
@@ -101,10 +121,10 @@ pub(super) async fn open_filled(keys: &Keys, ttl: Option<Duration>) -> Result<Sc
     Ok(scoped)
 }
 
-async fn get_dashmap() -> Result<Sides> {
+async fn get_dashmap(scope: Scope) -> Result<Sides> {
     let keys = Keys::new(KEYS);
     let (ours, map) = (
-        get::<1>(open_filled(&keys, None).await?, keys.clone()),
+        get::<1>(fill(open()?.scope(scope), &keys, None).await?, keys.clone()),
         dashmap(&keys),
     );
     let peer = Side::operations(1, async move |number| {
@@ -113,10 +133,10 @@ async fn get_dashmap() -> Result<Sides> {
     Ok(Sides::new(ours, peer))
 }
 
-async fn put_dashmap() -> Result<Sides> {
+async fn put_dashmap(scope: Scope) -> Result<Sides> {
     let keys = Keys::new(KEYS);
     let (ours, map) = (
-        put::<1>(open_filled(&keys, None).await?, keys.clone()),
+        put::<1>(fill(open()?.scope(scope), &keys, None).await?, keys.clone()),
         dashmap(&keys),
     );
     let peer = Side::operations(1, async move |number| {

@@ -12,10 +12,13 @@ use futures::future::{ready, try_join_all};
 use kv_core::ScopedStore;
 use kv_testbed::Nats;
 use std::hint::black_box;
+use std::time::Duration;
 
 const KEYS: u64 = 100_000;
 /// Few enough that listing them all, over and over, takes seconds.
 const KEYS_MID_TOKEN: u64 = 20_000;
+/// Five rounds this long write the history several times over, and so pay for compaction.
+const SPANS_COMPACTION: Duration = Duration::from_secs(2);
 
 pub(super) fn rows() -> Vec<Row> {
     let (get, put) = ("async-nats kv.get", "async-nats kv.put");
@@ -24,7 +27,10 @@ pub(super) fn rows() -> Vec<Row> {
     let mid_token = "100 of 20k keys, by a prefix without a dot";
     vec![
         Row::new("nats-get-c64", "get, one replica", get, gets::<64>).target(0.85, 1.1),
-        Row::new("nats-put-c64", "put", put, puts::<64>).target(0.8, 1.1),
+        Row::new("nats-put-c64", "put", put, puts::<64>)
+            .target(0.8, 1.1)
+            .round(SPANS_COMPACTION)
+            .rounds(5),
         Row::new("nats-incr-hot-c64", hot, retry_loop, increments).target(6.0, 12.0),
         Row::new("nats-list", listing, filter, lists)
             .target(5.0, 250.0)
@@ -35,7 +41,7 @@ pub(super) fn rows() -> Vec<Row> {
     ]
 }
 
-/// Both sides, on buckets that hold this many keys. The peer's keeps no history, which is cheapest.
+/// Both sides, on buckets that hold this many keys. The peer's keeps no history, as by default.
 async fn sides(
     count: u64,
     ours: fn(ScopedStore, Keys) -> Side,
