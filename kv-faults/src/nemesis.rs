@@ -160,7 +160,7 @@ impl Nemesis<'_> {
     fn migrate(&mut self, cluster: &RedisCluster) -> Result<()> {
         let slot = (self.rng.choice(cluster.occupied_slots()?)).context("no slot is in use")?;
         let pause = Duration::from_millis(self.rng.u64(..300));
-        cluster.migrate_slot_with(slot, || sleep(pause))
+        cluster.migrate_slot(slot, || sleep(pause))
     }
 
     fn await_successor(&self, cluster: &NatsCluster, old: &Nats) -> Result<()> {

@@ -55,7 +55,7 @@ async fn slot_migrations_under_load_lose_and_repeat_nothing() {
         let cluster = cluster.clone();
         let slot = cluster.slot_of(DATA).unwrap();
         let linger = || std::thread::sleep(std::time::Duration::from_millis(100));
-        move || (0..3).try_for_each(|_| cluster.migrate_slot_with(slot, linger))
+        move || (0..3).try_for_each(|_| cluster.migrate_slot(slot, linger))
     });
 
     let mut count = 0;

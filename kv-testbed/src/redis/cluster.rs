@@ -109,14 +109,9 @@ impl RedisCluster {
             .with_context(|| format!("slot {slot} has no owner"))
     }
 
-    /// Moves `slot` and its keys to the next node, as resharding does.
-    pub fn migrate_slot(&self, slot: u16) -> Result<()> {
-        self.migrate_slot_with(slot, || ())
-    }
-
-    /// Like [`migrate_slot`](Self::migrate_slot), but calls `after_each_key` whenever one key has
-    /// moved, while the slot is split between two nodes.
-    pub fn migrate_slot_with(&self, slot: u16, mut after_each_key: impl FnMut()) -> Result<()> {
+    /// Moves `slot` and its keys to the next node, as resharding does. It calls `after_each_key`
+    /// whenever one key has moved, while the slot is split between two nodes.
+    pub fn migrate_slot(&self, slot: u16, mut after_each_key: impl FnMut()) -> Result<()> {
         let owner = self.owner_of(slot)?;
         let [source, target, bystander] = [0, 1, 2].map(|n| &self.nodes[(owner + n) % NODES]);
         let slot = slot.to_string();

@@ -10,6 +10,7 @@ use crate::wait::PATIENCE;
 
 /// A Redis server's answer to a command that succeeded.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reply {
     /// No value.
     Nil,

@@ -87,7 +87,7 @@ fn a_migrated_slot_takes_its_keys_along() -> Result<()> {
     assert_eq!(cluster.occupied_slots()?, [slot]);
 
     let mut moved = 0;
-    cluster.migrate_slot_with(slot, || moved += 1)?;
+    cluster.migrate_slot(slot, || moved += 1)?;
     assert_eq!(moved, 2);
     let new = &cluster.nodes()[cluster.owner_of(slot)?];
     assert_eq!(new.command(&["GET", "{tag}b"])?.text(), Some("2"));
