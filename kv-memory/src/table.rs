@@ -7,7 +7,7 @@ use std::thread::available_parallelism;
 /// Small shards keep the pause short when one of them is resized.
 const MIN_SHARDS: usize = 64;
 /// A shard with less room than this is not worth shrinking.
-const MIN_SHRINK: usize = 64;
+const MIN_SHRINK: usize = 16;
 
 type Slots = hashbrown::raw::RawTable<(Record, SharedValue<()>)>;
 
