@@ -4,10 +4,9 @@
 //! result by compare-and-swap on the key's last message.
 
 use crate::bucket::Bucket;
-use crate::jetstream::{Attempt, Fault, Lookup, Published, REPEAT_AFTER};
-use crate::jetstream::{outcome_unknown, unavailable};
+use crate::jetstream::{Attempt, Fault, Published, outcome_unknown, unavailable};
 use crate::link::pause;
-use crate::record::{Life, Met, Record, Stamp, State};
+use crate::record::{Life, Met, Record, State};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use kv_core::backend::{Action, Condition, Current, Effect, Outcome, TtlRule, Write};
@@ -86,7 +85,9 @@ impl Bucket {
         let put = self.send(subject, life, || life.headers(), &value, until);
         match put.await? {
             Published::Stored(sequence) => Ok(Outcome::Applied(Revision::new(sequence))),
-            Published::Lost(cause) => Err(outcome_unknown(cause).into()),
+            Published::Lost(cause) | Published::Disputed(cause) => {
+                Err(outcome_unknown(cause).into())
+            }
             Published::Conflict => Err(contended()),
         }
     }
@@ -153,71 +154,7 @@ impl Bucket {
         })
     }
 
-    /// Stores a message directly after the subject's message `after`, at most once, and gives its
-    /// sequence, or `None` if another came first.
-    pub(crate) async fn swap(
-        &self,
-        subject: &str,
-        after: u64,
-        met: Met,
-        life: Life,
-        value: &Bytes,
-        until: Instant,
-    ) -> Attempt<Option<u64>> {
-        let stamp = Stamp {
-            id: write_id(),
-            met,
-        };
-        let headers = || Some(life.swap_headers(after, stamp));
-        let facts = self.facts();
-        // A second copy is harmless only while its condition cannot come true again, as "no
-        // message" can once a marker is removed.
-        let can_repeat = after > 0;
-        let patience = |tries: u32| match can_repeat && facts.clustered && facts.is_deep() {
-            true => until.min(Instant::now() + REPEAT_AFTER * (tries + 1)),
-            false => until,
-        };
-        let cause = match self.send(subject, life, headers, value, patience(0)).await {
-            Ok(Published::Stored(sequence)) => return Ok(Some(sequence)),
-            Ok(Published::Conflict) => return Ok(None),
-            Ok(Published::Lost(cause)) => cause,
-            Err(Fault::Failed(error)) if error.is_safe_to_retry() && Instant::now() < until => {
-                return Ok(None);
-            }
-            Err(fault) => return Err(fault),
-        };
-
-        let resolve = async {
-            let mut tries = 0;
-            while pause(tries, until).await {
-                tries += 1;
-                let next = self.read(Lookup::From(subject, after + 1), until).await?;
-                // The answer must come from the same stream as the write went to.
-                if self.refresh(until).await?.0.id != facts.id {
-                    break;
-                }
-                match next {
-                    Some(next) if next.stamp == Some(stamp) => return Ok(Some(next.sequence)),
-                    _ if !can_repeat => break,
-                    // Old messages go first, so if `after` is still there, `next` did follow it.
-                    Some(_) => match self.read(Lookup::At(after), until).await? {
-                        Some(_) => return Ok(None),
-                        None => break,
-                    },
-                    None => {}
-                }
-                let again = self.send(subject, life, headers, value, patience(tries));
-                if let Ok(Published::Stored(sequence)) = again.await {
-                    return Ok(Some(sequence));
-                }
-            }
-            Err(contended())
-        };
-        let resolved = Box::pin(resolve).await;
-        resolved.map_err(|_| outcome_unknown(cause).into())
-    }
-
-    async fn send(
+    pub(crate) async fn send(
         &self,
         subject: &str,
         life: Life,
@@ -335,11 +272,6 @@ fn guess(sequence: u64, life: Life, value: Bytes) -> Option<Record> {
         value,
         stamp: None,
     })
-}
-
-/// Unique even among processes that seed their random numbers alike.
-fn write_id() -> u64 {
-    kv_core::StoreId::random().get()
 }
 
 /// Whether this handle is unable to store a marker, however often it tries.

@@ -39,6 +39,7 @@ mod record;
 mod report;
 mod small_file;
 mod subject;
+mod swap;
 mod task;
 mod tls;
 

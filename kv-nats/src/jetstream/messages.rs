@@ -37,6 +37,9 @@ pub(crate) enum Published {
     Stored(u64),
     /// The key's last message is not the expected one.
     Conflict,
+    /// A server of a replicated stream refused it for now, or as a conflict. A leader that has yet
+    /// to learn of its successor hears writes too, so the successor may have stored it.
+    Disputed(&'static str),
     /// There is no answer, for this reason.
     Lost(&'static str),
 }
@@ -155,6 +158,10 @@ impl Stream {
                     Ok(Ack {
                         error: Some(it), ..
                     }) => match it {
+                        _ if self.is_replicated() && (it.is_conflict() || it.is_temporary()) => {
+                            let cause = "a NATS server that may no longer lead refused the write";
+                            return Ok(Published::Disputed(cause));
+                        }
                         _ if it.is_conflict() => return Ok(Published::Conflict),
                         _ if it.is_temporary() => it.into_fault(),
                         _ if it.is_inconclusive() => {

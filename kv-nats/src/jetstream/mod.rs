@@ -83,6 +83,7 @@ pub(crate) struct Stream {
     has_answered: AtomicBool,
     /// Whether the stream is known to be on a server outside any cluster.
     stands_alone: AtomicBool,
+    has_replicas: AtomicBool,
 }
 
 impl Stream {
@@ -105,12 +106,17 @@ impl Stream {
             publish_prefix,
             has_answered: AtomicBool::new(false),
             stands_alone: AtomicBool::new(false),
+            has_replicas: AtomicBool::new(false),
         }
     }
 
     /// Where servers announce that the bucket's stream was created, changed or deleted.
     pub(crate) fn advisory_topic(bucket: &Bucket) -> String {
         format!("$JS.EVENT.ADVISORY.STREAM.*.KV_{bucket}")
+    }
+
+    fn is_replicated(&self) -> bool {
+        self.has_replicas.load(Ordering::Relaxed)
     }
 
     pub(crate) async fn info(&self, until: Instant) -> Attempt<StreamInfo> {
@@ -134,6 +140,8 @@ impl Stream {
             let info: StreamInfo = self.call("STREAM.INFO", request, until).await?;
             let stands_alone = !info.is_clustered() && self.domain.is_none();
             self.stands_alone.store(stands_alone, Ordering::Relaxed);
+            let has_replicas = info.config["num_replicas"].as_u64() > Some(1);
+            self.has_replicas.store(has_replicas, Ordering::Relaxed);
             // Without a leader, any replica answers with what it has.
             if info.cluster.as_ref().is_none_or(|it| it.leader.is_some()) {
                 return Ok(info);

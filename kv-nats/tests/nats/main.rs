@@ -15,4 +15,5 @@ mod refusals;
 mod replicas;
 mod resending;
 mod setup;
+mod two_leaders;
 mod watching;
