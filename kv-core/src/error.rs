@@ -21,7 +21,7 @@ pub enum ErrorKind {
     /// The store could not serve the request, which was certainly not applied. In a job of several
     /// steps, such as a clear, that holds for the step that failed.
     Unavailable,
-    /// A write got no answer. It may or may not have been applied.
+    /// A write got no sure answer. It may or may not have been applied.
     OutcomeUnknown,
     /// The events after a cursor are gone, or the cursor belongs to another store.
     Lagged,

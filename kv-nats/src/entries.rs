@@ -103,6 +103,7 @@ impl Bucket {
         // A write that is sent at the last moment would end in doubt.
         let turn = timeout_at(until - self.timeout / 4, lane.slot.lock()).await;
         let mut handed_on = turn.map_err(|_| contended())?;
+        let last_try = until - self.timeout / 8;
         let mut tries = 0;
         loop {
             // What was handed on may be out of date, which only a swap would reveal.
@@ -135,7 +136,7 @@ impl Bucket {
                     None => Outcome::Applied(revision),
                 });
             }
-            yield_to_rivals(&mut tries, until).await?;
+            yield_to_rivals(&mut tries, last_try).await?;
         }
     }
 

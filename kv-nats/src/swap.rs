@@ -57,7 +57,13 @@ impl Bucket {
         let (fate, cause) = match swap.send(0).await {
             Ok(Published::Stored(sequence)) => return Ok(Some(sequence)),
             Ok(Published::Conflict) => return Ok(None),
-            Ok(Published::Disputed(cause)) => (Box::pin(swap.check_refusal()).await, cause),
+            Ok(Published::Disputed(cause)) => match Box::pin(swap.check_refusal()).await {
+                // The caller can mend these, by creating the bucket or making room in it.
+                Err(fault) if matches!(fault, Fault::NoBucket) || fault.is_full() => {
+                    return Err(fault);
+                }
+                fate => (fate, cause),
+            },
             Ok(Published::Lost(cause)) => (Box::pin(swap.trace()).await, cause),
             Err(Fault::Failed(error)) if error.is_safe_to_retry() && Instant::now() < until => {
                 return Ok(None);
@@ -96,13 +102,17 @@ impl Swap<'_> {
         for tries in 0.. {
             match self.successor().await? {
                 Some(next) if self.is_ours(&next) => return Ok(Fate::Stored(next.sequence)),
+                // Asking for proof, as `trace` does, would put every lost race in doubt in a bucket
+                // that keeps one message a key.
                 Some(_) => return Ok(Fate::Beaten),
                 // Most often the replicas are about to store a rival's write.
                 None if tries == 0 => {}
-                None if self.is_expected_message_gone().await? => return Ok(Fate::Beaten),
+                None if self.is_emptied().await? || self.is_stream_replaced().await? => {
+                    return Ok(Fate::Beaten);
+                }
                 None => match self.send(tries).await? {
                     Published::Stored(sequence) => return Ok(Fate::Stored(sequence)),
-                    Published::Lost(_) => return self.trace().await,
+                    Published::Lost(_) => return Ok(self.trace().await.unwrap_or(Fate::Unknown)),
                     Published::Conflict | Published::Disputed(_) => {}
                 },
             }
@@ -131,6 +141,7 @@ impl Swap<'_> {
                     Some(_) => return Ok(Fate::Beaten),
                     None => break,
                 },
+                None if self.is_emptied().await? => break,
                 None => {}
             }
             if let Ok(Published::Stored(sequence)) = self.send(tries).await {
@@ -155,13 +166,12 @@ impl Swap<'_> {
 
     /// Whether the key has lost all its messages. A replaced leader may never have had them, so the
     /// same answer must show that its server got as far as `after`.
-    async fn is_expected_message_gone(&self) -> Attempt<bool> {
+    async fn is_emptied(&self) -> Attempt<bool> {
         if self.after == 0 {
             return Ok(false);
         }
         let info = self.bucket.stream.subjects(self.subject, 0, self.until);
         let state = info.await?.state;
-        let is_emptied = state.last_seq >= self.after && state.subjects.is_empty();
-        Ok(is_emptied || self.is_stream_replaced().await?)
+        Ok(state.last_seq >= self.after && state.subjects.is_empty())
     }
 }

@@ -158,8 +158,12 @@ impl Stream {
                     Ok(Ack {
                         error: Some(it), ..
                     }) => match it {
-                        _ if self.is_replicated() && (it.is_conflict() || it.is_temporary()) => {
-                            let cause = "a NATS server that may no longer lead refused the write";
+                        _ if self.is_replicated() && it.is_conflict() => {
+                            let cause = "one NATS server reported a conflict, which none confirmed";
+                            return Ok(Published::Disputed(cause));
+                        }
+                        _ if self.is_replicated() && it.is_temporary() => {
+                            let cause = "a NATS server was overloaded, or no longer the leader";
                             return Ok(Published::Disputed(cause));
                         }
                         _ if it.is_conflict() => return Ok(Published::Conflict),

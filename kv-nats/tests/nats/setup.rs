@@ -116,7 +116,7 @@ pub(crate) async fn publish(server: &Nats, subject: &str, headers: &[(&str, &str
     sent.await.unwrap().await.unwrap();
 }
 
-fn stream_info(server: &Nats) -> Value {
+pub(crate) fn stream_info(server: &Nats) -> Value {
     let info = || server.request("$JS.API.STREAM.INFO.KV_kv", "");
     kv_testbed::wait_for("the stream's info", info).unwrap()
 }

@@ -4,7 +4,8 @@
 use crate::setup::*;
 use futures::StreamExt;
 use kv_core::{ErrorKind, ScopedStore};
-use kv_testbed::{Nats, NatsCluster, Proxy};
+use kv_nats::async_nats::{Client, Subscriber};
+use kv_testbed::{Nats, NatsBuilder, NatsCluster, Proxy};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -25,59 +26,91 @@ fn passing_troubles() -> [Value; 2] {
     ]
 }
 
-/// A cluster, and a handle on the leader of its bucket.
-async fn start_replicated() -> (NatsCluster, ScopedStore) {
-    let cluster = Nats::builder().proxied().start_cluster().unwrap();
+async fn start_replicated(settings: NatsBuilder) -> NatsCluster {
+    let cluster = settings.proxied().start_cluster().unwrap();
     drop(open(cluster.url() + "?replicas=3").await);
-    let leader = cluster.stream_leader(STREAM).unwrap();
-    let scope = open(leader.address().to_string()).await.cluster();
-    (cluster, scope)
+    cluster
 }
 
-/// Runs `writes` while every write also gets this refusal, well before the replicas have it.
-async fn refusing<T>(cluster: &NatsCluster, refusal: Value, writes: impl Future<Output = T>) -> T {
-    let leader = cluster.stream_leader(STREAM).unwrap();
-    for route in cluster.routes_of(leader) {
-        route.delay(SLOW);
-    }
-    let deposed = client(leader).await;
-    let mut heard = deposed.subscribe("$KV.kv.>").await.unwrap();
-    deposed.request("$JS.API.INFO", "".into()).await.unwrap();
-    let refusal = json!({"error": refusal, "stream": STREAM, "seq": 0}).to_string();
-    let refuse = async {
-        while let Some(write) = heard.next().await {
-            let reply = deposed.publish(write.reply.unwrap(), refusal.clone().into());
-            reply.await.unwrap();
+async fn open_on(node: &Nats) -> ScopedStore {
+    open(node.address().to_string()).await.cluster()
+}
+
+/// Subscribes on `node`, and waits until it knows of that.
+async fn listen(node: &Nats, subject: &'static str) -> (Client, Subscriber) {
+    let client = client(node).await;
+    let heard = client.subscribe(subject).await.unwrap();
+    client.request("nobody", "".into()).await.unwrap_err();
+    (client, heard)
+}
+
+/// Runs `work` while a replaced leader on `node` answers what is sent to `subject`.
+async fn answering<T>(
+    node: &Nats,
+    subject: &'static str,
+    mut answer: impl FnMut(&str) -> Option<Value>,
+    work: impl Future<Output = T>,
+) -> T {
+    let (client, mut heard) = listen(node, subject).await;
+    let serve = async {
+        while let Some(request) = heard.next().await {
+            if let Some(answer) = answer(&String::from_utf8_lossy(&request.payload)) {
+                let reply = client.publish(request.reply.unwrap(), answer.to_string().into());
+                reply.await.unwrap();
+            }
         }
     };
     tokio::select! {
-        outcome = writes => outcome,
-        () = refuse => panic!("the subscription ended"),
+        outcome = work => outcome,
+        () = serve => panic!("the subscription ended"),
     }
+}
+
+/// Runs `writes` while each also gets this refusal from `node`, well before the replicas have it.
+async fn refusing<T>(
+    cluster: &NatsCluster,
+    node: &Nats,
+    refusal: Value,
+    writes: impl Future<Output = T>,
+) -> T {
+    for route in cluster.routes_of(node) {
+        route.delay(SLOW);
+    }
+    answering(
+        node,
+        "$KV.kv.>",
+        |_| Some(json!({"error": refusal})),
+        writes,
+    )
+    .await
 }
 
 #[tokio::test]
 async fn a_conditional_write_that_one_leader_refuses_and_another_stores_succeeds_once() {
-    let (cluster, scope) = start_replicated().await;
+    let cluster = start_replicated(Nats::builder()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
     for refusal in conflicts().into_iter().chain(passing_troubles()) {
-        let before = state(&cluster.nodes()[0], "last_seq");
+        let before = state(leader, "last_seq");
         let key = &format!("k{before}");
         let writes = async {
             assert!(scope.put(key, "1").if_absent().await.unwrap().is_applied());
             assert_eq!(scope.increment(key).await.unwrap(), 2);
             assert!(scope.delete(key).await.unwrap());
         };
-        refusing(&cluster, refusal, writes).await;
-        assert_eq!(state(&cluster.nodes()[0], "last_seq"), before + 3);
+        refusing(&cluster, leader, refusal, writes).await;
+        assert_eq!(state(leader, "last_seq"), before + 3);
     }
 }
 
 #[tokio::test]
 async fn a_plain_put_that_one_leader_refuses_and_another_stores_is_not_sent_again() {
-    let (cluster, scope) = start_replicated().await;
+    let cluster = start_replicated(Nats::builder()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
     for refusal in passing_troubles() {
-        let before = state(&cluster.nodes()[0], "last_seq");
-        let put = refusing(&cluster, refusal, scope.put("k", "1").into_future()).await;
+        let before = state(leader, "last_seq");
+        let put = refusing(&cluster, leader, refusal, scope.put("k", "1").into_future()).await;
         if let Err(error) = put {
             assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
         }
@@ -88,28 +121,73 @@ async fn a_plain_put_that_one_leader_refuses_and_another_stores_is_not_sent_agai
 /// No message follows the one that the swap expected, just as if the wrong leader had refused it.
 #[tokio::test]
 async fn a_swap_that_is_refused_because_its_key_was_emptied_starts_over() {
-    let (cluster, scope) = start_replicated().await;
-    scope.put("k", "5").await.unwrap();
+    let cluster = start_replicated(Nats::builder()).await;
     let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
+    // With a limit, a swap waits for its first answer however late that is.
+    configure(leader, "max_age", HOUR.as_secs() * 1_000_000_000);
+    scope.put("k", "5").await.unwrap();
     let proxy = Proxy::start(leader.address()).unwrap();
     let distant = open(leader.url_via(&proxy)).await.cluster();
     proxy.delay(SLOW * 3);
 
-    let admin = client(leader).await;
-    let reads = admin.subscribe("$JS.API.STREAM.MSG.GET.KV_kv");
-    let reads = reads.await.unwrap();
+    let (admin, reads) = listen(leader, "$JS.API.STREAM.MSG.GET.KV_kv").await;
     let mut reads = reads.filter(|read| std::future::ready(read.payload.ends_with(b"kv.k\"}")));
-    admin.request("$JS.API.INFO", "".into()).await.unwrap();
     let purge = async {
         reads.next().await.unwrap();
         let purged = admin.request("$JS.API.STREAM.PURGE.KV_kv", "".into());
         purged.await.unwrap();
     };
     let (count, ()) = tokio::join!(distant.increment("k").into_future(), purge);
-    // On a busy machine the purge can come last.
-    let seen = (count.unwrap(), text(&scope, "k").await);
+    // On a busy machine the purge can land beside the swap, or after it.
+    let (count, stored) = (count.unwrap(), text(&scope, "k").await);
+    let seen = (count, stored.as_deref());
     assert!(
-        [(1, Some("1".into())), (6, None)].contains(&seen),
+        matches!(seen, (1, Some("1")) | (6, Some("6") | None)),
         "{seen:?}"
     );
+}
+
+#[tokio::test]
+async fn a_swap_that_only_the_replaced_leader_heard_is_sent_again() {
+    let halves = r#"mappings: { "$KV.kv.k": [
+        { destination: "$KV.kv.k", weight: 50 }, { destination: "replaced", weight: 50 }
+    ] }"#;
+    let cluster = start_replicated(Nats::builder().config(halves)).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
+    let mut refused = 0;
+    let refuse = |_: &str| {
+        refused += 1;
+        Some(json!({"error": conflicts()[0]}))
+    };
+    let increments = each(40, async |_| scope.increment("k").await);
+    let mut counts = answering(leader, "replaced", refuse, increments).await;
+    counts.sort_unstable();
+    assert_eq!(counts, Vec::from_iter(1..=40));
+    assert!(refused > 0);
+}
+
+#[tokio::test]
+async fn a_replaced_leader_that_never_had_the_key_does_not_pass_it_off_as_emptied() {
+    let cluster = start_replicated(Nats::builder()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let follower = cluster.nodes().iter().find(|it| it.id() != leader.id());
+    let follower = follower.unwrap();
+    let scope = open_on(follower).await;
+    let old_info = stream_info(leader);
+    scope.put("k", "5").await.unwrap();
+
+    let no_message = json!({"error": {"code": 404, "err_code": 10037}});
+    let mut misses = std::iter::repeat_n(no_message, 3);
+    let from_the_past = |request: &str| match request {
+        _ if request.contains("next_by_subj") => misses.next(),
+        _ if request.contains("subjects_filter") => Some(old_info.clone()),
+        _ => None,
+    };
+    let [conflict, _] = conflicts();
+    let increment = scope.increment("k").into_future();
+    let increment = refusing(&cluster, follower, conflict, increment);
+    let count = answering(follower, "$JS.API.STREAM.>", from_the_past, increment).await;
+    assert_eq!(count.unwrap(), 6);
 }
