@@ -59,6 +59,10 @@ impl Log for Streams {
         shard_of(scope, self.streams.len())
     }
 
+    fn can_fork(&self) -> bool {
+        true
+    }
+
     async fn head(&self, shard: usize) -> Result<Position> {
         let shard = &self.streams[shard].shard;
         let effort = shard.effort();

@@ -1,5 +1,6 @@
 //! kv-core's own logic. What it promises through a backend is tested by kv-conformance.
 
+mod forks;
 mod hub;
 mod requests;
 mod text_forms;

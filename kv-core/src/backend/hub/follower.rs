@@ -27,6 +27,8 @@ pub(super) struct Follower<L> {
     membership: Option<Membership>,
     /// The inbox is complete only after this position. Up to it, the log must be read.
     live_after: Position,
+    /// Where the feed was last seen, while it may be on another branch of a log that can fork.
+    unmet_feed: Option<Position>,
     /// Every wanted event up to here has been reported, or is in the backlog.
     fetched: Position,
     backlog: Inbox,
@@ -40,14 +42,16 @@ impl<L: Log> Follower<L> {
         filter: Arc<Filter>,
         after: Option<Position>,
     ) -> Result<Self> {
-        let (membership, head, live_after) = attach(&hub, shard, &filter).await?;
+        let attached = attach(&hub, shard, &filter).await?;
+        let head = attached.head;
         let start = after.unwrap_or(head);
         let mut follower = Self {
             hub,
             shard,
             filter,
-            membership: Some(membership),
-            live_after,
+            membership: Some(attached.membership),
+            live_after: attached.live_after,
+            unmet_feed: attached.unmet_feed,
             fetched: start,
             backlog: Inbox::new(),
             reported: start,
@@ -107,21 +111,39 @@ impl<L: Log> Follower<L> {
     /// Refills the empty backlog, if anything comes before `until`.
     async fn fetch(&mut self, until: Instant) -> Result<()> {
         let Some(membership) = &self.membership else {
-            let (membership, head, live_after) =
-                attach(&self.hub, self.shard, &self.filter).await?;
-            self.check_against(head)?;
-            self.membership = Some(membership);
-            self.live_after = live_after;
+            let attached = attach(&self.hub, self.shard, &self.filter).await?;
+            self.check_against(attached.head)?;
+            self.membership = Some(attached.membership);
+            self.live_after = attached.live_after;
+            self.unmet_feed = attached.unmet_feed;
             return Ok(());
         };
+        if self.unmet_feed == Some(self.fetched) {
+            (self.unmet_feed, self.live_after) = (None, self.fetched);
+        }
         if self.fetched < self.live_after {
             return self.read_log().await;
         }
         // A wake-up is kept for the next wait, so none is lost between collecting and waiting.
-        let _ = timeout_at(until, membership.woken()).await;
+        if self.unmet_feed.is_none() {
+            let _ = timeout_at(until, membership.woken()).await;
+        }
         let (mut inbox, feed) = membership.collect();
-        inbox.retain(|(position, _)| *position > self.fetched);
         let (Feed::Live(through) | Feed::Detached(through)) = feed;
+        if let Some(last_seen) = self.unmet_feed.take()
+            && !inbox.iter().any(|(position, _)| *position == self.fetched)
+        {
+            // The inbox may be another branch's. Only the log can lead from here to the feed.
+            let reached = through.unwrap_or(last_seen);
+            self.unmet_feed = Some(reached);
+            match feed {
+                Feed::Detached(_) => self.membership = None,
+                Feed::Live(_) if reached >= self.fetched => self.live_after = reached,
+                Feed::Live(_) => drop(timeout_at(until, membership.woken()).await),
+            }
+            return Ok(());
+        }
+        inbox.retain(|(position, _)| *position > self.fetched);
         let newest = inbox.back().map(|(position, _)| *position);
         for position in newest.into_iter().chain(through) {
             if position > self.fetched {
@@ -136,7 +158,10 @@ impl<L: Log> Follower<L> {
     }
 
     async fn read_log(&mut self) -> Result<()> {
-        let page = self.hub.log.read(self.shard, self.fetched).await?;
+        let mut page = self.hub.log.read(self.shard, self.fetched).await?;
+        if let Some(feed) = self.unmet_feed {
+            page.stop_at(feed);
+        }
         if page.end == self.fetched {
             if self.fetched.sequence() < self.live_after.sequence() {
                 // A stale replica has answered. To join the feed now would skip what it lacks.
@@ -161,12 +186,16 @@ impl<L: Log> Follower<L> {
     }
 }
 
-/// Joins the shard's feed. It gives the head, and the position after which the feed is complete.
-async fn attach<L: Log>(
-    hub: &Shared<L>,
-    shard: usize,
-    filter: &Arc<Filter>,
-) -> Result<(Membership, Position, Position)> {
+/// The shard's head, and what a [`Follower`] holds once it has joined the feed.
+struct Attached {
+    head: Position,
+    membership: Membership,
+    live_after: Position,
+    unmet_feed: Option<Position>,
+}
+
+/// Joins the shard's feed.
+async fn attach<L: Log>(hub: &Shared<L>, shard: usize, filter: &Arc<Filter>) -> Result<Attached> {
     let router = &hub.routers[shard];
     // Joining comes first, so that whatever follows the head is either routed to us or precedes
     // the tail's origin.
@@ -179,5 +208,11 @@ async fn attach<L: Log>(
     // A feed from a replica can be ahead of the head that its leader gives.
     let floors = [origin].into_iter().chain(membership.missed_through);
     let live_after = floors.fold(head, |most, it| if it > most { it } else { most });
-    Ok((membership, head, live_after))
+    let feed = membership.missed_through.unwrap_or(origin);
+    Ok(Attached {
+        head,
+        membership,
+        live_after,
+        unmet_feed: hub.log.can_fork().then_some(feed),
+    })
 }

@@ -35,6 +35,14 @@ pub trait Log: Send + Sync + 'static {
         0
     }
 
+    /// Whether two calls can see different events after the same position, as when a failover
+    /// loses writes. A watch then joins the shared feed only at a position that both have reached.
+    ///
+    /// Such a log's positions must differ between its branches, and its pages must skip none.
+    fn can_fork(&self) -> bool {
+        false
+    }
+
     /// The position after the shard's newest event.
     fn head(&self, shard: usize) -> impl Future<Output = Result<Position>> + Send;
 
@@ -97,6 +105,14 @@ impl LogPage {
     /// Whether the page has no event.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
+    }
+
+    /// Drops what follows the event at `position`, if the page has that event.
+    fn stop_at(&mut self, position: Position) {
+        if let Some(index) = self.changes.iter().position(|(at, _)| *at == position) {
+            self.changes.truncate(index + 1);
+            self.end = position;
+        }
     }
 }
 
