@@ -59,10 +59,6 @@ impl Log for Streams {
         shard_of(scope, self.streams.len())
     }
 
-    fn can_fork(&self) -> bool {
-        true
-    }
-
     async fn head(&self, shard: usize) -> Result<Position> {
         let shard = &self.streams[shard].shard;
         let effort = shard.effort();
@@ -93,6 +89,10 @@ impl Log for Streams {
 }
 
 impl TailedLog for Streams {
+    fn can_fork(&self) -> bool {
+        true
+    }
+
     async fn follow(&self, shard: usize, after: Position) -> Result<LogPage> {
         let stream = &self.streams[shard];
         stream.shard.sweeper.watched();

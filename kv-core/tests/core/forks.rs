@@ -39,10 +39,6 @@ fn page(history: History, after: Position) -> Result<LogPage> {
 }
 
 impl Log for Servers {
-    fn can_fork(&self) -> bool {
-        true
-    }
-
     async fn head(&self, _: usize) -> Result<Position> {
         Ok(at(*self.read.borrow().last().unwrap()))
     }
@@ -53,6 +49,10 @@ impl Log for Servers {
 }
 
 impl TailedLog for Servers {
+    fn can_fork(&self) -> bool {
+        true
+    }
+
     async fn follow(&self, _: usize, after: Position) -> Result<LogPage> {
         let mut followed = self.followed.subscribe();
         let moved = followed.wait_for(|history| history.last() != Some(&after.sequence()));
@@ -91,7 +91,7 @@ async fn drain(stream: &mut Stream) -> (Vec<u64>, Option<ErrorKind>) {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_began_on_the_old_server_lags_and_never_joins_the_feed_from_the_new() {
-    for (after, lost) in [(None, vec![]), (Some(2), vec![4])] {
+    for (after, lost) in [(None, vec![]), (Some(2), vec![4]), (Some(0), vec![1, 2, 4])] {
         let (servers, hub, mut first) = start().await;
         servers.read.send_replace(OLD);
         let mut stray = watch(&hub, Filter::all(), after).await;
@@ -120,31 +120,40 @@ async fn a_watch_that_began_on_the_new_server_takes_nothing_from_the_feed_of_the
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_meets_the_feed_before_the_fork_keeps_to_its_branch() {
+async fn a_watch_that_began_on_the_old_server_lags_even_if_the_new_one_stays_quiet() {
     let (servers, hub, _first) = start().await;
     servers.read.send_replace(OLD);
+    let mut stray = watch(&hub, Filter::all(), None).await;
+    servers.read.send_replace(SHARED);
+    assert_eq!(drain(&mut stray).await, (vec![], Some(ErrorKind::Lagged)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_catches_up_while_the_feed_is_stuck() {
+    let (servers, hub, _first) = start().await;
+    servers.read.send_replace(NEW);
     let mut watch = watch(&hub, Filter::all(), Some(0)).await;
-    servers.followed.send_replace(NEW);
     assert_eq!(drain(&mut watch).await, (vec![1, 3, 5, 7], None));
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_fork_a_watch_joins_the_feed_wherever_that_is() {
+async fn without_a_fork_a_watch_joins_the_feed_and_needs_the_log_no_more() {
     let ends = || 2..NEW.len();
     let cases = ends().flat_map(|head| ends().map(move |fed| (head, fed)));
     for (head, fed) in cases {
         for (filter, wanted) in [(Filter::all(), &NEW[1..]), (Filter::all().key("7"), &[7])] {
-            let (servers, hub, _first) = start().await;
-            servers.read.send_replace(&NEW[..head]);
-            let mut watch = watch(&hub, filter, Some(0)).await;
+            let (servers, hub, mut first) = start().await;
+            servers.followed.send_replace(&NEW[..fed]);
+            drain(&mut first).await;
             servers.read.send_replace(&NEW[..head.max(fed)]);
-            let mut seen = Vec::new();
-            for reached in [fed, head.max(fed), NEW.len()] {
-                servers.followed.send_replace(&NEW[..reached]);
-                seen.extend(drain(&mut watch).await.0);
-            }
-            // No read gives the last event, so it came from the feed.
-            assert_eq!(seen, wanted, "head {head}, feed {fed}");
+            let mut watch = watch(&hub, filter, Some(0)).await;
+
+            // The watch is first polled once all that it has read is trimmed.
+            servers.followed.send_replace(NEW);
+            drain(&mut first).await;
+            servers.read.send_replace(&[7]);
+            let seen = drain(&mut watch).await;
+            assert_eq!(seen, (wanted.to_vec(), None), "head {head}, feed {fed}");
         }
     }
 }

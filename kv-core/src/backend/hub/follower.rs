@@ -27,8 +27,6 @@ pub(super) struct Follower<L> {
     membership: Option<Membership>,
     /// The inbox is complete only after this position. Up to it, the log must be read.
     live_after: Position,
-    /// Where the feed was last seen, while it may be on another branch of a log that can fork.
-    unmet_feed: Option<Position>,
     /// Every wanted event up to here has been reported, or is in the backlog.
     fetched: Position,
     backlog: Inbox,
@@ -42,23 +40,22 @@ impl<L: Log> Follower<L> {
         filter: Arc<Filter>,
         after: Option<Position>,
     ) -> Result<Self> {
-        let attached = attach(&hub, shard, &filter).await?;
-        let head = attached.head;
+        let (membership, head, live_after) = attach(&hub, shard, &filter).await?;
         let start = after.unwrap_or(head);
         let mut follower = Self {
             hub,
             shard,
             filter,
-            membership: Some(attached.membership),
-            live_after: attached.live_after,
-            unmet_feed: attached.unmet_feed,
+            membership: Some(membership),
+            live_after,
             fetched: start,
             backlog: Inbox::new(),
             reported: start,
         };
         follower.check_against(head)?;
-        if start != head {
-            follower.read_log().await?;
+        match start == head {
+            true => follower.expect_feed(),
+            false => follower.read_log().await?,
         }
         Ok(follower)
     }
@@ -111,39 +108,25 @@ impl<L: Log> Follower<L> {
     /// Refills the empty backlog, if anything comes before `until`.
     async fn fetch(&mut self, until: Instant) -> Result<()> {
         let Some(membership) = &self.membership else {
-            let attached = attach(&self.hub, self.shard, &self.filter).await?;
-            self.check_against(attached.head)?;
-            self.membership = Some(attached.membership);
-            self.live_after = attached.live_after;
-            self.unmet_feed = attached.unmet_feed;
+            let (membership, head, live_after) =
+                attach(&self.hub, self.shard, &self.filter).await?;
+            self.check_against(head)?;
+            self.membership = Some(membership);
+            self.live_after = live_after;
+            self.expect_feed();
             return Ok(());
         };
-        if self.unmet_feed == Some(self.fetched) {
-            (self.unmet_feed, self.live_after) = (None, self.fetched);
-        }
         if self.fetched < self.live_after {
             return self.read_log().await;
         }
         // A wake-up is kept for the next wait, so none is lost between collecting and waiting.
-        if self.unmet_feed.is_none() {
-            let _ = timeout_at(until, membership.woken()).await;
-        }
+        let _ = timeout_at(until, membership.woken()).await;
         let (mut inbox, feed) = membership.collect();
-        let (Feed::Live(through) | Feed::Detached(through)) = feed;
-        if let Some(last_seen) = self.unmet_feed.take()
-            && !inbox.iter().any(|(position, _)| *position == self.fetched)
-        {
-            // The inbox may be another branch's. Only the log can lead from here to the feed.
-            let reached = through.unwrap_or(last_seen);
-            self.unmet_feed = Some(reached);
-            match feed {
-                Feed::Detached(_) => self.membership = None,
-                Feed::Live(_) if reached >= self.fetched => self.live_after = reached,
-                Feed::Live(_) => drop(timeout_at(until, membership.woken()).await),
-            }
-            return Ok(());
+        if self.hub.can_fork && !membership.has_met() {
+            return self.do_without(feed, until).await;
         }
         inbox.retain(|(position, _)| *position > self.fetched);
+        let (Feed::Live(through) | Feed::Detached(through)) = feed;
         let newest = inbox.back().map(|(position, _)| *position);
         for position in newest.into_iter().chain(through) {
             if position > self.fetched {
@@ -157,11 +140,26 @@ impl<L: Log> Follower<L> {
         Ok(())
     }
 
-    async fn read_log(&mut self) -> Result<()> {
-        let mut page = self.hub.log.read(self.shard, self.fetched).await?;
-        if let Some(feed) = self.unmet_feed {
-            page.stop_at(feed);
+    /// Goes on after dropping an inbox that may be another branch's.
+    async fn do_without(&mut self, feed: Feed, until: Instant) -> Result<()> {
+        match feed {
+            Feed::Detached(_) => self.membership = None,
+            Feed::Live(Some(through)) if through > self.fetched => self.live_after = through,
+            // A feed that stays behind may be on a server that has lost this position.
+            Feed::Live(_) if until <= Instant::now() => self.read_log().await?,
+            Feed::Live(_) => {}
         }
+        Ok(())
+    }
+
+    fn expect_feed(&self) {
+        if let Some(membership) = self.membership.as_ref().filter(|_| self.hub.can_fork) {
+            membership.expect(self.fetched);
+        }
+    }
+
+    async fn read_log(&mut self) -> Result<()> {
+        let page = self.hub.log.read(self.shard, self.fetched).await?;
         if page.end == self.fetched {
             if self.fetched.sequence() < self.live_after.sequence() {
                 // A stale replica has answered. To join the feed now would skip what it lacks.
@@ -171,6 +169,7 @@ impl<L: Log> Follower<L> {
             self.live_after = self.fetched;
         }
         self.fetched = page.end;
+        self.expect_feed();
         let wanted = page.changes.into_iter();
         let wanted = wanted.filter(|(_, it)| self.filter.matches(&it.scope, &it.key, it.kind));
         let shared = wanted.map(|(position, change)| (position, Arc::new(change)));
@@ -186,16 +185,12 @@ impl<L: Log> Follower<L> {
     }
 }
 
-/// The shard's head, and what a [`Follower`] holds once it has joined the feed.
-struct Attached {
-    head: Position,
-    membership: Membership,
-    live_after: Position,
-    unmet_feed: Option<Position>,
-}
-
-/// Joins the shard's feed.
-async fn attach<L: Log>(hub: &Shared<L>, shard: usize, filter: &Arc<Filter>) -> Result<Attached> {
+/// Joins the shard's feed. It gives the head, and the position after which the feed is complete.
+async fn attach<L: Log>(
+    hub: &Shared<L>,
+    shard: usize,
+    filter: &Arc<Filter>,
+) -> Result<(Membership, Position, Position)> {
     let router = &hub.routers[shard];
     // Joining comes first, so that whatever follows the head is either routed to us or precedes
     // the tail's origin.
@@ -208,11 +203,5 @@ async fn attach<L: Log>(hub: &Shared<L>, shard: usize, filter: &Arc<Filter>) -> 
     // A feed from a replica can be ahead of the head that its leader gives.
     let floors = [origin].into_iter().chain(membership.missed_through);
     let live_after = floors.fold(head, |most, it| if it > most { it } else { most });
-    let feed = membership.missed_through.unwrap_or(origin);
-    Ok(Attached {
-        head,
-        membership,
-        live_after,
-        unmet_feed: hub.log.can_fork().then_some(feed),
-    })
+    Ok((membership, head, live_after))
 }

@@ -9,6 +9,7 @@ mod audiences;
 mod follower;
 mod router;
 mod tail;
+mod trail;
 
 use super::{Change, Position, Subscription};
 use crate::{Cursor, Error, Event, EventKind, Filter, Result, Scope, Update};
@@ -35,14 +36,6 @@ pub trait Log: Send + Sync + 'static {
         0
     }
 
-    /// Whether two calls can see different events after the same position, as when a failover
-    /// loses writes. A watch then joins the shared feed only at a position that both have reached.
-    ///
-    /// Such a log's positions must differ between its branches, and its pages must skip none.
-    fn can_fork(&self) -> bool {
-        false
-    }
-
     /// The position after the shard's newest event.
     fn head(&self, shard: usize) -> impl Future<Output = Result<Position>> + Send;
 
@@ -60,6 +53,15 @@ pub trait TailedLog: Log {
     /// One task per shard calls this, for as long as the shard has watches and a moment longer.
     fn follow(&self, shard: usize, after: Position)
     -> impl Future<Output = Result<LogPage>> + Send;
+
+    /// Whether two calls can see different events after the same position, as when a failover
+    /// loses writes. A watch then joins the shared feed only at a position that both have reached.
+    ///
+    /// Such a log's positions must differ between its branches, and its pages must use neither
+    /// [`LogPage::skip_to`] nor [`LogPage::pass_over`].
+    fn can_fork(&self) -> bool {
+        false
+    }
 }
 
 /// Consecutive events of one shard.
@@ -105,14 +107,6 @@ impl LogPage {
     /// Whether the page has no event.
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
-    }
-
-    /// Drops what follows the event at `position`, if the page has that event.
-    fn stop_at(&mut self, position: Position) {
-        if let Some(index) = self.changes.iter().position(|(at, _)| *at == position) {
-            self.changes.truncate(index + 1);
-            self.end = position;
-        }
     }
 }
 
@@ -161,6 +155,7 @@ struct Shared<L> {
     log: Arc<L>,
     routers: Vec<Arc<Router>>,
     start_tail: Option<StartTail<L>>,
+    can_fork: bool,
 }
 
 impl<L: Log> Hub<L> {
@@ -171,6 +166,7 @@ impl<L: Log> Hub<L> {
     {
         Self(Arc::new(Shared {
             routers: (0..log.shards()).map(|_| Arc::default()).collect(),
+            can_fork: log.can_fork(),
             log,
             start_tail: Some(tail::start),
         }))
@@ -182,6 +178,7 @@ impl<L: Log> Hub<L> {
             log,
             routers: vec![publisher.0.clone()],
             start_tail: None,
+            can_fork: false,
         }))
     }
 

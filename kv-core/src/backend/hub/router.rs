@@ -1,4 +1,5 @@
 use super::audiences::{Audiences, MemberId};
+use super::trail::Trail;
 use crate::backend::{Change, Position};
 use crate::{EventKind, Filter};
 use foldhash::HashMap;
@@ -29,6 +30,7 @@ pub(super) struct Routes {
     /// The newest event that was offered to the members.
     routed: Option<Position>,
     tail: Option<Tail>,
+    trail: Trail,
 }
 
 struct Tail {
@@ -42,6 +44,8 @@ struct Member {
     inbox: Inbox,
     bytes: usize,
     feed: Feed,
+    /// Whether the feed, while live, went through the position that the watch expected.
+    has_met: bool,
     wake: Arc<Notify>,
 }
 
@@ -76,6 +80,7 @@ impl Router {
             inbox: Inbox::new(),
             bytes: 0,
             feed: Feed::Live(None),
+            has_met: false,
             wake: wake.clone(),
         };
         routes.members.insert(id, member);
@@ -113,6 +118,14 @@ impl Routes {
         self.routed = Some(position);
     }
 
+    pub(super) fn extend_trail(&mut self, position: Position) {
+        self.trail.pass(position, |id| {
+            if let Some(member) = self.members.get_mut(&id) {
+                member.meet();
+            }
+        });
+    }
+
     pub(super) fn skip_to(&mut self, position: Position) {
         self.routed = Some(position);
     }
@@ -144,6 +157,7 @@ impl Routes {
             None => {}
         }
         self.last_id += 1;
+        self.trail = Trail::starting_at(head);
         self.tail = Some(Tail {
             id: self.last_id,
             origin: head,
@@ -171,6 +185,10 @@ impl Routes {
 impl Member {
     fn has_room(&self) -> bool {
         self.inbox.len() < INBOX_EVENTS && self.bytes < INBOX_BYTES
+    }
+
+    fn meet(&mut self) {
+        self.has_met |= matches!(self.feed, Feed::Live(_));
     }
 
     fn deliver(&mut self, position: Position, change: &Arc<Change>) {
@@ -217,6 +235,23 @@ impl Membership {
         origin
     }
 
+    /// Has the feed note whether it goes through `position`, or has just done so.
+    pub(super) fn expect(&self, position: Position) {
+        let routes = &mut *self.router.lock();
+        if let Some(member) = routes.members.get_mut(&self.id) {
+            member.has_met = false;
+            if routes.trail.expect(self.id, position) {
+                member.meet();
+            }
+        }
+    }
+
+    /// Whether the feed has gone through the position last [expected](Self::expect).
+    pub(super) fn has_met(&self) -> bool {
+        let routes = self.router.lock();
+        routes.members.get(&self.id).is_some_and(|it| it.has_met)
+    }
+
     /// Empties the inbox.
     pub(super) fn collect(&self) -> (Inbox, Feed) {
         let mut routes = self.router.lock();
@@ -248,6 +283,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let mut routes = self.router.lock();
         self.router.memberships.fetch_sub(1, Ordering::Relaxed);
+        routes.trail.forget(self.id);
         if let Some(member) = routes.members.remove(&self.id) {
             routes.audiences.remove(self.id, &member.filter);
         }

@@ -53,6 +53,9 @@ async fn feed<L: TailedLog>(log: &L, router: &Router, shard: usize, mut at: Posi
                     routes.route(position, scope.encoded(), &key, change.kind, || {
                         Some(change)
                     });
+                    if log.can_fork() {
+                        routes.extend_trail(position);
+                    }
                 }
                 at = page.end;
                 routes.skip_to(at);
