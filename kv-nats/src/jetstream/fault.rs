@@ -58,6 +58,7 @@ impl Refusal {
         matches!(self.err_code, 10008 | 10009 | 10118)
             || self.code == 429
             || self.description.contains("not leader")
+            || (self.err_code == 10005 && self.description.contains("peer offline"))
     }
 
     fn is_full(&self) -> bool {
@@ -126,4 +127,23 @@ pub(crate) fn outcome_unknown(cause: impl std::fmt::Display) -> Error {
 pub(crate) fn unreadable(what: &str) -> Error {
     let message = format!("cannot read the {what} that the NATS server sent");
     Error::new(ErrorKind::Unsupported, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_that_cannot_be_placed_is_worth_a_retry_only_while_a_server_is_offline() {
+        let refused = |cause| {
+            let refusal = Refusal {
+                code: 400,
+                err_code: 10005,
+                description: format!("no suitable peers for placement, {cause}"),
+            };
+            Error::from(refusal.into_fault()).kind()
+        };
+        assert_eq!(refused("peer offline"), ErrorKind::Unavailable);
+        assert_eq!(refused("insufficient storage"), ErrorKind::Other);
+    }
 }
