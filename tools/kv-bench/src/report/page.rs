@@ -86,6 +86,6 @@ mod tests {
 
     #[test]
     fn the_manual_has_a_place_for_the_results() {
-        check_page(&Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("docs")).unwrap();
+        check_page(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs")).unwrap();
     }
 }

@@ -65,7 +65,7 @@ pub(crate) fn library_folders(root: &Path) -> Vec<PathBuf> {
 
 fn cache_folder() -> PathBuf {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     workspace.join(target).join("servers")
 }
 

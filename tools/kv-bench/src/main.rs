@@ -52,7 +52,7 @@ fn run() -> Result<()> {
         !chosen.is_empty(),
         "no id contains {filter:?}; the rows are {ids}"
     );
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let docs = workspace.join("docs");
     if arguments.docs {
         report::check_page(&docs)?;
