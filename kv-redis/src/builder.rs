@@ -1,3 +1,4 @@
+use crate::Durability;
 use crate::backend::RedisBackend;
 use crate::credentials::Credentials;
 use crate::format::{Keys, State};
@@ -33,6 +34,7 @@ pub struct Builder {
     source: Source,
     options: Options,
     credentials_file: Option<PathBuf>,
+    durability: Option<Durability>,
     shards: Option<usize>,
     wait_replicas: Option<u32>,
 }
@@ -67,6 +69,7 @@ impl Builder {
             source,
             options: Options::new(),
             credentials_file: None,
+            durability: None,
             shards: None,
             wait_replicas: None,
         }
@@ -81,6 +84,13 @@ impl Builder {
     /// A JSON file with `"password"` and perhaps `"username"`, which replace those in the URL.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials_file = Some(path.into());
+        self
+    }
+
+    /// What to ask of the servers, in place of the URL's `durability`. The default is
+    /// [`Durability::Full`].
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.durability = Some(durability);
         self
     }
 
@@ -132,6 +142,7 @@ impl Builder {
             bucket: bucket.clone(),
             shards: count,
             timeout,
+            durability: self.durability.or(target.durability).unwrap_or_default(),
             wait_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
             history: Mutex::new(history),
         };
@@ -163,6 +174,7 @@ impl Builder {
         };
         Ok(Target {
             topology,
+            durability: None,
             shards: None,
             wait_replicas: None,
         })

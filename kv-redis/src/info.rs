@@ -25,6 +25,7 @@ pub(crate) async fn describe(shards: &[Arc<Shard>]) -> Result<Info> {
     let details = [
         ("deployment", first.link.deployment().name().to_owned()),
         ("servers", names.join(", ")),
+        ("durability", settings.durability.to_string()),
         ("shards", shards.len().to_string()),
         ("wait_replicas", settings.wait_replicas.to_string()),
     ];

@@ -28,6 +28,7 @@
 //!
 //! | Parameter | Meaning |
 //! |---|---|
+//! | `durability` | `full`, `server` or `none`: see [`Durability`] |
 //! | `shards` | See [`Builder::shards`] |
 //! | `wait_replicas` | See [`Builder::wait_replicas`] |
 //! | `db` | The database, in place of `/DB` |
@@ -40,6 +41,7 @@ mod backend;
 mod batcher;
 mod builder;
 mod credentials;
+mod durability;
 mod format;
 mod info;
 mod log;
@@ -55,6 +57,7 @@ mod url;
 mod write;
 
 pub use builder::Builder;
+pub use durability::Durability;
 /// The driver, whose `Client` [`Builder::from_client`] takes.
 pub use redis;
 

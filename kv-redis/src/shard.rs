@@ -1,3 +1,4 @@
+use crate::Durability;
 use crate::batcher::Batcher;
 use crate::format::{Keys, State};
 use crate::net::{Effort, Link, Replies, Request, Script};
@@ -18,6 +19,7 @@ pub(crate) struct Settings {
     pub(crate) bucket: Bucket,
     pub(crate) shards: usize,
     pub(crate) timeout: Duration,
+    pub(crate) durability: Durability,
     pub(crate) wait_replicas: u32,
     /// The bucket's bounds as last seen, with which a wiped shard is created again.
     pub(crate) history: Mutex<HistoryLimits>,

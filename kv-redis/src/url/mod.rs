@@ -1,5 +1,6 @@
 //! From a store URL to connection settings.
 
+use crate::Durability;
 use crate::credentials::Credentials;
 use crate::net::Topology;
 use crate::text_file;
@@ -28,6 +29,7 @@ const SENTINEL_PORT: u16 = 26379;
 #[derive(Debug)]
 pub(crate) struct Target {
     pub(crate) topology: Topology,
+    pub(crate) durability: Option<Durability>,
     pub(crate) shards: Option<usize>,
     pub(crate) wait_replicas: Option<u32>,
 }
@@ -45,7 +47,7 @@ impl Target {
         }
         let (protocol, form) = url.scheme().split_once('+').unwrap_or((url.scheme(), ""));
         let tls = protocol == "rediss";
-        let mut known = vec!["shards", "wait_replicas"];
+        let mut known = vec!["durability", "shards", "wait_replicas"];
         known.extend(match form {
             "cluster" => &[][..],
             "unix" => &["db", "user", "pass"],
@@ -70,6 +72,7 @@ impl Target {
                 "sentinel" => parts.sentinel(),
                 _ => parts.single(),
             }?,
+            durability: url.parameter("durability").map(str::parse).transpose()?,
             shards: number(&url, "shards")?,
             wait_replicas: number(&url, "wait_replicas")?,
         })

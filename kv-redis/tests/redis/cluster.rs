@@ -84,7 +84,7 @@ async fn slot_migrations_under_load_lose_and_repeat_nothing() {
 #[tokio::test]
 async fn a_node_that_is_down_stops_only_its_own_shard_until_it_is_back() {
     let settings = Redis::builder().config("cluster-require-full-coverage no");
-    let cluster = settings.durable().start_cluster().unwrap();
+    let cluster = settings.start_cluster().unwrap();
     let url = format!("{}?shards=3", cluster.url());
     let patient = open(&url).await;
     let owner = cluster.owner_of(cluster.slot_of(DATA).unwrap()).unwrap();

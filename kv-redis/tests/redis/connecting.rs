@@ -229,13 +229,15 @@ async fn a_bucket_has_four_keys_for_each_shard_and_leaves_others_alone() {
 
 #[tokio::test]
 async fn info_warns_of_eviction_and_of_missing_persistence() {
-    let careless = Redis::builder().config("maxmemory-policy allkeys-lru");
+    let careless = Redis::builder()
+        .stock()
+        .config("maxmemory-policy allkeys-lru");
     let careless = careless.start().unwrap();
     let info = open(careless.url()).await.info().await.unwrap();
     assert!(info.warnings[0].contains("allkeys-lru"), "{info:?}");
     assert!(info.warnings[1].contains("appendonly off"), "{info:?}");
 
-    let careful = Redis::builder().durable().start().unwrap();
+    let careful = Redis::start().unwrap();
     let info = open(careful.url()).await.info().await.unwrap();
     assert_eq!((info.warnings, info.format_version), (vec![], Some(1)));
 }

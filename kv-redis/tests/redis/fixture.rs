@@ -8,11 +8,11 @@ use kv_testbed::Redis;
 
 #[tokio::test]
 async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
-    let server = Redis::start().unwrap();
+    let server = Redis::builder().stock().start().unwrap();
     let snapshot = include_bytes!("../fixtures/format-1.rdb");
     std::fs::write(server.data_folder().join("dump.rdb"), snapshot).unwrap();
     server.restart().unwrap();
-    let store = open(server.url()).await;
+    let store = open(format!("{}?durability=server", server.url())).await;
     let info = store.info().await.unwrap();
     assert_eq!(info.history, Some(HistoryLimits::new(64, 1 << 20)));
     assert_eq!(info.details["shards"], "2");

@@ -4,7 +4,7 @@ use kv_testbed::Redis;
 
 #[tokio::test]
 async fn after_a_durable_restart_watches_and_cursors_go_on() {
-    let server = Redis::builder().durable().start().unwrap();
+    let server = Redis::start().unwrap();
     let store = open(server.url()).await;
     let (scope, id) = (store.cluster(), store.id());
     let mut watch = store.watch(Filter::all()).await.unwrap();
@@ -34,9 +34,9 @@ async fn after_a_script_flush_the_handle_carries_on() {
 
 #[tokio::test]
 async fn after_a_wipe_watches_lag_and_the_store_starts_anew_with_higher_revisions() {
-    let server = Redis::start().unwrap();
+    let server = Redis::builder().stock().start().unwrap();
     let limits = HistoryLimits::new(500, 1 << 20);
-    let url = format!("{}?shards=4", server.url());
+    let url = format!("{}?shards=4&durability=server", server.url());
     let store = open_with(&url, patient().history(limits)).await;
     let scope = store.scope(Scope::workflow("orders").unwrap());
     let wipes: [&dyn Fn(); 2] = [&|| drop(run(&server, "FLUSHALL")), &|| {
@@ -76,7 +76,7 @@ async fn a_watch_notices_a_wipe_that_no_write_follows() {
 
 #[tokio::test]
 async fn a_watch_that_saw_writes_which_the_server_then_lost_lags() {
-    let (server, store) = start().await;
+    let (server, store) = start_stock().await;
     let scope = store.cluster();
     scope.put("saved", "").await.unwrap();
     run(&server, "SAVE");
@@ -96,7 +96,7 @@ async fn a_watch_that_saw_writes_which_the_server_then_lost_lags() {
 
 #[tokio::test]
 async fn while_the_server_is_down_requests_are_unavailable_and_never_applied() {
-    let server = Redis::builder().durable().start().unwrap();
+    let server = Redis::start().unwrap();
     let store = open_with(server.url(), Options::new().timeout(SHORT)).await;
     let scope = store.cluster();
     server.kill().unwrap();

@@ -35,6 +35,13 @@ pub(crate) async fn start() -> (Redis, Store) {
     (server, store)
 }
 
+/// A new server that keeps nothing by itself, and a store on it with `durability=server`.
+pub(crate) async fn start_stock() -> (Redis, Store) {
+    let server = Redis::builder().stock().start().unwrap();
+    let store = open(format!("{}?durability=server", server.url())).await;
+    (server, store)
+}
+
 #[track_caller]
 pub(crate) fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, cause: &str) -> Error {
     let error = result.unwrap_err();

@@ -5,7 +5,7 @@
 //! ```
 //! use kv_testbed::{Proxy, Redis};
 //!
-//! let redis = Redis::builder().durable().start()?;
+//! let redis = Redis::start()?;
 //! redis.command(&["SET", "greeting", "hello"])?;
 //!
 //! redis.kill()?;

@@ -8,7 +8,8 @@ use super::{RedisCluster, RedisSentinel};
 use crate::certificates::Certificates;
 use crate::{Binary, Port, Process, Proxy};
 
-/// Settings for Redis servers. By default: plain TCP, no password, and nothing kept on disk.
+/// Settings for Redis servers. By default: plain TCP, no password, and every write synced
+/// before it is acknowledged, to a folder in memory where there is room.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RedisBuilder {
@@ -16,7 +17,7 @@ pub struct RedisBuilder {
     pub(super) login: Option<(String, String)>,
     pub(super) transport: Transport,
     pub(super) proxied: bool,
-    pub(super) durable: bool,
+    stock: bool,
     lines: Vec<String>,
 }
 
@@ -62,10 +63,17 @@ impl RedisBuilder {
         self
     }
 
-    /// Syncs every write before it is acknowledged, to a folder in memory where there is room.
+    /// Syncs every write before it is acknowledged, which is the default.
     pub fn durable(mut self) -> Self {
-        self.durable = true;
-        self.config("appendonly yes").config("appendfsync always")
+        self.stock = false;
+        self
+    }
+
+    /// Keeps no append-only file, like a Redis that nobody has configured: a restart goes back to
+    /// the last `SAVE`, or to nothing. A store needs `durability=server` or `none` in its URL.
+    pub fn stock(mut self) -> Self {
+        self.stock = true;
+        self
     }
 
     /// Puts a [`Proxy`] before each server. URLs, Sentinel and Cluster all lead clients to it.
@@ -100,7 +108,7 @@ impl RedisBuilder {
     }
 
     pub(super) fn launch(self, role: Role) -> Result<Redis> {
-        let process = Process::prepare(Binary::redis()?, self.durable)?;
+        let process = Process::prepare(Binary::redis()?, !self.stock)?;
         let (port, bus) = Port::reserve_with_bus()?;
         let proxy = self
             .proxied
@@ -136,6 +144,9 @@ impl RedisBuilder {
         }
         let public = proxy.as_ref().map_or(port.address(), Proxy::address);
         lines.extend(role_config(role, public, &bus));
+        if !self.stock && !matches!(role, Role::Sentinel) {
+            lines.push("appendonly yes\nappendfsync always".into());
+        }
         lines.extend(self.lines.iter().cloned());
         fs::write(process.folder().join(CONFIG_FILE), lines.join("\n") + "\n")?;
 

@@ -27,7 +27,7 @@ impl RedisSentinel {
         let primary = settings.clone().start()?;
         let replica = settings.clone().start_replica_of(&primary)?;
         let address = primary.public_address();
-        let mut sentinel = Redis::builder()
+        let sentinel = Redis::builder()
             .config(format!(
                 "sentinel monitor {NAME} {} {} 2",
                 address.ip(),
@@ -37,8 +37,6 @@ impl RedisSentinel {
             .config(format!("sentinel auth-pass {NAME} {ADMIN}"))
             .config(format!("sentinel down-after-milliseconds {NAME} 1000"))
             .config(format!("sentinel failover-timeout {NAME} 3000"));
-        // A sentinel syncs its configuration at each step of a failover.
-        sentinel.durable = settings.durable;
         let sentinels = (0..3)
             .map(|_| sentinel.clone().launch(Role::Sentinel))
             .collect::<Result<_>>()?;

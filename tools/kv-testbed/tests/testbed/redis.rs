@@ -17,8 +17,8 @@ fn answer(redis: &Redis, commands: &[&str]) -> Result<String> {
 #[test]
 fn only_a_durable_server_keeps_its_data_through_a_kill() -> Result<()> {
     for (settings, expected) in [
-        (Redis::builder(), Reply::Nil),
-        (Redis::builder().durable(), Reply::Bytes("v".into())),
+        (Redis::builder().stock(), Reply::Nil),
+        (Redis::builder(), Reply::Bytes("v".into())),
     ] {
         let redis = settings.start()?;
         redis.command(&["SET", "k", "v"])?;
