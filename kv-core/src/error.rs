@@ -35,6 +35,11 @@ pub enum ErrorKind {
     Unsupported,
     /// Stored data is damaged, or something else is stored in its place.
     Corrupt,
+    /// The bucket does not exist, and the handle was [not to create it](crate::Access).
+    NotFound,
+    /// Someone else has taken over, as a second subscriber does a checkpoint. To try again would
+    /// take it back.
+    Superseded,
     /// None of the above.
     Other,
 }
@@ -42,23 +47,33 @@ pub enum ErrorKind {
 /// A failed operation: a [kind](Self::kind) to act on and a message for people.
 ///
 /// The message is complete by itself, and never holds a password, token or seed.
-#[derive(Clone, thiserror::Error)]
-#[error(transparent)]
+#[derive(Clone)]
 pub struct Error(Arc<Detail>);
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Debug, Clone)]
 struct Detail {
     kind: ErrorKind,
     message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of the given kind. The message should name the cause and, if there is one, the fix.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Arc::new(Detail { kind, message }))
+        Self(Arc::new(Detail {
+            kind,
+            message: message.into(),
+            source: None,
+        }))
+    }
+
+    /// The same error, with the driver's or the system's own as its
+    /// [source](std::error::Error::source). That must hold no secret either.
+    #[must_use]
+    pub fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(source));
+        self
     }
 
     /// An [`ErrorKind::InvalidInput`] error.
@@ -73,8 +88,9 @@ impl Error {
 
     /// The same error, with `context` in front of its message.
     #[must_use]
-    pub fn context(self, context: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{context}: {self}"))
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        Arc::make_mut(&mut self.0).message = format!("{context}: {self}");
+        self
     }
 
     /// What went wrong.
@@ -84,7 +100,7 @@ impl Error {
 
     /// Whether the same request may succeed later.
     ///
-    /// That includes [`ErrorKind::OutcomeUnknown`], after which an unconditional write must not be
+    /// That includes [`ErrorKind::OutcomeUnknown`], after which a write must not be
     /// repeated blindly: see [`Self::is_safe_to_retry`].
     pub fn is_transient(&self) -> bool {
         self.is_safe_to_retry() || self.kind() == ErrorKind::OutcomeUnknown
@@ -96,8 +112,34 @@ impl Error {
     }
 }
 
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+/// Someone's text as a message should show it: in quotes, escaped, and cut short if it is long.
+///
+/// ```
+/// assert_eq!(kv_core::quote("a\nb"), r#""a\nb""#);
+/// assert!(kv_core::quote(&"x".repeat(1 << 20)).len() < 300);
+/// ```
+pub fn quote(text: &str) -> String {
+    const SHOWN_CHARACTERS: usize = 200;
+    match text.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((end, _)) => format!("{:?}… ({} bytes)", &text[..end], text.len()),
+        None => format!("{text:?}"),
     }
 }

@@ -45,7 +45,8 @@ impl FromStr for EventKind {
         let named = |kind: &Self| kind.as_str().eq_ignore_ascii_case(name.trim());
         Self::ALL.into_iter().find(named).ok_or_else(|| {
             Error::invalid(format!(
-                "{name:?} is not a kind of event: use added, updated, deleted or expired"
+                "{} is not a kind of event: use added, updated, deleted or expired",
+                crate::quote(name)
             ))
         })
     }
@@ -86,13 +87,30 @@ impl From<Option<Value>> for OldValue {
 pub struct Event {
     change: Arc<Change>,
     cursor: Cursor,
+    ends_commit: bool,
 }
 
 impl Event {
     /// Builds an event, for a backend to return.
     pub fn new(change: impl Into<Arc<Change>>, cursor: Cursor) -> Self {
-        let change = change.into();
-        Self { change, cursor }
+        Self {
+            change: change.into(),
+            cursor,
+            ends_commit: true,
+        }
+    }
+
+    /// Sets [`Self::ends_commit`], for a backend.
+    #[must_use]
+    pub fn with_ends_commit(mut self, ends_commit: bool) -> Self {
+        self.ends_commit = ends_commit;
+        self
+    }
+
+    /// Whether this is the last event that its watch gives of one commit. If not, the next follows
+    /// at once, and this one's cursor lies inside a transaction.
+    pub fn ends_commit(&self) -> bool {
+        self.ends_commit
     }
 
     /// What happened.

@@ -1,4 +1,4 @@
-//! Shared state for workflows and workers: scopes, TTLs, counters, compare-and-swap, resumable
+//! Shared state for workflows and workers: scopes, TTLs, counters, transactions, resumable
 //! events and reconcile, with one behaviour on every backend.
 //!
 //! A backend crate opens a [`Store`]. [`Store::scope`] gives a [`ScopedStore`], which reads and
@@ -46,24 +46,27 @@ mod scoped_store;
 mod serde_text;
 mod store;
 mod time;
+mod transacted;
+mod update;
 mod value;
 mod watch;
 
 pub use bucket::Bucket;
 pub use cursor::{Cursor, StoreId};
 pub use entry::{Conditional, Entry, Item, KeyInfo, Revision};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, quote};
 pub use event::{Event, EventKind, OldValue};
 pub use filter::Filter;
 pub use info::{Info, Maintenance, Reclaimed};
 pub use listing::Listing;
-pub use options::{HistoryLimits, Options};
+pub use options::{Access, HistoryLimits, Options};
 pub use reconcile::{Reconcile, ReconcileError, Reconciled};
 pub use scope::{Scope, ScopeKind};
 pub use scope_set::ScopeSet;
 pub use scoped_store::ScopedStore;
 pub use store::Store;
 pub use time::{Timestamp, Ttl, parse_duration};
+pub use transacted::{Applied, Rejected, Transacted, Written};
 pub use value::{IntoValue, Value};
 pub use watch::{Update, Updates, Watch};
 

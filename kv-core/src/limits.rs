@@ -12,6 +12,10 @@ pub const MAX_BUCKET_BYTES: usize = 64;
 /// The largest value, unless [`Options::max_value_bytes`](crate::Options::max_value_bytes) says
 /// otherwise.
 pub const DEFAULT_MAX_VALUE_BYTES: usize = 1_000_000;
+/// The most keys that one transaction checks, reads and writes.
+pub const MAX_TRANSACTION_KEYS: usize = 100;
+/// The most bytes of keys and new values in a transaction of several keys.
+pub const MAX_TRANSACTION_BYTES: usize = 4_000_000;
 /// The longest time to live: 100 years of 365¼ days.
 pub const MAX_TTL: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 /// The most shards that a bucket, and so a cursor, can have.

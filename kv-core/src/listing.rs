@@ -1,8 +1,8 @@
-use crate::backend::{Detail, Scan};
-use crate::limits::check_prefix;
-use crate::{Item, Result, Scope, ScopeKind, ScopeSet, Store};
+use crate::backend::{Detail, Direction, Scan};
+use crate::limits::{MAX_KEY_BYTES, check_prefix, check_size};
+use crate::{Item, Result, ScopeSet, Store};
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt, future};
+use futures::{Stream, StreamExt, TryStreamExt};
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -15,63 +15,119 @@ use tracing::debug_span;
 /// A key that exists throughout appears exactly once. A failure ends the stream with an error.
 #[must_use = "a listing fetches nothing unless it is polled"]
 pub struct Listing<T = Item> {
+    store: Store,
+    query: Query,
+    /// Set at the first poll.
     items: Option<BoxStream<'static, Result<Item>>>,
-    _store: Store,
     _output: PhantomData<fn() -> T>,
 }
 
+struct Query {
+    scopes: ScopeSet,
+    prefix: String,
+    detail: Detail,
+    after: Option<String>,
+    limit: Option<usize>,
+    direction: Direction,
+}
+
 impl<T: From<Item>> Listing<T> {
-    pub(crate) fn new(store: &Store, scopes: &ScopeSet, prefix: &str, detail: Detail) -> Self {
-        let items = match check_prefix(prefix) {
-            Ok(()) => scan_each(store.clone(), scopes, prefix.to_owned(), detail),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        };
+    pub(crate) fn new(store: &Store, scopes: ScopeSet, prefix: &str, detail: Detail) -> Self {
         Self {
-            items: Some(items),
-            _store: store.clone(),
+            store: store.clone(),
+            query: Query {
+                scopes,
+                prefix: prefix.to_owned(),
+                detail,
+                after: None,
+                limit: None,
+                direction: Direction::Forward,
+            },
+            items: None,
             _output: PhantomData,
         }
+    }
+
+    /// Starts after this full key, in the listing's direction and in each scope. To get the next
+    /// page, give the last key of the one before.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+    /// let jobs = kv_memory::open().cluster();
+    /// jobs.reconcile("job.", [("1", ""), ("2", ""), ("3", "")]).await?;
+    /// let page = jobs.keys("job.").after("job.1").limit(1).to_vec().await?;
+    /// assert_eq!(page[0].key(), "job.2");
+    /// # Ok(()) }
+    /// ```
+    pub fn after(mut self, key: impl Into<String>) -> Self {
+        self.query.after = Some(key.into());
+        self
+    }
+
+    /// Ends after this many items.
+    pub fn limit(mut self, items: usize) -> Self {
+        self.query.limit = Some(items);
+        self
+    }
+
+    /// Lists from the highest key down.
+    pub fn reverse(mut self) -> Self {
+        self.query.direction = Direction::Reverse;
+        self
     }
 
     /// Fetches the whole listing.
     pub async fn to_vec(self) -> Result<Vec<T>> {
         self.try_collect().await
     }
+
+    /// Counts the items, without fetching their values.
+    pub async fn try_count(mut self) -> Result<u64> {
+        self.query.detail = Detail::Keys;
+        let mut count = 0;
+        while self.try_next().await?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
 }
 
-fn scan_each(
-    store: Store,
-    scopes: &ScopeSet,
-    prefix: String,
-    detail: Detail,
-) -> BoxStream<'static, Result<Item>> {
-    let of_scope = |scope| Scan::of_scope(scope, prefix.as_str(), detail);
-    let kinds = scopes.kinds().map(|kind| match kind {
-        ScopeKind::Cluster => of_scope(Scope::cluster()),
-        _ => Scan::of_kind(kind, detail),
-    });
-    let single = scopes.scopes().cloned().map(of_scope);
-    let scans: Vec<_> = kinds.chain(single).collect();
-    stream::iter(scans)
-        .flat_map(move |scan| {
+impl Query {
+    fn start(&self, store: Store) -> Result<BoxStream<'static, Result<Item>>> {
+        let Self { scopes, prefix, .. } = self;
+        check_prefix(prefix)?;
+        let after = self.after.as_ref().map_or(0, String::len);
+        check_size("key to start after", after, MAX_KEY_BYTES)?;
+        let kinds = (scopes.kinds()).map(|kind| Scan::of_kind(kind, prefix, self.detail));
+        let single = (scopes.scopes()).map(|it| Scan::of_scope(it.clone(), prefix, self.detail));
+        let scans = kinds.chain(single).map(|scan| {
+            scan.with_after(self.after.clone())
+                .with_limit(self.limit)
+                .with_direction(self.direction)
+        });
+        let items = stream::iter(scans.collect::<Vec<_>>()).flat_map(move |scan| {
             let span = debug_span!(target: "kv_core", "list", bucket = %store.bucket(), ?scan);
+            let wanted = scan.clone();
             let mut items = span.in_scope(|| store.backend().scan(scan));
             stream::poll_fn(move |cx| span.in_scope(|| items.poll_next_unpin(cx)))
-        })
-        .try_filter(move |item| future::ready(item.key().starts_with(&prefix)))
-        .boxed()
+                .try_filter(move |item| std::future::ready(wanted.matches_key(item.key())))
+        });
+        Ok(items.take(self.limit.unwrap_or(usize::MAX)).boxed())
+    }
 }
 
 impl<T: From<Item>> Stream for Listing<T> {
     type Item = Result<T>;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
-        let Some(items) = &mut self.items else {
-            return Poll::Ready(None);
-        };
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+        let this = self.get_mut();
+        let items = this.items.get_or_insert_with(|| {
+            let started = this.query.start(this.store.clone());
+            started.unwrap_or_else(|error| stream::iter([Err(error)]).boxed())
+        });
         let next = ready!(items.poll_next_unpin(cx));
         if !matches!(next, Some(Ok(_))) {
-            self.items = None;
+            *items = stream::empty().boxed();
         }
         Poll::Ready(next.map(|item| item.map(T::from)))
     }

@@ -1,5 +1,5 @@
 use crate::limits::DEFAULT_MAX_VALUE_BYTES;
-use crate::{Bucket, Result, Scope};
+use crate::{Bucket, Result, Scope, ScopeKind};
 use std::time::Duration;
 
 /// The settings that every backend takes.
@@ -20,6 +20,7 @@ pub struct Options {
     timeout: Duration,
     max_value_bytes: usize,
     history: Option<HistoryLimits>,
+    access: Access,
 }
 
 impl Options {
@@ -31,10 +32,11 @@ impl Options {
             timeout: Duration::from_secs(5),
             max_value_bytes: DEFAULT_MAX_VALUE_BYTES,
             history: None,
+            access: Access::Create,
         }
     }
 
-    /// The bucket to open, and to create if it is missing. The default is `kv`.
+    /// The bucket to open. The default is `kv`.
     pub fn bucket(mut self, bucket: Bucket) -> Self {
         self.bucket = bucket;
         self
@@ -64,6 +66,18 @@ impl Options {
     pub fn history(mut self, limits: HistoryLimits) -> Self {
         self.history = Some(limits);
         self
+    }
+
+    /// Whether the handle may create the bucket, and write to it. The default is both.
+    pub fn access(mut self, access: Access) -> Self {
+        self.access = access;
+        self
+    }
+
+    /// See [`Self::access`].
+    #[inline]
+    pub fn get_access(&self) -> Access {
+        self.access
     }
 
     /// See [`Self::bucket`].
@@ -96,7 +110,7 @@ impl Options {
     pub(crate) fn instance_scope(&self) -> Scope {
         let host = || Scope::instance_named(gethostname::gethostname().to_string_lossy());
         let named = self.instance.clone().map_or_else(host, Ok);
-        named.unwrap_or_else(|_| Scope::unnamed_host())
+        named.unwrap_or_else(|_| Scope::of_valid(ScopeKind::Instance, "localhost"))
     }
 }
 
@@ -104,6 +118,19 @@ impl Default for Options {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// What a handle may do to its bucket.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Access {
+    /// Read and write, and create the bucket if it is missing.
+    #[default]
+    Create,
+    /// Read and write. A missing bucket is [`NotFound`](crate::ErrorKind::NotFound), and nothing
+    /// is created.
+    Existing,
+    /// Like `Existing`, but every write is [`ReadOnly`](crate::ErrorKind::ReadOnly).
+    ReadOnly,
 }
 
 /// How much event history a bucket keeps for watches to resume from.
@@ -133,6 +160,13 @@ impl HistoryLimits {
     /// The bound on the size of the events' keys and values.
     pub fn bytes(self) -> u64 {
         self.bytes
+    }
+
+    /// How far a [checkpoint](crate::backend::checkpoints) can hold the history back: ten times
+    /// the events and four times the bytes.
+    #[must_use]
+    pub fn held(self) -> Self {
+        Self::new(self.events.saturating_mul(10), self.bytes.saturating_mul(4))
     }
 }
 

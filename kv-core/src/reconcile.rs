@@ -1,5 +1,6 @@
+use crate::backend::{self, Action, Condition, Outcome, Transaction, TtlRule, Write};
 use crate::scoped_store::BULK_CONCURRENCY;
-use crate::{Conditional, Error, ErrorKind, Result, Revision, ScopedStore, Value};
+use crate::{Entry, Error, ErrorKind, Result, Revision, ScopedStore, Value, quote};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
@@ -14,8 +15,8 @@ const NAMED_FAULTS: usize = 20;
 ///
 /// Everything is checked before the first write. Identical values are left alone, deadline and
 /// all; new and changed ones are written without a TTL; then unlisted keys are pruned. Each write
-/// is conditional on the revision that was seen. It is not atomic, and running it again after a
-/// failure converges.
+/// is conditional on the revision that was seen. Changes that fit one transaction are made as one.
+/// More are made one by one, and running it again after a failure converges.
 #[must_use = "a reconcile does nothing unless it is awaited"]
 pub struct Reconcile {
     scoped: ScopedStore,
@@ -24,6 +25,7 @@ pub struct Reconcile {
     prune: bool,
     allow_empty: bool,
     dry_run: bool,
+    must_be_atomic: bool,
 }
 
 impl std::fmt::Debug for Reconcile {
@@ -46,6 +48,8 @@ pub struct Reconciled {
     pub deleted: Vec<String>,
     /// How many entries already held their value.
     pub unchanged: usize,
+    /// Whether the changes were made as one transaction or, in a dry run, would be.
+    pub atomic: bool,
 }
 
 /// A failed [`Reconcile`], with the part that was done. `?` turns it into an [`Error`].
@@ -86,6 +90,49 @@ enum Done {
     Gone,
 }
 
+impl Step {
+    fn rejected(self, now: Option<&Entry>) -> Result<Done> {
+        match (self, now) {
+            (Self::Put(_, value, _), Some(now)) if *now.value() == value => Ok(Done::Unchanged),
+            (Self::Prune(..), None) => Ok(Done::Gone),
+            (Self::Put(key, ..) | Self::Prune(key, _), _) => {
+                let message = format!("someone else changed {key:?} during the reconcile");
+                Err(Error::new(ErrorKind::Conflict, message))
+            }
+        }
+    }
+
+    fn applied(self) -> Done {
+        match self {
+            Self::Put(key, ..) => Done::Put(key),
+            Self::Prune(key, _) => Done::Pruned(key),
+        }
+    }
+}
+
+fn as_transaction(steps: &[Step]) -> Transaction<'_> {
+    let steps = steps.iter().map(|step| {
+        let (key, action, seen) = match step {
+            Step::Put(key, value, seen) => (key, Action::Put(value.as_bytes().into()), *seen),
+            Step::Prune(key, seen) => (key, Action::Delete, Some(*seen)),
+        };
+        let write = Write::new(action, TtlRule::None).when(Condition::unchanged(seen));
+        backend::Step::new(key, write)
+    });
+    steps.collect()
+}
+
+impl Reconciled {
+    fn note(&mut self, done: Done) {
+        match done {
+            Done::Put(key) => self.put.push(key),
+            Done::Pruned(key) => self.deleted.push(key),
+            Done::Unchanged => self.unchanged += 1,
+            Done::Gone => {}
+        }
+    }
+}
+
 impl Reconcile {
     pub(crate) fn new(scoped: ScopedStore, prefix: String, entries: Vec<(String, Value)>) -> Self {
         Self {
@@ -95,6 +142,7 @@ impl Reconcile {
             prune: false,
             allow_empty: false,
             dry_run: false,
+            must_be_atomic: false,
         }
     }
 
@@ -117,27 +165,79 @@ impl Reconcile {
         self
     }
 
+    /// Whether to refuse, and write nothing, unless the changes can be made as one transaction.
+    pub fn atomic(mut self, atomic: bool) -> Self {
+        self.must_be_atomic = atomic;
+        self
+    }
+
     async fn run(mut self, done: &mut Reconciled) -> Result<()> {
         let mut wanted = self.validate()?;
-        let (mut puts, mut prunes) = (Vec::new(), Vec::new());
+        let (mut steps, mut prunes) = (Vec::new(), Vec::new());
         let mut listing = self.scoped.list(&self.prefix);
         while let Some(item) = listing.try_next().await? {
             let (_, key, entry) = item.into_parts();
             match wanted.remove(&key) {
                 Some(value) if value == *entry.value() => done.unchanged += 1,
-                Some(value) => puts.push(Step::Put(key, value, Some(entry.revision()))),
+                Some(value) => steps.push(Step::Put(key, value, Some(entry.revision()))),
                 None if self.prune => prunes.push(Step::Prune(key, entry.revision())),
                 None => {}
             }
         }
         let new = wanted.into_iter();
-        puts.extend(new.map(|(key, value)| Step::Put(key, value, None)));
+        steps.extend(new.map(|(key, value)| Step::Put(key, value, None)));
+        steps.append(&mut prunes);
+
+        let fits = as_transaction(&steps).check_shape();
+        match fits {
+            Err(error) if self.must_be_atomic => {
+                let changes = steps.len();
+                return Err(error.context(format_args!("cannot make {changes} changes atomically")));
+            }
+            Err(_) => {}
+            Ok(()) => match self.take_at_once(&mut steps, done).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported && !self.must_be_atomic => {}
+                taken => return taken,
+            },
+        }
+        let (puts, prunes) = (steps.into_iter()).partition(|step| matches!(step, Step::Put(..)));
         self.take_all(puts, done).await?;
         self.take_all(prunes, done).await
     }
 
+    async fn take_at_once(&self, steps: &mut Vec<Step>, done: &mut Reconciled) -> Result<()> {
+        if self.dry_run {
+            // Only the backend knows whether it takes a transaction of these keys.
+            let keys = as_transaction(steps).into_iter().map(|step| step.key);
+            let probe = keys.map(|key| backend::Step::check(key, Condition::Always));
+            self.scoped.commit(probe.collect()).await?;
+        } else {
+            self.commit_all(steps, done).await?;
+        }
+        steps.drain(..).for_each(|step| done.note(step.applied()));
+        done.atomic = true;
+        Ok(())
+    }
+
+    async fn commit_all(&self, steps: &mut Vec<Step>, done: &mut Reconciled) -> Result<()> {
+        loop {
+            let committed = self.scoped.commit(as_transaction(steps)).await?;
+            if committed.is_applied() {
+                return Ok(());
+            }
+            // Each round drops a step that someone else has taken for us, or fails.
+            for (step, outcome) in std::mem::take(steps).into_iter().zip(committed.outcomes()) {
+                match outcome {
+                    Outcome::Rejected(now) => done.note(step.rejected(now.as_ref())?),
+                    _ => steps.push(step),
+                }
+            }
+        }
+    }
+
     fn validate(&mut self) -> Result<BTreeMap<String, Value>> {
         let prefix = &self.prefix;
+        crate::limits::check_prefix(prefix)?;
         if self.prune && !prefix.ends_with(['.', '/']) {
             return Err(Error::invalid(format!(
                 "pruning needs a prefix that ends in \".\" or \"/\", not {prefix:?}"
@@ -152,8 +252,8 @@ impl Reconcile {
         let mut wanted = BTreeMap::new();
         let mut faults = Vec::new();
         for (key, value) in std::mem::take(&mut self.entries) {
-            if let Err(error) = self.scoped.check(&key, Some(&value)) {
-                faults.push(format!("{:?}: {error}", abridge(&key)));
+            if let Err(error) = self.scoped.check_entry(&key, Some(&value)) {
+                faults.push(format!("{}: {error}", quote(&key)));
                 continue;
             }
             match wanted.entry(key) {
@@ -185,10 +285,7 @@ impl Reconcile {
         let mut failure = None;
         while let Some(result) = in_flight.next().await {
             match result {
-                Ok(Done::Put(key)) => done.put.push(key),
-                Ok(Done::Pruned(key)) => done.deleted.push(key),
-                Ok(Done::Unchanged) => done.unchanged += 1,
-                Ok(Done::Gone) => {}
+                Ok(step) => done.note(step),
                 Err(error) => failure = Some(graver(failure, error)),
             }
             if failure.is_none() {
@@ -199,23 +296,13 @@ impl Reconcile {
     }
 
     async fn take(&self, step: Step) -> Result<Done> {
-        match step {
-            Step::Put(key, ..) if self.dry_run => Ok(Done::Put(key)),
-            Step::Prune(key, _) if self.dry_run => Ok(Done::Pruned(key)),
-            Step::Put(key, value, seen) => {
-                match self.scoped.put(&key, &value).if_unchanged(seen).await? {
-                    Conditional::Applied(_) => Ok(Done::Put(key)),
-                    Conditional::Rejected(Some(now)) if *now.value() == value => {
-                        Ok(Done::Unchanged)
-                    }
-                    Conditional::Rejected(_) => Err(conflict(&key)),
-                }
-            }
-            Step::Prune(key, seen) => match self.scoped.delete(&key).if_revision(seen).await? {
-                Conditional::Applied(_) => Ok(Done::Pruned(key)),
-                Conditional::Rejected(None) => Ok(Done::Gone),
-                Conditional::Rejected(Some(_)) => Err(conflict(&key)),
-            },
+        if self.dry_run {
+            return Ok(step.applied());
+        }
+        let transaction = as_transaction(std::slice::from_ref(&step));
+        match self.scoped.commit(transaction).await?.into_outcome() {
+            Outcome::Rejected(now) => step.rejected(now.as_ref()),
+            _ => Ok(step.applied()),
         }
     }
 }
@@ -226,15 +313,6 @@ fn graver(first: Option<Error>, next: Error) -> Error {
         Some(first) if next.kind() != ErrorKind::OutcomeUnknown => first,
         _ => next,
     }
-}
-
-fn conflict(key: &str) -> Error {
-    let message = format!("someone else changed {key:?} during the reconcile");
-    Error::new(ErrorKind::Conflict, message)
-}
-
-fn abridge(key: &str) -> String {
-    key.chars().take(crate::limits::MAX_KEY_BYTES).collect()
 }
 
 impl IntoFuture for Reconcile {

@@ -140,9 +140,9 @@ impl Scope {
         Ok(Self::build(kind, Some(id)))
     }
 
-    /// The instance scope of a machine whose host name is blank.
-    pub(crate) fn unnamed_host() -> Self {
-        Self::build(ScopeKind::Instance, Some("localhost"))
+    /// For an id of our own, which needs no check.
+    pub(crate) fn of_valid(kind: ScopeKind, id: &'static str) -> Self {
+        Self::build(kind, Some(id))
     }
 
     fn build(kind: ScopeKind, id: Option<&str>) -> Self {

@@ -1,8 +1,12 @@
-use crate::backend::{Action, TtlRule, Write};
+use crate::backend::{self, Action, Committed, TtlRule, Write};
 use crate::limits::{check_key, check_size};
-use crate::request::{Delete, Get, Increment, Put, TouchBuilder, WriteRequest};
+use crate::request::flight::{Risk, within};
+use crate::request::{
+    Delete, Get, Increment, Put, TouchBuilder, Transaction, WriteRequest, deadline_rule,
+};
+use crate::value::to_json;
 use crate::{
-    Error, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Value, Watch,
+    Entry, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Value, Watch,
 };
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -39,7 +43,7 @@ impl ScopedStore {
         &self.scope
     }
 
-    /// Reads a key: its [`Entry`](crate::Entry), or `None` if it is absent or expired.
+    /// Reads a key: its [`Entry`], or `None` if it is absent or expired.
     #[inline]
     pub fn get<'a>(&'a self, key: &'a str) -> Get<'a> {
         Get::new(self, key)
@@ -47,9 +51,19 @@ impl ScopedStore {
 
     /// Reads a key's value as JSON.
     pub async fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let value = self.get(key).await?.map(|entry| entry.value().json());
-        let named = |error: Error| error.context(format_args!("key {key:?}"));
-        value.transpose().map_err(named)
+        let entry = self.get(key).await?;
+        entry.map(|entry| entry.value().json_of(key)).transpose()
+    }
+
+    /// Reads up to 100 keys at one instant, and gives their entries in the same order.
+    pub async fn get_many<K: AsRef<str>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<Entry>>> {
+        let keys = keys.into_iter().map(|key| key.as_ref().to_owned());
+        let reading = keys.fold(self.transaction(), Transaction::read);
+        let reads = reading.await?.applied().map(|it| it.reads);
+        Ok(reads.into_iter().flatten().map(|it| it.1).collect())
     }
 
     /// Writes a value and gives its revision. Without a TTL setter, it clears any deadline.
@@ -61,11 +75,9 @@ impl ScopedStore {
 
     /// Like [`Self::put`], with the value written as JSON.
     pub fn put_json<'a, T: Serialize + ?Sized>(&'a self, key: &'a str, value: &T) -> Put<'a> {
-        match serde_json::to_vec(value) {
+        match to_json(key, value) {
             Ok(json) => self.put(key, json),
-            Err(cause) => self.put(key, "").refuse(Error::invalid(format!(
-                "the value for key {key:?} has no JSON form: {cause}"
-            ))),
+            Err(error) => self.put(key, "").refuse(error),
         }
     }
 
@@ -88,6 +100,54 @@ impl ScopedStore {
     /// Deletes a key, and tells whether it existed.
     pub fn delete<'a>(&'a self, key: &'a str) -> Delete<'a> {
         WriteRequest::new(self, key, Write::new(Action::Delete, TtlRule::None))
+    }
+
+    /// Checks, reads and writes up to 100 keys of this scope, together or not at all.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+    /// let jobs = kv_memory::open().cluster();
+    /// let seen = jobs.put("pending.17", "resize").await?;
+    ///
+    /// let claim = || {
+    ///     let moved = jobs.transaction().check("pending.17", seen).delete("pending.17");
+    ///     moved.put("running.17", "resize").increment("claims")
+    /// };
+    /// assert!(claim().await?.is_applied());
+    /// assert!(!claim().await?.is_applied());
+    /// # Ok(()) }
+    /// ```
+    pub fn transaction(&self) -> Transaction<'_> {
+        Transaction::new(self)
+    }
+
+    /// Commits a ready-made transaction, such as one that came over a network, after checking it
+    /// against every limit.
+    pub async fn commit(&self, transaction: backend::Transaction<'_>) -> Result<Committed> {
+        transaction.check_shape()?;
+        for step in transaction.steps() {
+            let check = || {
+                if step.write.action != Action::None {
+                    self.check_write(&step.key, step.write.action.value())?;
+                }
+                match step.write.ttl {
+                    TtlRule::At(deadline) => deadline_rule(deadline).map(drop),
+                    _ => Ok(()),
+                }
+            };
+            check().map_err(|error| transaction.blame(&step.key, error))?;
+        }
+        let (bucket, scope, keys) = (self.store.bucket(), &self.scope, transaction.steps().len());
+        let risk = match transaction.writes() {
+            _ if keys == 0 => return Ok(Committed::default()),
+            true => Risk::Write,
+            false => Risk::Read,
+        };
+        let span = debug_span!(target: "kv_core", "transaction", %bucket, ?scope, keys);
+        tokio::task::coop::consume_budget().await;
+        let reply = span.in_scope(|| self.store.backend().commit(scope, transaction));
+        let timeout = self.store.options().get_timeout();
+        within(timeout, risk, reply).instrument(span).await
     }
 
     /// Lists the entries whose keys start with `prefix`. An empty prefix lists the whole scope.
@@ -141,7 +201,13 @@ impl ScopedStore {
     }
 
     #[inline]
-    pub(crate) fn check(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
+    pub(crate) fn check_write(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
+        self.store.check_writable()?;
+        self.check_entry(key, value)
+    }
+
+    #[inline]
+    pub(crate) fn check_entry(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
         check_key(key)?;
         let limit = self.store.options().get_max_value_bytes();
         check_size("value", value.map_or(0, <[u8]>::len), limit)

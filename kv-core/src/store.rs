@@ -1,11 +1,13 @@
 use crate::backend::{Backend, Detail, Reply};
-use crate::request::flight::{Access, within};
+use crate::request::flight::{Risk, within};
+use crate::update::Queues;
 use crate::{
-    Bucket, Cursor, Filter, Info, KeyInfo, Listing, Maintenance, Options, Reclaimed, Result, Scope,
-    ScopeSet, ScopedStore, StoreId, Watch,
+    Access, Bucket, Cursor, Error, ErrorKind, Filter, Info, KeyInfo, Listing, Maintenance, Options,
+    Reclaimed, Result, Scope, ScopeSet, ScopedStore, StoreId, Watch,
 };
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 use tracing::{Instrument, debug_span};
 
 /// One bucket on one backend. Clones share it.
@@ -19,6 +21,7 @@ struct Shared {
     backend: Arc<dyn Backend>,
     options: Options,
     own_instance: Scope,
+    updates: Arc<Queues>,
 }
 
 impl Store {
@@ -29,6 +32,30 @@ impl Store {
             backend,
             options,
             own_instance,
+            updates: Arc::default(),
+        }))
+    }
+
+    /// A handle on the same connection whose requests give up after `timeout`, if that is sooner
+    /// than the store's own. It costs no I/O, so it can serve a single call.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        let timeout = timeout.min(self.options().get_timeout());
+        self.with_options(self.options().clone().timeout(timeout))
+    }
+
+    /// A handle on the same connection that refuses every write.
+    #[must_use]
+    pub fn read_only(&self) -> Self {
+        self.with_options(self.options().clone().access(Access::ReadOnly))
+    }
+
+    fn with_options(&self, options: Options) -> Self {
+        Self(Arc::new(Shared {
+            backend: self.0.backend.clone(),
+            options,
+            own_instance: self.0.own_instance.clone(),
+            updates: self.0.updates.clone(),
         }))
     }
 
@@ -45,12 +72,12 @@ impl Store {
     /// Lists the entries of several scopes, such as [`ScopeSet::all`], whose keys start with
     /// `prefix`. No order is promised between scopes.
     pub fn list(&self, scopes: impl Into<ScopeSet>, prefix: &str) -> Listing {
-        Listing::new(self, &self.resolve(scopes), prefix, Detail::Values)
+        Listing::new(self, self.resolve(scopes), prefix, Detail::Values)
     }
 
     /// Like [`Self::list`], without fetching the values.
     pub fn keys(&self, scopes: impl Into<ScopeSet>, prefix: &str) -> Listing<KeyInfo> {
-        Listing::new(self, &self.resolve(scopes), prefix, Detail::Keys)
+        Listing::new(self, self.resolve(scopes), prefix, Detail::Keys)
     }
 
     /// Watches for changes. Once this returns, no later write is missed.
@@ -98,6 +125,7 @@ impl Store {
 
     /// Reclaims space now. Stores also do so by themselves as they are used.
     pub async fn maintain(&self, maintenance: Maintenance) -> Result<Reclaimed> {
+        self.check_writable()?;
         let span = debug_span!(target: "kv_core", "maintain", bucket = %self.bucket());
         let maintained = async { self.backend().maintain(maintenance).await };
         maintained.instrument(span).await
@@ -105,6 +133,7 @@ impl Store {
 
     /// Removes the bucket with all its entries and history, for every client.
     pub async fn destroy(self) -> Result<()> {
+        self.check_writable()?;
         let span = debug_span!(target: "kv_core", "destroy", bucket = %self.bucket());
         async { self.backend().destroy().await }
             .instrument(span)
@@ -127,10 +156,23 @@ impl Store {
         &self.0.options
     }
 
-    /// The backend, for wrapping in another, or sharing with a handle that has other settings.
+    /// The backend, for sharing with a handle that has other settings. It checks no limit: to send
+    /// a ready-made write, use [`ScopedStore::commit`].
     #[inline]
     pub fn backend(&self) -> &Arc<dyn Backend> {
         &self.0.backend
+    }
+
+    pub(crate) fn updates(&self) -> &Queues {
+        &self.0.updates
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self.options().get_access() {
+            Access::ReadOnly => Err(Error::new(ErrorKind::ReadOnly, "the handle is read-only")),
+            Access::Create | Access::Existing => Ok(()),
+        }
     }
 
     fn resolve(&self, scopes: impl Into<ScopeSet>) -> ScopeSet {
@@ -139,7 +181,7 @@ impl Store {
 
     async fn read<'a, T>(&'a self, ask: impl FnOnce(&'a dyn Backend) -> Reply<'a, T>) -> Result<T> {
         let reply = ask(self.backend().as_ref());
-        within(self.options().get_timeout(), Access::Read, reply).await
+        within(self.options().get_timeout(), Risk::Read, reply).await
     }
 }
 

@@ -1,6 +1,6 @@
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, quote};
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt;
@@ -67,6 +67,18 @@ impl Value {
             Error::new(ErrorKind::Decode, message)
         })
     }
+
+    pub(crate) fn json_of<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
+        let named = |error: Error| error.context(format_args!("key {}", quote(key)));
+        self.json().map_err(named)
+    }
+}
+
+pub(crate) fn to_json<T: Serialize + ?Sized>(key: &str, value: &T) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|cause| {
+        let key = quote(key);
+        Error::invalid(format!("the value for key {key} has no JSON form: {cause}"))
+    })
 }
 
 impl Default for Value {

@@ -2,7 +2,9 @@ use crate::backend::Subscription;
 use crate::{Cursor, Event, Result, Store};
 use futures::stream::{BoxStream, FusedStream};
 use futures::{Stream, StreamExt};
+use std::collections::VecDeque;
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -41,14 +43,34 @@ impl Watch {
         Self(Updates {
             cursor,
             stream: Some(stream),
+            unfinished: VecDeque::new(),
             _store: store,
         })
     }
 
     /// Waits for the next event. Unlike `StreamExt::next`, it needs no import.
     pub async fn recv(&mut self) -> Result<Event> {
-        let ended = || crate::Error::invalid("the watch has already ended with an error");
         self.next().await.unwrap_or_else(|| Err(ended()))
+    }
+
+    /// Waits for the matching events of the next commit: one for a single write, and all of a
+    /// transaction's. Cancelling the wait loses nothing.
+    pub async fn recv_batch(&mut self) -> Result<Vec<Event>> {
+        let updates = &mut self.0;
+        loop {
+            if let Some(last) = updates.unfinished.back().filter(|it| it.ends_commit()) {
+                updates.cursor = last.cursor().clone();
+                return Ok(updates.unfinished.drain(..).collect());
+            }
+            let next = poll_fn(|cx| updates.poll_backend(cx)).await;
+            match next.unwrap_or_else(|| Err(ended()))? {
+                Update::Event(event) => updates.unfinished.push_back(event),
+                Update::Progress(cursor) if updates.unfinished.is_empty() => {
+                    updates.cursor = cursor
+                }
+                Update::Progress(_) => {}
+            }
+        }
     }
 
     /// Where to resume so as to get the events that this watch has not yet given.
@@ -60,6 +82,10 @@ impl Watch {
     pub fn with_progress(self) -> Updates {
         self.0
     }
+}
+
+fn ended() -> crate::Error {
+    crate::Error::invalid("the watch has already ended with an error")
 }
 
 impl Stream for Watch {
@@ -88,6 +114,8 @@ impl FusedStream for Watch {
 pub struct Updates {
     cursor: Cursor,
     stream: Option<BoxStream<'static, Result<Update>>>,
+    /// What a cancelled wait for a batch had gathered.
+    unfinished: VecDeque<Event>,
     /// Keeps the backend's connections and sweeper alive.
     _store: Store,
 }
@@ -97,22 +125,33 @@ impl Updates {
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
     }
+
+    fn poll_backend(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Update>>> {
+        let Some(stream) = &mut self.stream else {
+            return Poll::Ready(None);
+        };
+        let next = ready!(stream.poll_next_unpin(cx))
+            .unwrap_or_else(|| Err(crate::Error::lagged("the backend stopped sending events")));
+        if next.is_err() {
+            self.stream = None;
+            self.unfinished.clear();
+        }
+        Poll::Ready(Some(next))
+    }
 }
 
 impl Stream for Updates {
     type Item = Result<Update>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Some(stream) = &mut self.stream else {
-            return Poll::Ready(None);
+        let next = match self.unfinished.pop_front() {
+            Some(event) => Some(Ok(Update::Event(event))),
+            None => ready!(self.poll_backend(cx)),
         };
-        let next = ready!(stream.poll_next_unpin(cx))
-            .unwrap_or_else(|| Err(crate::Error::lagged("the backend stopped sending events")));
-        match &next {
-            Ok(update) => self.cursor = update.cursor().clone(),
-            Err(_) => self.stream = None,
+        if let Some(Ok(update)) = &next {
+            self.cursor = update.cursor().clone();
         }
-        Poll::Ready(Some(next))
+        Poll::Ready(next)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::table::Table;
 use futures::stream::{BoxStream, poll_fn};
 use kv_core::backend::{
     Backend, Hub, Log, LogPage, Outcome, Page, Position, Publisher, Reply, Scan, Subscription,
-    Write, paged,
+    Wanted, Write, paged,
 };
 use kv_core::{
     Cursor, Entry, ErrorKind, Filter, HistoryLimits, Info, Item, Maintenance, Reclaimed, Result,
@@ -135,7 +135,7 @@ impl Log for State {
         Ok(self.ledger.lock().history.head())
     }
 
-    async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, _: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let events = self.ledger.lock().history.after(after, PAGE)?;
         let mut page = LogPage::new(after);
         for event in events {

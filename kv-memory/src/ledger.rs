@@ -74,8 +74,11 @@ impl Ledger {
                 .clone()
                 .or_else(|| edit.to_change(edit.new_bytes().into(), revision))
         };
-        self.publisher
-            .publish(position, edit.scope, edit.key, edit.facts.kind, change);
+        self.publisher.publish(|| {
+            let mut page = kv_core::backend::LogPage::new(self.history.head());
+            change().into_iter().for_each(|it| page.push(position, it));
+            page
+        });
         match whole {
             Some(change) => self.history.push_whole(change),
             None => self.history.push_copy(edit),
@@ -140,7 +143,8 @@ impl Ledger {
         self.addresses = SortedSet::new();
         self.deadlines = SortedSet::new();
         self.bytes = 0;
-        self.publisher.interrupt();
+        self.publisher
+            .publish(|| kv_core::backend::LogPage::new(self.history.head()));
     }
 }
 

@@ -70,6 +70,7 @@ impl State {
             Effect::Store { value, expires_at } => (value, expires_at),
             Effect::Reject => return Ok(Outcome::Rejected(old.map(Record::to_entry))),
             Effect::Nothing => return Ok(Outcome::Absent),
+            Effect::Unchanged => return Ok(Outcome::Unchanged),
             Effect::Remove => {
                 let book = |old| self.book_removal(place.hash, &old, EventKind::Deleted, now);
                 return Ok(shard

@@ -226,6 +226,7 @@ fn plan(write: &Write<'_>, live: Option<&Record>) -> kv_core::Result<Plan> {
     Ok(match write.effect(current, Timestamp::from_micros(0))? {
         Effect::Reject => Plan::Answer(Outcome::Rejected(entry()?)),
         Effect::Nothing => Plan::Answer(Outcome::Absent),
+        Effect::Unchanged => Plan::Answer(Outcome::Unchanged),
         Effect::Remove => Plan::Swap {
             life: Life::Ended,
             value: Bytes::new(),

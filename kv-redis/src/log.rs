@@ -5,7 +5,7 @@ use crate::net::{Effort, Line, Request, bytes, items, unexpected};
 use crate::read::Snapshot;
 use crate::shard::Shard;
 use crate::sweeper;
-use kv_core::backend::{Log, LogPage, Position, TailedLog};
+use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::{Error, Result, Scope};
 use parking_lot::Mutex;
 use redis::Value;
@@ -75,7 +75,7 @@ impl Log for Streams {
         Ok(state.head)
     }
 
-    async fn read(&self, shard: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let stream = &self.streams[shard];
         let mut entries = stream.range(after).await?;
         if entries.is_empty() && stream.has_events_after(after).await? {
@@ -89,17 +89,13 @@ impl Log for Streams {
 }
 
 impl TailedLog for Streams {
-    fn can_fork(&self) -> bool {
-        true
-    }
-
-    async fn follow(&self, shard: usize, after: Position) -> Result<LogPage> {
+    async fn follow(&self, shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let stream = &self.streams[shard];
         stream.shard.sweeper.watched();
         let line = std::mem::take(&mut *stream.line.lock());
         let entries = stream.wait(after, &line).await?;
         let page = if entries.is_empty() && stream.has_events_after(after).await? {
-            self.read(shard, after).await?
+            self.read(shard, after, wanted).await?
         } else {
             stream.page(after, entries)?
         };

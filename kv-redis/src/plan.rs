@@ -27,12 +27,12 @@ impl Step {
             Action::Put(value) => (0, &**value),
             Action::Delete => (1, &[][..]),
             Action::Add(amount) => (2, digits.format(*amount).as_bytes()),
-            Action::Touch => (3, &[][..]),
+            Action::Touch | Action::None => (3, &[][..]),
         };
         // A revision that a double rounds is above any that is stored.
         let condition = match write.condition {
             Condition::Always => -1.0,
-            Condition::Absent => -2.0,
+            Condition::Absent | Condition::AtMost(_) => -2.0,
             Condition::Revision(revision) => revision.get() as f64,
         };
         let (rule, micros) = match write.ttl {

@@ -6,7 +6,7 @@ use crate::transaction::now;
 use crate::worker::Worker;
 use crate::{entries, history};
 use kv_core::Result;
-use kv_core::backend::{Log, LogPage, Position, TailedLog};
+use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ impl Log for SqliteLog {
         Ok(self.reader.read(BucketRow::watched).await?.head())
     }
 
-    async fn read(&self, _shard: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let reading = self.reader.read(move |connection, name| {
             history::read(connection, &BucketRow::watched(connection, name)?, after)
         });
@@ -34,7 +34,7 @@ impl Log for SqliteLog {
 }
 
 impl TailedLog for SqliteLog {
-    async fn follow(&self, _shard: usize, after: Position) -> Result<LogPage> {
+    async fn follow(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let mut pause = SHORTEST_POLL;
         loop {
             let committed = self.shared.committed.notified();

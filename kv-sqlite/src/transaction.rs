@@ -77,6 +77,7 @@ impl<'c> Transaction<'c> {
         let revision = Revision::new(self.bucket.revision + 1);
         Ok(Ok(match (effect, &old) {
             (Effect::Reject, _) => Outcome::Rejected(old.map(|old| old.entry)),
+            (Effect::Unchanged, _) => Outcome::Unchanged,
             (Effect::Nothing, _) | (Effect::Remove, None) => Outcome::Absent,
             (Effect::Remove, Some(old)) => {
                 self.remove(address, old, None)?;

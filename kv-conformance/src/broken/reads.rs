@@ -195,7 +195,7 @@ fn l2_rejects_a_listing_of_all_scopes_that_stops_at_the_first() {
 #[test]
 fn l3_rejects_a_listing_that_reads_the_whole_bucket() {
     lister!(ReadsAll, |inner, scan| {
-        let all = inner.scan(Scan::of_kind(scan.kind(), Detail::Values));
+        let all = inner.scan(Scan::of_kind(scan.kind(), "", Detail::Values));
         let wanted = move |item: &Item| ready(scan.scope() == Some(item.scope()));
         all.try_filter(wanted).boxed()
     });

@@ -34,6 +34,8 @@ pub enum Effect<'a> {
     Reject,
     /// Change nothing, and answer [`Outcome::Absent`].
     Nothing,
+    /// Change nothing, and answer [`Outcome::Unchanged`].
+    Unchanged,
     /// Remove the entry under a new revision, and answer [`Outcome::Applied`].
     Remove,
     /// Store this under a new revision, and answer [`NewValue::outcome`].
@@ -90,11 +92,16 @@ impl Write<'_> {
             Condition::Always => true,
             Condition::Absent => current.is_none(),
             Condition::Revision(wanted) => current.is_some_and(|entry| entry.revision == wanted),
+            Condition::AtMost(most) => match current {
+                Some(entry) => count_in(entry.value, "check the fence")? <= most,
+                None => true,
+            },
         };
         if !holds {
             return Ok(Effect::Reject);
         }
         let value = match (&self.action, current) {
+            (Action::None, _) => return Ok(Effect::Unchanged),
             (Action::Delete | Action::Touch, None) => return Ok(Effect::Nothing),
             (Action::Delete, Some(_)) => return Ok(Effect::Remove),
             (Action::Touch, Some(entry)) => NewValue::Bytes(entry.value),
@@ -115,11 +122,17 @@ impl Write<'_> {
 }
 
 #[inline]
-fn add(value: &[u8], amount: i64) -> Result<i64> {
-    let count = parse_count(value).ok_or_else(|| {
-        let message = "cannot increment: the value is not a 64-bit integer in plain decimal";
+fn count_in(value: &[u8], purpose: &str) -> Result<i64> {
+    parse_count(value).ok_or_else(|| {
+        let message =
+            format!("cannot {purpose}: the value is not a 64-bit integer in plain decimal");
         Error::new(ErrorKind::NotAnInteger, message)
-    })?;
+    })
+}
+
+#[inline]
+fn add(value: &[u8], amount: i64) -> Result<i64> {
+    let count = count_in(value, "increment")?;
     count.checked_add(amount).ok_or_else(|| {
         let message = "cannot increment: the count would overflow a 64-bit integer";
         Error::new(ErrorKind::Overflow, message)

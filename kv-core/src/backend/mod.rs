@@ -4,30 +4,50 @@
 //!
 //! | Part | Does |
 //! |---|---|
-//! | [`Write::effect`] | Decides what a write does to an entry |
+//! | [`Transaction::plan`] | Decides what a commit does: its edits, events and answer |
 //! | [`paged`] | Turns "fetch one page" into a listing |
 //! | [`Hub`] | Turns an event [`Log`] into any number of resumable watches |
+//! | [`Extent`] | Tells whether a history still has a position |
+//! | [`Sweeper`] | Runs a sweep at each deadline |
+//! | [`Backoff`] | Paces retries |
+//! | [`Layer`] | Wraps another backend |
 //! | [`StoreUrl`] | Splits a URL and keeps its secrets out of messages |
 //!
 //! The enums here are exhaustive on purpose: a backend must handle every case. What is added later
 //! comes as a new method with a default.
 
+pub mod checkpoints;
+
+mod backoff;
 mod change;
+mod disruption;
 mod effect;
 mod hub;
+mod layer;
+mod plan;
 mod position;
 mod reply;
 mod scan;
+mod sweeper;
+mod transaction;
 mod url;
 mod write;
 
+pub use backoff::Backoff;
 pub use change::{Change, Subscription};
+pub use disruption::{Cause, Disruption};
 pub use effect::{Current, Effect, NewValue, parse_count};
-pub use hub::{Hub, Log, LogPage, Publisher, TailedLog};
-pub use position::Position;
+pub use hub::{Hub, Log, LogPage, Publisher, TailedLog, Wanted};
+pub use layer::{Inner, Layer};
+pub use plan::{Edit, Plan};
+pub(crate) use position::foreign_cursor;
+pub use position::{Extent, Position};
 pub(crate) use reply::ReplyState;
 pub use reply::{Reply, ReplyFuture};
-pub use scan::{Detail, Page, Scan, paged};
+pub use scan::{Detail, Direction, Page, Scan, paged};
+pub use sweeper::Sweeper;
+pub(crate) use transaction::check_key_count;
+pub use transaction::{Committed, Step, Transaction};
 pub use url::{Secret, StoreUrl};
 pub use write::{Action, Condition, Outcome, TtlRule, Write};
 
@@ -40,20 +60,53 @@ use std::fmt::Debug;
 /// The store has already checked every limit and named the instance scope. It calls a method only
 /// once its caller awaits, and may drop the reply at any point.
 ///
-/// The store abandons `get`, `apply`, `watch` and `info` at its timeout. A backend should give up
+/// The store abandons `get`, `commit`, `watch` and `info` at its timeout. A backend should give up
 /// first, at [`Options::backend_timeout`](crate::Options::backend_timeout), and say why; it must
 /// bound each request within a scan or a maintenance run itself. `Debug` output must hold no secret.
 pub trait Backend: Debug + Send + Sync + 'static {
     /// Reads a key. An entry at or past its deadline is absent.
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>>;
 
-    /// Makes a write, atomically with its event, and at most once.
+    /// Carries out a transaction as [planned](Transaction::plan): all its edits and their events
+    /// or none, and at most once.
     ///
-    /// A failure is [`Unavailable`](crate::ErrorKind::Unavailable) only if the write is certain
-    /// never to be applied.
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome>;
+    /// A failure is [`Unavailable`](crate::ErrorKind::Unavailable) only if the transaction is
+    /// certain never to be applied.
+    fn commit<'a>(
+        &'a self,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        Reply::later(async move {
+            let mut steps = transaction.into_iter();
+            match (steps.next(), steps.next()) {
+                (Some(step), None) if step.write.action == Action::None => {
+                    let stored = [self.get(scope, &step.key).await?];
+                    let transaction = Transaction::from_iter([step]);
+                    let start = crate::Timestamp::from_micros(0);
+                    let plan = transaction.plan(&stored, start, || crate::Revision::new(0))?;
+                    Ok(plan.answer)
+                }
+                (Some(step), None)
+                    if !step.reads && !matches!(step.write.condition, Condition::AtMost(_)) =>
+                {
+                    Ok(self.apply(scope, &step.key, step.write).await?.into())
+                }
+                _ => Err(crate::Error::new(
+                    crate::ErrorKind::Unsupported,
+                    "this backend takes one write at a time",
+                )),
+            }
+        })
+    }
 
-    /// Lists live entries, in byte order of the key within each scope.
+    /// Commits one write.
+    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
+        let committing = self.commit(scope, Transaction::of(key, write));
+        Reply::later(async { Ok(committing.await?.into_outcome()) })
+    }
+
+    /// Lists the live entries that the scan names, in its order within each scope.
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>>;
 
     /// Subscribes to the matching events after the cursor or, without one, from now on.
@@ -62,6 +115,13 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// The bucket's identity as last seen, without I/O. If the bucket is wiped and created anew,
     /// this follows by the time that a write to the new one returns.
     fn id(&self) -> StoreId;
+
+    /// What may have cost this scope acknowledged writes, or ended its TTLs early, without I/O. It
+    /// is up to date by the time that any commit in the scope returns, applied or rejected. Of each
+    /// [`Cause`], the latest is enough. A healthy durable store, new or restarted, has none.
+    fn disruptions(&self, _scope: &Scope) -> Vec<Disruption> {
+        Vec::new()
+    }
 
     /// Describes the backend and the deployment.
     fn info(&self) -> Reply<'_, Info>;

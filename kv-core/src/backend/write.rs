@@ -24,6 +24,14 @@ impl<'a> Write<'a> {
         }
     }
 
+    /// The same write, with a condition.
+    #[inline]
+    #[must_use]
+    pub fn when(mut self, condition: Condition) -> Self {
+        self.condition = condition;
+        self
+    }
+
     /// The same write, owning its value, to hand to another task.
     pub fn into_owned(self) -> Write<'static> {
         let action = match self.action {
@@ -31,6 +39,7 @@ impl<'a> Write<'a> {
             Action::Delete => Action::Delete,
             Action::Add(amount) => Action::Add(amount),
             Action::Touch => Action::Touch,
+            Action::None => Action::None,
         };
         Write {
             condition: self.condition,
@@ -49,6 +58,16 @@ pub enum Condition {
     Absent,
     /// The key exists, at this revision.
     Revision(Revision),
+    /// The key is absent, or holds a [count](super::parse_count) that is no higher. Any other
+    /// value is [`NotAnInteger`](crate::ErrorKind::NotAnInteger).
+    AtMost(i64),
+}
+
+impl Condition {
+    /// The key is as a read saw it: at this revision or, for `None`, absent.
+    pub fn unchanged(seen: Option<Revision>) -> Self {
+        seen.map_or(Self::Absent, Self::Revision)
+    }
 }
 
 /// What a write does to the value.
@@ -60,8 +79,10 @@ pub enum Action<'a> {
     Delete,
     /// Adds to it, as a [count](super::parse_count).
     Add(i64),
-    /// Keeps it.
+    /// Keeps it, under a new revision.
     Touch,
+    /// Changes nothing, in a step that only checks or reads.
+    None,
 }
 
 impl Action<'_> {
@@ -72,6 +93,7 @@ impl Action<'_> {
             Self::Delete => "delete",
             Self::Add(_) => "increment",
             Self::Touch => "touch",
+            Self::None => "check",
         }
     }
 
@@ -80,7 +102,7 @@ impl Action<'_> {
     pub fn value(&self) -> Option<&[u8]> {
         match self {
             Self::Put(value) => Some(value),
-            Self::Delete | Self::Add(_) | Self::Touch => None,
+            Self::Delete | Self::Add(_) | Self::Touch | Self::None => None,
         }
     }
 }
@@ -110,6 +132,8 @@ pub enum Outcome {
     Counted(i64, Revision),
     /// A delete or touch without a condition found no entry, and did nothing.
     Absent,
+    /// The step only checks or reads, or the check of another step failed.
+    Unchanged,
     /// The condition failed. This is what the key holds.
     Rejected(Option<Entry>),
 }

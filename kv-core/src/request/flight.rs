@@ -11,13 +11,13 @@ use tracing::{Instrument, Level, Span};
 
 /// Whether a request that got no answer may have changed anything.
 #[derive(Clone, Copy)]
-pub(crate) enum Access {
+pub(crate) enum Risk {
     Read,
     Write,
 }
 
 /// Gives up on a backend that has not answered in time.
-pub(crate) async fn within<T>(timeout: Duration, access: Access, reply: Reply<'_, T>) -> Result<T> {
+pub(crate) async fn within<T>(timeout: Duration, risk: Risk, reply: Reply<'_, T>) -> Result<T> {
     let future = match reply.0 {
         ReplyState::Ready(result) => return result,
         ReplyState::Later(future) => future,
@@ -25,9 +25,9 @@ pub(crate) async fn within<T>(timeout: Duration, access: Access, reply: Reply<'_
     let answer = tokio::time::timeout(timeout, future).await;
     answer.unwrap_or_else(|_| {
         let silence = format!("the store did not answer within {timeout:?}");
-        Err(match access {
-            Access::Read => Error::new(ErrorKind::Unavailable, silence),
-            Access::Write => Error::new(
+        Err(match risk {
+            Risk::Read => Error::new(ErrorKind::Unavailable, silence),
+            Risk::Write => Error::new(
                 ErrorKind::OutcomeUnknown,
                 format!("{silence}; the write may or may not have been applied"),
             ),
@@ -74,15 +74,11 @@ pub(super) struct Flight<'a, T>(BoxFuture<'a, Result<T>>);
 
 impl<'a, T: Send + 'a> Flight<'a, T> {
     #[inline(never)]
-    pub(super) fn new(
-        scoped: &ScopedStore,
-        access: Access,
-        future: BoxFuture<'a, Result<T>>,
-    ) -> Self {
+    pub(super) fn new(scoped: &ScopedStore, risk: Risk, future: BoxFuture<'a, Result<T>>) -> Self {
         let timeout = scoped.store().options().get_timeout();
         Self(Box::pin(within(
             timeout,
-            access,
+            risk,
             Reply(ReplyState::Later(future)),
         )))
     }
@@ -90,7 +86,7 @@ impl<'a, T: Send + 'a> Flight<'a, T> {
     #[inline(never)]
     pub(super) fn traced(
         scoped: &ScopedStore,
-        access: Access,
+        risk: Risk,
         operation: &'static str,
         key: &str,
         send: impl FnOnce() -> Reply<'a, T>,
@@ -98,7 +94,7 @@ impl<'a, T: Send + 'a> Flight<'a, T> {
         let span = span(scoped, operation, key);
         let timeout = scoped.store().options().get_timeout();
         Self(Box::pin(
-            within(timeout, access, span.in_scope(send)).instrument(span),
+            within(timeout, risk, span.in_scope(send)).instrument(span),
         ))
     }
 

@@ -1,4 +1,4 @@
-use super::flight::{Access, Flight, is_traced, spend_budget};
+use super::flight::{Flight, Risk, is_traced, spend_budget};
 use crate::backend::ReplyState;
 use crate::limits::check_key;
 use crate::{Entry, Result, ScopedStore};
@@ -38,11 +38,11 @@ impl Future for Get<'_> {
         check_key(key)?;
         let send = move || scoped.store().backend().get(scoped.scope(), key);
         let flight = if is_traced() {
-            Flight::traced(scoped, Access::Read, "get", key, send)
+            Flight::traced(scoped, Risk::Read, "get", key, send)
         } else {
             match send().0 {
                 ReplyState::Ready(result) => return Poll::Ready(result),
-                ReplyState::Later(future) => Flight::new(scoped, Access::Read, future),
+                ReplyState::Later(future) => Flight::new(scoped, Risk::Read, future),
             }
         };
         self.flight.insert(flight).poll(cx)

@@ -88,7 +88,7 @@ impl<K> Kind for If<K> {
         match outcome {
             Outcome::Applied(revision) => Some(Conditional::Applied(revision)),
             Outcome::Rejected(current) => Some(Conditional::Rejected(current)),
-            Outcome::Counted(..) | Outcome::Absent => None,
+            Outcome::Counted(..) | Outcome::Absent | Outcome::Unchanged => None,
         }
     }
 }

@@ -7,8 +7,11 @@ pub(crate) mod flight;
 mod get;
 pub mod kind;
 mod touch;
+mod transaction;
 mod write;
 
 pub use get::Get;
 pub use touch::TouchBuilder;
+pub use transaction::Transaction;
+pub(crate) use write::deadline_rule;
 pub use write::{Delete, Increment, Put, Touch, WriteRequest};

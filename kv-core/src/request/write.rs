@@ -1,6 +1,6 @@
-use super::flight::{Access, Flight, is_traced, spend_budget};
+use super::flight::{Flight, Risk, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
-use crate::backend::{Action, Condition, Outcome, ReplyState, TtlRule, Write};
+use crate::backend::{Action, Committed, Condition, ReplyState, Transaction, TtlRule, Write};
 use crate::{Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl};
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,6 +10,14 @@ use std::time::Duration;
 
 /// The start of 2170. A deadline stays below 2^53 microseconds, so that a double holds it exactly.
 const LAST_DEADLINE_MICROS: u64 = 6_311_433_600_000_000;
+
+pub(crate) fn deadline_rule(deadline: Timestamp) -> Result<TtlRule> {
+    if !(1..=LAST_DEADLINE_MICROS).contains(&deadline.as_micros()) {
+        let message = format!("a deadline must lie between 1970 and 2170, not at {deadline}");
+        return Err(Error::invalid(message));
+    }
+    Ok(TtlRule::At(deadline))
+}
 
 /// See [`ScopedStore::put`].
 pub type Put<'a> = WriteRequest<'a, kind::Put>;
@@ -27,7 +35,7 @@ pub struct WriteRequest<'a, K> {
     key: &'a str,
     /// Holds a setter's error until the request is awaited, and nothing once it is sent.
     write: Option<Result<Write<'a>>>,
-    flight: Option<Flight<'a, Outcome>>,
+    flight: Option<Flight<'a, Committed>>,
     kind: PhantomData<fn() -> K>,
 }
 
@@ -89,11 +97,7 @@ impl<K: TakesTtl> WriteRequest<'_, K> {
     /// Expires the entry at this time on the store's clock, or at once if that has passed. It must
     /// lie between 1970 and 2170.
     pub fn expires_at(self, deadline: Timestamp) -> Self {
-        if !(1..=LAST_DEADLINE_MICROS).contains(&deadline.as_micros()) {
-            let message = format!("a deadline must lie between 1970 and 2170, not at {deadline}");
-            return self.refuse(Error::invalid(message));
-        }
-        self.rule(Ok(TtlRule::At(deadline)))
+        self.rule(deadline_rule(deadline))
     }
 
     #[inline]
@@ -121,10 +125,7 @@ impl<'a> Put<'a> {
 
     /// Writes only if the key is as a read saw it: at this revision or, for `None`, absent.
     pub fn if_unchanged(self, seen: Option<Revision>) -> WriteRequest<'a, If<kind::Put>> {
-        match seen {
-            Some(revision) => self.if_revision(revision),
-            None => self.if_absent(),
-        }
+        self.edit(|write| write.condition = Condition::unchanged(seen))
     }
 }
 
@@ -142,7 +143,7 @@ impl<'a> Increment<'a> {
 
 impl<K> WriteRequest<'_, K> {
     #[inline]
-    fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<Outcome>> {
+    fn poll_commit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Committed>> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
         }
@@ -150,15 +151,16 @@ impl<K> WriteRequest<'_, K> {
         let Self { scoped, key, .. } = *self;
         let sent_before = || Err(Error::invalid("the request was awaited twice"));
         let write = self.write.take().unwrap_or_else(sent_before)?;
-        scoped.check(key, write.action.value())?;
+        scoped.check_write(key, write.action.value())?;
         let operation = write.action.name();
-        let send = move || scoped.store().backend().apply(scoped.scope(), key, write);
+        let transaction = Transaction::of(key, write);
+        let send = move || scoped.store().backend().commit(scoped.scope(), transaction);
         let flight = if is_traced() {
-            Flight::traced(scoped, Access::Write, operation, key, send)
+            Flight::traced(scoped, Risk::Write, operation, key, send)
         } else {
             match send().0 {
                 ReplyState::Ready(result) => return Poll::Ready(result),
-                ReplyState::Later(future) => Flight::new(scoped, Access::Write, future),
+                ReplyState::Later(future) => Flight::new(scoped, Risk::Write, future),
             }
         };
         self.flight.insert(flight).poll(cx)
@@ -170,7 +172,7 @@ impl<K: Kind> Future for WriteRequest<'_, K> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = ready!(self.poll_outcome(cx))?;
+        let outcome = ready!(self.poll_commit(cx))?.into_outcome();
         Poll::Ready(K::output(outcome).ok_or_else(|| {
             Error::new(
                 ErrorKind::Other,

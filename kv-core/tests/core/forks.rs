@@ -1,7 +1,7 @@
 //! A failover, in which a handle's reads and its shared feed reach different servers for a while.
 
 use futures::StreamExt;
-use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog};
+use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::*;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,17 +43,13 @@ impl Log for Servers {
         Ok(at(*self.read.borrow().last().unwrap()))
     }
 
-    async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, _: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         page(*self.read.borrow(), after)
     }
 }
 
 impl TailedLog for Servers {
-    fn can_fork(&self) -> bool {
-        true
-    }
-
-    async fn follow(&self, _: usize, after: Position) -> Result<LogPage> {
+    async fn follow(&self, _: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let mut followed = self.followed.subscribe();
         let moved = followed.wait_for(|history| history.last() != Some(&after.sequence()));
         page(*moved.await.unwrap(), after)

@@ -1,5 +1,5 @@
 use futures::StreamExt;
-use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog};
+use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::*;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -57,7 +57,7 @@ impl Log for Numbers {
         head
     }
 
-    async fn read(&self, _: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, _: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         let state = self.reach()?;
         if !(state.at(state.trimmed)..=state.at(state.head)).contains(&after) {
             return Err(Error::lagged("gone"));
@@ -82,7 +82,7 @@ impl Log for Numbers {
 }
 
 impl TailedLog for Numbers {
-    async fn follow(&self, shard: usize, after: Position) -> Result<LogPage> {
+    async fn follow(&self, shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         self.followed.fetch_add(1, Relaxed);
         let moved = |state: &State| state.is_down || state.at(state.head) != after;
         drop(self.state.subscribe().wait_for(moved).await);
@@ -91,12 +91,11 @@ impl TailedLog for Numbers {
         }
         if self.next_follow_passes_over.swap(false, Relaxed) {
             let (mut page, next) = (LogPage::new(after), after.sequence() + 1);
-            page.pass_over(Scope::cluster(), next.to_string());
-            page.skip_to(self.reach()?.at(next));
+            page.pass_over(self.reach()?.at(next), Scope::cluster(), next.to_string());
             sleep(Duration::from_secs(1)).await;
             return Ok(page);
         }
-        self.read(shard, after).await
+        self.read(shard, after, wanted).await
     }
 }
 

@@ -5,7 +5,7 @@ use super::interests::Interests;
 use super::reader::Reader;
 use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Fault};
-use kv_core::backend::{Log, LogPage, Position, TailedLog};
+use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::{Error, Result, StoreId};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -109,7 +109,7 @@ impl Log for EventLog {
         self.explain(self.newest().await).await
     }
 
-    async fn read(&self, shard: usize, after: Position) -> Result<LogPage> {
+    async fn read(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         if self.head(shard).await? == after {
             return Ok(LogPage::new(after));
         }
@@ -124,7 +124,7 @@ impl Log for EventLog {
 }
 
 impl TailedLog for EventLog {
-    async fn follow(&self, _shard: usize, after: Position) -> Result<LogPage> {
+    async fn follow(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         self.bucket.pace.note_read(after.sequence());
         self.explain(self.page(after).await).await
     }

@@ -111,7 +111,7 @@ impl Reader {
         let mut page = LogPage::new(start);
         let (mut bytes, mut first_searched) = (0, None);
         while bytes < PAGE_BYTES && !self.backlog.is_empty() {
-            let inquiries = self.take_inquiries(log, &mut page);
+            let (inquiries, mut unwanted) = self.take_inquiries(log);
             let answers = try_join_all(inquiries.iter().map(|it| it.answer(log))).await?;
             for (inquiry, answer) in inquiries.into_iter().zip(answers) {
                 let Inquiry {
@@ -120,6 +120,8 @@ impl Reader {
                 if answer.searched {
                     first_searched.get_or_insert(record.sequence);
                 }
+                let before = after_message(id, record.sequence - 1);
+                pass_over(&mut page, &mut unwanted, before);
                 let changes = changes(scope, key, &record, answer.before);
                 let count = changes.len();
                 for (index, change) in changes.into_iter().enumerate() {
@@ -130,18 +132,18 @@ impl Reader {
                     }
                 }
             }
+            pass_over(&mut page, &mut unwanted, self.position);
         }
         // A search proves nothing if compaction may have removed what it looked for.
         if let Some(sequence) = first_searched {
             check_horizon(&log.bucket, sequence).await?;
         }
         log.note_reached(self.position);
-        page.skip_to(self.position);
         Ok(page)
     }
 
-    fn take_inquiries(&mut self, log: &EventLog, page: &mut LogPage) -> Vec<Inquiry> {
-        let mut inquiries = Vec::new();
+    fn take_inquiries(&mut self, log: &EventLog) -> (Vec<Inquiry>, Unwanted) {
+        let (mut inquiries, mut unwanted) = (Vec::new(), Unwanted::new());
         while inquiries.len() < LOOKUPS_AT_ONCE
             && let Some(Delivery {
                 subject, record, ..
@@ -153,7 +155,7 @@ impl Reader {
             };
             if !log.interests.cover(&scope, &key) {
                 self.recent.forget(&subject);
-                page.pass_over(scope, key);
+                unwanted.push_back((self.position, scope, key));
                 continue;
             }
             log.deadlines
@@ -163,8 +165,21 @@ impl Reader {
                 inquiries.push(inquiry);
             }
         }
-        inquiries
+        (inquiries, unwanted)
     }
+}
+
+/// The messages that no watch wants.
+type Unwanted = VecDeque<(Position, Scope, String)>;
+
+/// Moves the page's end up to `end`, over unwanted messages and those that are no events.
+fn pass_over(page: &mut LogPage, unwanted: &mut Unwanted, end: Position) {
+    let count = unwanted.partition_point(|(position, ..)| *position <= end);
+    for (position, scope, key) in unwanted.drain(..count) {
+        page.skip_to(after_message(position.epoch(), position.sequence() - 1));
+        page.pass_over(position, scope, key);
+    }
+    page.skip_to(end);
 }
 
 /// A message's events: none, one, or an expiry and then a write.

@@ -119,7 +119,7 @@ carry!(
     Condition as Option<Option<Revision>>,
     |it| match it {
         Condition::Always => None,
-        Condition::Absent => Some(None),
+        Condition::Absent | Condition::AtMost(_) => Some(None),
         Condition::Revision(revision) => Some(Some(*revision)),
     },
     |it| it.map_or(Condition::Always, |it| it
@@ -132,7 +132,7 @@ carry!(
         Action::Put(value) => (Some(Bytes(value.to_vec())), None, false),
         Action::Add(amount) => (None, Some(*amount), false),
         Action::Delete => (None, None, true),
-        Action::Touch => (None, None, false),
+        Action::Touch | Action::None => (None, None, false),
     },
     |it| match it {
         (Some(value), ..) => Action::Put(value.0.into()),
@@ -175,7 +175,7 @@ carry!(
     |it| match it.clone() {
         Outcome::Applied(revision) => Ok(Some((revision, None))),
         Outcome::Counted(count, revision) => Ok(Some((revision, Some(count)))),
-        Outcome::Absent => Ok(None),
+        Outcome::Absent | Outcome::Unchanged => Ok(None),
         Outcome::Rejected(current) => Err(current),
     },
     |it| match it {
@@ -196,7 +196,7 @@ carry!(
     ),
     |(kind, scope, prefix, detail)| match scope {
         Some(scope) => Scan::of_scope(scope, prefix, detail),
-        None => Scan::of_kind(kind, detail),
+        None => Scan::of_kind(kind, prefix, detail),
     }
 );
 

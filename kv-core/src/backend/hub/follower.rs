@@ -1,21 +1,22 @@
-use super::router::{Feed, Inbox, Membership};
-use super::tail::{pause, pause_after};
-use super::{Log, Shared, foreign_cursor};
-use crate::backend::{Change, Position};
+use super::inbox::{Inbox, Letter};
+use super::log::{Content, Readers};
+use super::router::Membership;
+use super::{Log, Shared, Wanted};
+use crate::backend::{Backoff, Position, foreign_cursor};
 use crate::{Filter, Result};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A move of one shard's position, past a wanted event or past none.
-pub(super) struct Step {
-    pub(super) shard: usize,
-    pub(super) position: Position,
-    pub(super) change: Option<Arc<Change>>,
+/// A move of one shard's position: past the wanted events of one commit, or past none.
+pub(super) enum Advance {
+    Commit(SmallVec<[Letter; 1]>),
+    Progress(Position),
 }
 
 /// One watch's reading of one shard.
@@ -25,10 +26,10 @@ pub(super) struct Follower<L> {
     filter: Arc<Filter>,
     /// `None` while no feed is attached.
     membership: Option<Membership>,
-    /// The inbox is complete only after this position. Up to it, the log must be read.
-    live_after: Position,
     /// Every wanted event up to here has been reported, or is in the backlog.
     fetched: Position,
+    /// The feed will not bring the events up to here, so the log must be read.
+    read_through: Position,
     backlog: Inbox,
     reported: Position,
 }
@@ -40,22 +41,21 @@ impl<L: Log> Follower<L> {
         filter: Arc<Filter>,
         after: Option<Position>,
     ) -> Result<Self> {
-        let (membership, head, live_after) = attach(&hub, shard, &filter).await?;
+        let (membership, head) = hub.attach(shard, &filter).await?;
         let start = after.unwrap_or(head);
         let mut follower = Self {
             hub,
             shard,
             filter,
-            membership: Some(membership),
-            live_after,
+            membership: None,
             fetched: start,
-            backlog: Inbox::new(),
+            read_through: head,
+            backlog: Inbox::default(),
             reported: start,
         };
-        follower.check_against(head)?;
-        match start == head {
-            true => follower.expect_feed(),
-            false => follower.read_log().await?,
+        follower.adopt(membership, head)?;
+        if start != head {
+            follower.read_log().await?;
         }
         Ok(follower)
     }
@@ -68,140 +68,126 @@ impl<L: Log> Follower<L> {
         self.reported
     }
 
-    pub(super) fn into_stream(self) -> BoxStream<'static, Result<Step>> {
-        let steps = stream::try_unfold(Box::new(self), |mut follower| async move {
-            Ok(Some((follower.next().await?, follower)))
+    pub(super) fn into_stream(self) -> BoxStream<'static, Result<(usize, Advance)>> {
+        let advances = stream::try_unfold(Box::new(self), |mut follower| async move {
+            Ok(Some(((follower.shard, follower.next().await?), follower)))
         });
-        steps.boxed()
+        advances.boxed()
     }
 
-    async fn next(&mut self) -> Result<Step> {
-        let mut progress_due = None;
+    async fn next(&mut self) -> Result<Advance> {
+        let (mut progress_due, mut backoff) = (None, None);
         loop {
             tokio::task::coop::consume_budget().await;
-            if let Some((position, change)) = self.backlog.pop_front() {
-                return Ok(self.report(position, Some(change)));
+            if !self.backlog.is_empty() {
+                return Ok(self.take_commit());
             }
             let due = *progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
             match self.fetch(due).await {
-                Err(error) if error.is_transient() => pause_after(&error, self.shard).await,
-                fetched => fetched?,
+                Err(error) if error.is_transient() => {
+                    let shard = self.shard;
+                    tracing::debug!(target: "kv_core", %error, shard, "a watch will try again");
+                    let backoff = backoff.get_or_insert_with(Backoff::for_outage);
+                    backoff.pause().await;
+                }
+                fetched => fetched.map(|()| backoff = None)?,
             }
             if self.backlog.is_empty() && due <= Instant::now() {
                 if self.fetched != self.reported {
-                    return Ok(self.report(self.fetched, None));
+                    self.reported = self.fetched;
+                    return Ok(Advance::Progress(self.fetched));
                 }
                 progress_due = None;
             }
         }
     }
 
-    fn report(&mut self, position: Position, change: Option<Arc<Change>>) -> Step {
-        self.reported = position;
-        Step {
-            shard: self.shard,
-            position,
-            change,
+    fn take_commit(&mut self) -> Advance {
+        let mut letters = SmallVec::new();
+        while let Some(letter) = self.backlog.pop() {
+            let ends_commit = letter.ends_commit;
+            self.reported = letter.position;
+            letters.push(letter);
+            if ends_commit {
+                break;
+            }
         }
+        Advance::Commit(letters)
     }
 
     /// Refills the empty backlog, if anything comes before `until`.
     async fn fetch(&mut self, until: Instant) -> Result<()> {
         let Some(membership) = &self.membership else {
-            let (membership, head, live_after) =
-                attach(&self.hub, self.shard, &self.filter).await?;
-            self.check_against(head)?;
-            self.membership = Some(membership);
-            self.live_after = live_after;
-            self.expect_feed();
-            return Ok(());
+            let (membership, head) = self.hub.attach(self.shard, &self.filter).await?;
+            return self.adopt(membership, head);
         };
-        if self.fetched < self.live_after {
+        if self.fetched < self.read_through {
             return self.read_log().await;
         }
         // A wake-up is kept for the next wait, so none is lost between collecting and waiting.
         let _ = timeout_at(until, membership.woken()).await;
-        let (mut inbox, feed) = membership.collect();
-        if self.hub.can_fork && !membership.has_met() {
-            return self.do_without(feed, until).await;
-        }
-        inbox.retain(|(position, _)| *position > self.fetched);
-        let (Feed::Live(through) | Feed::Detached(through)) = feed;
-        let newest = inbox.back().map(|(position, _)| *position);
-        for position in newest.into_iter().chain(through) {
-            if position > self.fetched {
-                self.fetched = position;
-            }
-        }
-        self.backlog = inbox;
-        if let Feed::Detached(_) = feed {
+        let Some(collected) = membership.collect() else {
+            self.membership = None;
+            return Ok(());
+        };
+        if collected.is_detached {
             self.membership = None;
         }
-        Ok(())
-    }
-
-    /// Goes on after dropping an inbox that may be another branch's.
-    async fn do_without(&mut self, feed: Feed, until: Instant) -> Result<()> {
-        match feed {
-            Feed::Detached(_) => self.membership = None,
-            Feed::Live(Some(through)) if through > self.fetched => self.live_after = through,
+        let ahead = collected.through.filter(|through| *through > self.fetched);
+        match (collected.inbox, ahead) {
+            (Some(mut inbox), _) => {
+                inbox.drop_through(self.fetched);
+                self.backlog = inbox;
+                self.fetched = ahead.unwrap_or(self.fetched);
+            }
+            (None, _) if collected.is_detached => {}
+            (None, Some(through)) => self.read_through = through,
             // A feed that stays behind may be on a server that has lost this position.
-            Feed::Live(_) if until <= Instant::now() => self.read_log().await?,
-            Feed::Live(_) => {}
+            (None, None) if until <= Instant::now() => self.read_log().await?,
+            (None, None) => {}
         }
         Ok(())
     }
 
-    fn expect_feed(&self) {
-        if let Some(membership) = self.membership.as_ref().filter(|_| self.hub.can_fork) {
-            membership.expect(self.fetched);
+    fn adopt(&mut self, membership: Membership, head: Position) -> Result<()> {
+        if self.fetched.partial_cmp(&head).is_none_or(|it| it.is_gt()) {
+            return Err(foreign_cursor());
+        }
+        self.membership = Some(membership);
+        self.read_through = head;
+        self.expect_feed();
+        Ok(())
+    }
+
+    fn expect_feed(&mut self) {
+        let ahead = (self.membership.as_ref()).and_then(|feed| feed.expect(self.fetched));
+        if let Some(ahead) = ahead.filter(|ahead| *ahead > self.read_through) {
+            self.read_through = ahead;
         }
     }
 
     async fn read_log(&mut self) -> Result<()> {
-        let page = self.hub.log.read(self.shard, self.fetched).await?;
-        if page.end == self.fetched {
-            if self.fetched.sequence() < self.live_after.sequence() {
-                // A stale replica has answered. To join the feed now would skip what it lacks.
-                self.membership = None;
-                pause().await;
-            }
-            self.live_after = self.fetched;
-        }
-        self.fetched = page.end;
-        self.expect_feed();
-        let wanted = page.changes.into_iter();
-        let wanted = wanted.filter(|(_, it)| self.filter.matches(&it.scope, &it.key, it.kind));
-        let shared = wanted.map(|(position, change)| (position, Arc::new(change)));
-        self.backlog.extend(shared);
-        Ok(())
-    }
-
-    fn check_against(&self, head: Position) -> Result<()> {
-        if self.fetched <= head {
+        let (log, shard) = (&*self.hub.log, self.shard);
+        let wanted = Wanted(Readers::Watch(self.filter.clone()));
+        let page = log.read(shard, self.fetched, &wanted).await?;
+        let page = page.complete(log, shard, &wanted).await?;
+        if page.is_empty() {
+            // A server that is behind may have answered. The next try waits for the timer.
+            self.read_through = self.fetched;
             return Ok(());
         }
-        Err(foreign_cursor())
+        self.fetched = page.end();
+        self.expect_feed();
+        for item in page.items {
+            if let Content::Event(change) = item.content
+                && self.filter.matches(&change.scope, &change.key, change.kind)
+            {
+                self.backlog.push(item.position, change);
+            }
+            if item.ends_commit {
+                self.backlog.close_commit();
+            }
+        }
+        Ok(())
     }
-}
-
-/// Joins the shard's feed. It gives the head, and the position after which the feed is complete.
-async fn attach<L: Log>(
-    hub: &Shared<L>,
-    shard: usize,
-    filter: &Arc<Filter>,
-) -> Result<(Membership, Position, Position)> {
-    let router = &hub.routers[shard];
-    // Joining comes first, so that whatever follows the head is either routed to us or precedes
-    // the tail's origin.
-    let membership = router.join(filter.clone());
-    let head = hub.log.head(shard).await?;
-    let origin = hub.start_tail.map_or(head, |start| {
-        let start = |id| start(hub.log.clone(), router.clone(), shard, head, id);
-        membership.ensure_tail(head, start)
-    });
-    // A feed from a replica can be ahead of the head that its leader gives.
-    let floors = [origin].into_iter().chain(membership.missed_through);
-    let live_after = floors.fold(head, |most, it| if it > most { it } else { most });
-    Ok((membership, head, live_after))
 }

@@ -7,135 +7,40 @@
 
 mod audiences;
 mod follower;
+mod inbox;
+mod log;
 mod router;
 mod tail;
 mod trail;
 
-use super::{Change, Position, Subscription};
-use crate::{Cursor, Error, Event, EventKind, Filter, Result, Scope, Update};
-use follower::Follower;
+pub use log::{Log, LogPage, TailedLog, Wanted};
+
+use super::{Position, Subscription, foreign_cursor};
+use crate::{Cursor, Event, Filter, Result, Update};
+use follower::{Advance, Follower};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
-use router::Router;
+use router::{Membership, Router};
+use smallvec::{SmallVec, smallvec};
 use std::fmt;
 use std::sync::Arc;
 use tokio::task::AbortHandle;
-
-/// A bucket's history: for each shard, its events in order.
-///
-/// Each call bounds its own time. The hub repeats one that fails
-/// [transiently](Error::is_transient), and passes any other error on to the watch.
-pub trait Log: Send + Sync + 'static {
-    /// How many shards there are. It never changes.
-    fn shards(&self) -> usize {
-        1
-    }
-
-    /// The shard that holds a scope's events.
-    fn shard_of(&self, _scope: &Scope) -> usize {
-        0
-    }
-
-    /// The position after the shard's newest event.
-    fn head(&self, shard: usize) -> impl Future<Output = Result<Position>> + Send;
-
-    /// The next events after a position, bounded in count and bytes. At the head there are none.
-    ///
-    /// It must give [`Error::lagged`] if any event after the position is gone, or if the position
-    /// is not one of this history.
-    fn read(&self, shard: usize, after: Position) -> impl Future<Output = Result<LogPage>> + Send;
-}
-
-/// A [`Log`] that can wait for events, whichever process writes them.
-pub trait TailedLog: Log {
-    /// Like [`Log::read`], but at the head it waits. It may give an empty page after a while.
-    ///
-    /// One task per shard calls this, for as long as the shard has watches and a moment longer.
-    fn follow(&self, shard: usize, after: Position)
-    -> impl Future<Output = Result<LogPage>> + Send;
-
-    /// Whether two calls can see different events after the same position, as when a failover
-    /// loses writes. A watch then joins the shared feed only at a position that both have reached.
-    ///
-    /// Such a log's positions must differ between its branches, and its pages must use neither
-    /// [`LogPage::skip_to`] nor [`LogPage::pass_over`].
-    fn can_fork(&self) -> bool {
-        false
-    }
-}
-
-/// Consecutive events of one shard.
-#[derive(Debug)]
-pub struct LogPage {
-    changes: Vec<(Position, Change)>,
-    passed_over: Vec<(Scope, String)>,
-    end: Position,
-}
-
-impl LogPage {
-    /// An empty page that starts after `after`.
-    pub fn new(after: Position) -> Self {
-        Self {
-            changes: Vec::new(),
-            passed_over: Vec::new(),
-            end: after,
-        }
-    }
-
-    /// Appends an event.
-    pub fn push(&mut self, position: Position, change: Change) {
-        self.changes.push((position, change));
-        self.end = position;
-    }
-
-    /// Names a key whose event is left out because no watch wanted it, for a log whose events are
-    /// costly to build. A watch on the key that has begun meanwhile then reads the log by itself.
-    pub fn pass_over(&mut self, scope: Scope, key: String) {
-        self.passed_over.push((scope, key));
-    }
-
-    /// Moves the end past records that are not events, or were passed over.
-    pub fn skip_to(&mut self, position: Position) {
-        self.end = position;
-    }
-
-    /// The position after the page.
-    pub fn end(&self) -> Position {
-        self.end
-    }
-
-    /// Whether the page has no event.
-    pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-    }
-}
 
 /// Feeds a [`Hub`] from the writer itself, for a log of one shard that no other process writes.
 #[derive(Clone, Default)]
 pub struct Publisher(Arc<Router>);
 
 impl Publisher {
-    /// Offers an event to the watches. `change` is called only if one of them wants it.
+    /// Offers new events to the watches. `page` is called only if there are any.
     ///
-    /// Call it for every event, under the lock that appends to the log. `scope` is
-    /// [encoded](Scope::encoded).
+    /// Call it for every commit, whole, under the lock that appends to the log. After a wipe, call
+    /// it with an empty page that starts at the new head.
     #[inline]
-    pub fn publish(
-        &self,
-        position: Position,
-        scope: &[u8],
-        key: &str,
-        kind: EventKind,
-        change: impl FnOnce() -> Option<Change>,
-    ) {
+    pub fn publish(&self, page: impl FnOnce() -> LogPage) {
         if self.0.has_members() {
-            self.0.lock().route(position, scope, key, kind, change);
+            let page = page();
+            self.0.lock().route(page);
         }
-    }
-
-    /// Makes every watch consult the log, after a wipe.
-    pub fn interrupt(&self) {
-        self.0.lock().detach_all();
     }
 }
 
@@ -155,7 +60,6 @@ struct Shared<L> {
     log: Arc<L>,
     routers: Vec<Arc<Router>>,
     start_tail: Option<StartTail<L>>,
-    can_fork: bool,
 }
 
 impl<L: Log> Hub<L> {
@@ -166,7 +70,6 @@ impl<L: Log> Hub<L> {
     {
         Self(Arc::new(Shared {
             routers: (0..log.shards()).map(|_| Arc::default()).collect(),
-            can_fork: log.can_fork(),
             log,
             start_tail: Some(tail::start),
         }))
@@ -178,7 +81,6 @@ impl<L: Log> Hub<L> {
             log,
             routers: vec![publisher.0.clone()],
             start_tail: None,
-            can_fork: false,
         }))
     }
 
@@ -201,15 +103,25 @@ impl<L: Log> Hub<L> {
         }
 
         let start = Cursor::new(positions.as_slice());
-        let steps = stream::select_all(followers.into_iter().map(Follower::into_stream));
-        let updates = steps.map(move |step| {
-            let step = step?;
-            positions[step.shard] = step.position;
-            let cursor = Cursor::new(positions.as_slice());
-            Ok(match step.change {
-                Some(change) => Update::Event(Event::new(change, cursor)),
-                None => Update::Progress(cursor),
-            })
+        let advances = stream::select_all(followers.into_iter().map(Follower::into_stream));
+        let updates = advances.flat_map(move |advance| {
+            let mut cursor_at = |shard: usize, position| {
+                positions[shard] = position;
+                Cursor::new(positions.as_slice())
+            };
+            let updates: SmallVec<[_; 1]> = match advance {
+                Ok((shard, Advance::Commit(letters))) => (letters.into_iter())
+                    .map(|letter| {
+                        let event = Event::new(letter.change, cursor_at(shard, letter.position));
+                        Ok(Update::Event(event.with_ends_commit(letter.ends_commit)))
+                    })
+                    .collect(),
+                Ok((shard, Advance::Progress(position))) => {
+                    smallvec![Ok(Update::Progress(cursor_at(shard, position)))]
+                }
+                Err(error) => smallvec![Err(error)],
+            };
+            stream::iter(updates)
         });
         Ok(Subscription::new(start, updates))
     }
@@ -225,8 +137,19 @@ impl<L: Log> Hub<L> {
     }
 }
 
-fn foreign_cursor() -> Error {
-    Error::lagged("the cursor is from another store, or this one was wiped or rolled back")
+impl<L: Log> Shared<L> {
+    /// Joins the shard's feed, and gives the head.
+    async fn attach(&self, shard: usize, filter: &Arc<Filter>) -> Result<(Membership, Position)> {
+        let router = &self.routers[shard];
+        // Joining comes first, so that a publisher offers whatever follows the head.
+        let membership = router.join(filter.clone());
+        let head = self.log.head(shard).await?;
+        if let Some(start) = self.start_tail {
+            let start = |id| start(self.log.clone(), router.clone(), shard, head, id);
+            router.lock().ensure_tail(head, start);
+        }
+        Ok((membership, head))
+    }
 }
 
 impl<L> Drop for Shared<L> {

@@ -1,19 +1,15 @@
 use super::audiences::{Audiences, MemberId};
-use super::trail::Trail;
+use super::inbox::Inbox;
+use super::log::{Content, LogPage};
+use super::trail::{Mark, Stride, Trail};
 use crate::backend::{Change, Position};
-use crate::{EventKind, Filter};
+use crate::{Filter, Scope};
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
-
-const INBOX_EVENTS: usize = 4096;
-const INBOX_BYTES: usize = 4 << 20;
-
-pub(super) type Inbox = VecDeque<(Position, Arc<Change>)>;
 
 /// Copies one shard's new events to the watches that want them.
 #[derive(Default)]
@@ -26,9 +22,9 @@ pub(super) struct Router {
 pub(super) struct Routes {
     members: HashMap<MemberId, Member>,
     audiences: Audiences,
+    /// The members that wait for the feed to come to their position.
+    awaited: HashMap<MemberId, Position>,
     last_id: u64,
-    /// The newest event that was offered to the members.
-    routed: Option<Position>,
     tail: Option<Tail>,
     trail: Trail,
 }
@@ -42,19 +38,22 @@ struct Tail {
 struct Member {
     filter: Arc<Filter>,
     inbox: Inbox,
-    bytes: usize,
-    feed: Feed,
-    /// Whether the feed, while live, went through the position that the watch expected.
+    /// The inbox has every wanted event since the feed was here, until the member is detached.
+    since: Mark,
+    /// Whether the feed has since stood at the watch's own position. This is the one check that an
+    /// inbox continues what the watch has: it leaves no gap, and is from the same branch.
     has_met: bool,
+    /// Set once the inbox takes no more, to where the feed then stood.
+    detached_at: Option<Option<Position>>,
     wake: Arc<Notify>,
 }
 
-/// Each state holds the position up to which every wanted event has been put in the inbox.
-#[derive(Clone, Copy)]
-pub(super) enum Feed {
-    Live(Option<Position>),
-    /// Later events must be read from the log.
-    Detached(Option<Position>),
+/// What the feed has for a watch.
+pub(super) struct Collected {
+    /// The wanted events up to `through`, if they continue what the watch has.
+    pub(super) inbox: Option<Inbox>,
+    pub(super) through: Option<Position>,
+    pub(super) is_detached: bool,
 }
 
 impl Router {
@@ -77,93 +76,129 @@ impl Router {
         routes.audiences.add(id, &filter);
         let member = Member {
             filter,
-            inbox: Inbox::new(),
-            bytes: 0,
-            feed: Feed::Live(None),
+            inbox: Inbox::default(),
+            since: routes.trail.mark(),
             has_met: false,
+            detached_at: None,
             wake: wake.clone(),
         };
         routes.members.insert(id, member);
-        Membership {
-            router: self.clone(),
-            id,
-            wake,
-            missed_through: routes.routed,
-        }
+        let router = self.clone();
+        Membership { router, id, wake }
     }
 }
 
 impl Routes {
-    pub(super) fn route(
-        &mut self,
-        position: Position,
-        scope: &[u8],
-        key: &str,
-        kind: EventKind,
-        change: impl FnOnce() -> Option<Change>,
-    ) {
-        let change = std::cell::LazyCell::new(|| change().map(Arc::new));
-        for id in self.audiences.of(scope, key) {
-            if let Some(member) = self.members.get_mut(id)
-                && matches!(member.feed, Feed::Live(_))
-                && member.filter.matches_kind(kind)
-                && member.filter.matches_key(key)
-            {
-                match &*change {
-                    Some(change) if member.has_room() => member.deliver(position, change),
-                    _ => member.detach(self.routed),
+    /// Hands out a page of whole commits.
+    pub(super) fn route(&mut self, page: LogPage) {
+        if self.trail.end() != Some(page.after) {
+            self.break_off(|member| member.has_met);
+            self.stride(Stride::to(page.after));
+        }
+        let mut served = Vec::new();
+        for commit in page.items.split_inclusive(|item| item.ends_commit) {
+            let start = self.trail.end();
+            // Detaching comes first, so that no inbox is left with a part of the commit.
+            for item in commit {
+                if let Content::PassedOver(scope, key) = &item.content {
+                    self.detach_watches_of(scope, key);
                 }
             }
+            for item in commit {
+                if let Content::Event(change) = &item.content {
+                    self.deliver(item.position, change, &mut served);
+                }
+            }
+            for id in served.drain(..) {
+                if let Some(member) = self.members.get_mut(&id) {
+                    member.inbox.close_commit();
+                }
+            }
+            if let Some(last) = commit.last() {
+                let is_stretch = commit.len() == 1 && matches!(last.content, Content::NoEvents);
+                let (over, end) = (start.filter(|_| is_stretch), last.position);
+                self.stride(Stride { over, end });
+            }
         }
-        self.routed = Some(position);
     }
 
-    pub(super) fn extend_trail(&mut self, position: Position) {
-        self.trail.pass(position, |id| {
-            if let Some(member) = self.members.get_mut(&id) {
-                member.meet();
+    fn deliver(&mut self, position: Position, change: &Arc<Change>, served: &mut Vec<MemberId>) {
+        for id in self.audiences.of(change.scope.encoded(), &change.key) {
+            let Some(member) = self.members.get_mut(id).filter(|member| {
+                member.detached_at.is_none()
+                    && member.filter.matches_kind(change.kind)
+                    && member.filter.matches_key(&change.key)
+            }) else {
+                continue;
+            };
+            if !member.inbox.is_inside_commit() {
+                if member.inbox.is_full() {
+                    member.detach(self.trail.end());
+                    continue;
+                }
+                if member.inbox.is_empty() {
+                    member.wake.notify_one();
+                }
+                served.push(*id);
             }
+            member.inbox.push(position, change.clone());
+        }
+    }
+
+    fn stride(&mut self, stride: Stride) {
+        self.trail.push(stride);
+        if self.awaited.is_empty() {
+            return;
+        }
+        self.awaited.retain(|id, awaited| {
+            if let Some(member) = self.members.get_mut(id) {
+                member.has_met = stride.touches(*awaited) && member.detached_at.is_none();
+            }
+            *awaited > stride.end
         });
     }
 
-    pub(super) fn skip_to(&mut self, position: Position) {
-        self.routed = Some(position);
-    }
-
-    pub(super) fn detach_watches_of(&mut self, scope: &[u8], key: &str) {
-        for id in self.audiences.of(scope, key) {
+    fn detach_watches_of(&mut self, scope: &Scope, key: &str) {
+        for id in self.audiences.of(scope.encoded(), key) {
             if let Some(member) = self.members.get_mut(id)
                 && member.filter.matches_key(key)
             {
-                member.detach(self.routed);
+                member.detach(self.trail.end());
             }
         }
     }
 
-    pub(super) fn detach_all(&mut self) {
-        let routed = self.routed.take();
+    /// Ends the trail, since what comes next does not follow it.
+    fn break_off(&mut self, is_affected: impl Fn(&Member) -> bool) {
         for member in self.members.values_mut() {
-            member.detach(routed);
+            if is_affected(member) || !member.inbox.is_empty() {
+                member.detach(self.trail.end());
+            }
         }
+        self.trail.clear();
     }
 
-    fn ensure_tail(&mut self, head: Position, start: impl FnOnce(u64) -> AbortHandle) -> Position {
+    pub(super) fn is_watched(&self, scope: &Scope, key: &str) -> bool {
+        let audience = self.audiences.of(scope.encoded(), key);
+        let mut members = audience.filter_map(|id| self.members.get(id));
+        members.any(|member| member.filter.matches_key(key))
+    }
+
+    /// Makes sure that a tail follows `head`'s epoch.
+    pub(super) fn ensure_tail(&mut self, head: Position, start: impl FnOnce(u64) -> AbortHandle) {
         match &self.tail {
             // A tail ends unannounced if the runtime that it was spawned on shuts down.
-            Some(tail) if tail.origin.epoch() == head.epoch() && !tail.task.is_finished() => {
-                return tail.origin;
-            }
+            Some(tail) if tail.origin.epoch() == head.epoch() && !tail.task.is_finished() => return,
             Some(_) => self.stop_tail(),
             None => {}
         }
         self.last_id += 1;
-        self.trail = Trail::starting_at(head);
+        self.route(LogPage::new(head));
         self.tail = Some(Tail {
             id: self.last_id,
             origin: head,
             task: start(self.last_id),
         });
-        head
     }
 
     pub(super) fn is_tail(&self, id: u64) -> bool {
@@ -173,7 +208,7 @@ impl Routes {
     pub(super) fn stop_tail(&mut self) {
         if let Some(tail) = self.tail.take() {
             tail.task.abort();
-            self.detach_all();
+            self.break_off(|_| true);
         }
     }
 
@@ -183,25 +218,9 @@ impl Routes {
 }
 
 impl Member {
-    fn has_room(&self) -> bool {
-        self.inbox.len() < INBOX_EVENTS && self.bytes < INBOX_BYTES
-    }
-
-    fn meet(&mut self) {
-        self.has_met |= matches!(self.feed, Feed::Live(_));
-    }
-
-    fn deliver(&mut self, position: Position, change: &Arc<Change>) {
-        if self.inbox.is_empty() {
-            self.wake.notify_one();
-        }
-        self.bytes += change.size();
-        self.inbox.push_back((position, change.clone()));
-    }
-
-    fn detach(&mut self, routed: Option<Position>) {
-        if let Feed::Live(_) = self.feed {
-            self.feed = Feed::Detached(routed);
+    fn detach(&mut self, at: Option<Position>) {
+        if self.detached_at.is_none() {
+            self.detached_at = Some(at);
             self.wake.notify_one();
         }
     }
@@ -212,65 +231,37 @@ pub(super) struct Membership {
     router: Arc<Router>,
     id: MemberId,
     wake: Arc<Notify>,
-    /// How far the feed had got before the watch joined it.
-    pub(super) missed_through: Option<Position>,
 }
 
 impl Membership {
-    /// Makes sure that a tail follows `head`'s epoch, and gives the position it started after.
-    pub(super) fn ensure_tail(
-        &self,
-        head: Position,
-        start: impl FnOnce(u64) -> AbortHandle,
-    ) -> Position {
-        let mut routes = self.router.lock();
-        let origin = routes.ensure_tail(head, start);
-        // A tail that has stopped since the join may have started after `origin`, and left a gap.
-        if let Some(member) = routes.members.get_mut(&self.id)
-            && let Feed::Detached(through) = &mut member.feed
-        {
-            *through = None;
-            member.inbox.clear();
-        }
-        origin
-    }
-
-    /// Has the feed note whether it goes through `position`, or has just done so.
-    pub(super) fn expect(&self, position: Position) {
+    /// Says where the watch has got to by itself. If the feed is past that and has not met it, it
+    /// gives the feed's position, up to which the watch must read on.
+    pub(super) fn expect(&self, position: Position) -> Option<Position> {
         let routes = &mut *self.router.lock();
-        if let Some(member) = routes.members.get_mut(&self.id) {
-            member.has_met = false;
-            if routes.trail.expect(self.id, position) {
-                member.meet();
-            }
+        let member = routes.members.get_mut(&self.id)?;
+        member.has_met =
+            member.detached_at.is_none() && routes.trail.has_touched(position, member.since);
+        if member.has_met {
+            routes.awaited.remove(&self.id);
+            return None;
         }
-    }
-
-    /// Whether the feed has gone through the position last [expected](Self::expect).
-    pub(super) fn has_met(&self) -> bool {
-        let routes = self.router.lock();
-        routes.members.get(&self.id).is_some_and(|it| it.has_met)
+        routes.awaited.insert(self.id, position);
+        routes.trail.end().filter(|end| *end > position)
     }
 
     /// Empties the inbox.
-    pub(super) fn collect(&self) -> (Inbox, Feed) {
-        let mut routes = self.router.lock();
-        let routed = routes.routed;
-        let tail_died = routes
-            .tail
-            .as_ref()
-            .is_some_and(|tail| tail.task.is_finished());
-        if tail_died {
+    pub(super) fn collect(&self) -> Option<Collected> {
+        let routes = &mut *self.router.lock();
+        if (routes.tail.as_ref()).is_some_and(|tail| tail.task.is_finished()) {
             routes.stop_tail();
         }
-        let Some(member) = routes.members.get_mut(&self.id) else {
-            return (Inbox::new(), Feed::Detached(None));
-        };
-        member.bytes = 0;
-        if let Feed::Live(through) = &mut member.feed {
-            *through = routed;
-        }
-        (std::mem::take(&mut member.inbox), member.feed)
+        let member = routes.members.get_mut(&self.id)?;
+        member.since = routes.trail.mark();
+        Some(Collected {
+            inbox: Some(std::mem::take(&mut member.inbox)).filter(|_| member.has_met),
+            through: member.detached_at.unwrap_or(routes.trail.end()),
+            is_detached: member.detached_at.is_some(),
+        })
     }
 
     /// Waits until there may be something to collect.
@@ -283,7 +274,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let mut routes = self.router.lock();
         self.router.memberships.fetch_sub(1, Ordering::Relaxed);
-        routes.trail.forget(self.id);
+        routes.awaited.remove(&self.id);
         if let Some(member) = routes.members.remove(&self.id) {
             routes.audiences.remove(self.id, &member.filter);
         }

@@ -1,7 +1,8 @@
-use super::TailedLog;
+use super::log::Readers;
 use super::router::Router;
-use crate::backend::Position;
-use crate::{Error, ErrorKind};
+use super::{TailedLog, Wanted};
+use crate::ErrorKind;
+use crate::backend::{Backoff, Position};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::AbortHandle;
@@ -9,16 +10,6 @@ use tokio::time::sleep;
 
 /// A tail outlives its last watch by up to this, since lock waits come and go in quick succession.
 const LINGER: Duration = Duration::from_secs(2);
-
-/// The pause before a failed request is repeated. The jitter spreads reconnecting clients out.
-pub(super) async fn pause() {
-    sleep(Duration::from_millis(fastrand::u64(50..150))).await;
-}
-
-pub(super) async fn pause_after(error: &Error, shard: usize) {
-    tracing::debug!(target: "kv_core", %error, shard, "a watch will try again");
-    pause().await;
-}
 
 /// Spawns the task that feeds `router` with a shard's events after `origin`.
 pub(super) fn start<L: TailedLog>(
@@ -30,41 +21,40 @@ pub(super) fn start<L: TailedLog>(
 ) -> AbortHandle {
     let task = tokio::spawn(async move {
         tokio::select! {
-            () = feed(&*log, &router, shard, origin, id) => {}
+            biased;
             () = retire_when_idle(&router, id) => {}
+            () = feed(&*log, &router, shard, origin, id) => {}
         }
     });
     task.abort_handle()
 }
 
-async fn feed<L: TailedLog>(log: &L, router: &Router, shard: usize, mut at: Position, id: u64) {
+async fn feed(log: &impl TailedLog, router: &Arc<Router>, shard: usize, mut at: Position, id: u64) {
+    let wanted = Wanted(Readers::Feed(router.clone()));
+    let mut backoff = Backoff::for_outage();
     loop {
-        match log.follow(shard, at).await {
+        let following = async {
+            let page = log.follow(shard, at, &wanted).await?;
+            page.complete(log, shard, &wanted).await
+        };
+        match following.await {
             Ok(page) => {
                 let mut routes = router.lock();
                 if !routes.is_tail(id) {
                     return;
                 }
-                for (scope, key) in &page.passed_over {
-                    routes.detach_watches_of(scope.encoded(), key);
-                }
-                for (position, change) in page.changes {
-                    let (scope, key) = (change.scope.clone(), change.key.clone());
-                    routes.route(position, scope.encoded(), &key, change.kind, || {
-                        Some(change)
-                    });
-                    if log.can_fork() {
-                        routes.extend_trail(position);
-                    }
-                }
-                at = page.end;
-                routes.skip_to(at);
+                at = page.end();
+                routes.route(page);
+                backoff.reset();
             }
-            Err(error) if error.is_transient() => pause_after(&error, shard).await,
+            Err(error) if error.is_transient() => {
+                tracing::debug!(target: "kv_core", %error, shard, "the event feed will try again");
+                backoff.pause().await;
+            }
             Err(error) => {
                 tracing::debug!(target: "kv_core", %error, shard, "the event feed stopped");
                 if error.kind() != ErrorKind::Lagged {
-                    pause().await;
+                    backoff.pause().await;
                 }
                 // Each watch now reads the log by itself, and so meets the error if it concerns it.
                 let mut routes = router.lock();
