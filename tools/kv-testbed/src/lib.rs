@@ -23,13 +23,13 @@
 //! |---|---|
 //! | One Redis server, or a replica | [`Redis`] |
 //! | Redis with failover | [`RedisSentinel`] |
-//! | Three Redis primaries | [`RedisCluster`] |
+//! | Three Redis primaries, with a replica each or none | [`RedisCluster`] |
 //! | One NATS server | [`Nats`] |
 //! | Three NATS servers | [`NatsCluster`] |
 //!
 //! Each server has its own port and temporary folder. It is stopped and its folder removed when
 //! it is dropped, or when this process ends in any way. [`Binary`] says where the programs come
-//! from.
+//! from. A [`Machine`] steps a process's clock and cuts its power.
 //!
 //! Every call blocks and needs no runtime, and every type is `Send + Sync`, so a server can live
 //! in a `static`. In an async test whose other tasks must keep running, call slow methods such as
@@ -38,6 +38,7 @@
 mod apt;
 mod binary;
 mod certificates;
+mod machine;
 mod nats;
 mod port;
 mod process;
@@ -47,6 +48,7 @@ mod url;
 mod wait;
 
 pub use binary::{Binary, Version, faketime_library};
+pub use machine::Machine;
 pub use nats::{Nats, NatsBuilder, NatsCluster};
 pub use port::Port;
 pub use process::Process;

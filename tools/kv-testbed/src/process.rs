@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Binary, wait_for};
+use crate::{Binary, Machine, wait_for};
 
 /// A server's process and temporary folder. [`Redis`](crate::Redis) and [`Nats`](crate::Nats)
 /// dereference to it.
@@ -18,6 +18,7 @@ use crate::{Binary, wait_for};
 pub struct Process {
     binary: Binary,
     folder: PathBuf,
+    machine: Option<Machine>,
     children: Mutex<Children>,
 }
 
@@ -66,11 +67,19 @@ impl Process {
         Ok(Self {
             binary,
             folder: folder.keep(),
+            machine: None,
             children: Mutex::new(Children {
                 server: None,
                 guardian,
             }),
         })
+    }
+
+    /// Gives the server a [`Machine`] of its own, with the data folder as its disk.
+    pub(crate) fn simulate_machine(&mut self) -> Result<()> {
+        fs::create_dir_all(self.data_folder())?;
+        self.machine = Some(Machine::with_state_in(&self.folder, &self.data_folder())?);
+        Ok(())
     }
 
     /// Replaces the running server, if any, and waits until `ready` succeeds.
@@ -82,9 +91,11 @@ impl Process {
             .create(true)
             .append(true)
             .open(self.log_file())?;
-        let server = self
-            .binary
-            .command()
+        let mut command = self.binary.command();
+        if let Some(machine) = &self.machine {
+            machine.host(&mut command);
+        }
+        let server = command
             .args(arguments)
             .current_dir(&self.folder)
             .stdin(Stdio::null())
@@ -125,6 +136,23 @@ impl Process {
         self.children().kill_server()
     }
 
+    /// Kills the server, and removes its data.
+    pub fn wipe(&self) -> Result<()> {
+        self.kill()?;
+        Ok(fs::remove_dir_all(self.data_folder())?)
+    }
+
+    /// Kills a server on a simulated machine, and drops what it had not synced.
+    pub fn cut_power(&self) -> Result<()> {
+        self.kill()?;
+        self.machine()?.cut_power()
+    }
+
+    /// The machine of a server that was built [`simulated`](crate::RedisBuilder::simulated).
+    pub fn machine(&self) -> Result<&Machine> {
+        (self.machine.as_ref()).context("the server is not on a simulated machine")
+    }
+
     /// Freezes the server with SIGSTOP.
     pub fn pause(&self) -> Result<()> {
         self.signal(Signal::STOP)
@@ -150,7 +178,7 @@ impl Process {
         &self.folder
     }
 
-    /// Where the server stores its data. Remove it between `kill` and `restart` to wipe a server.
+    /// Where the server stores its data.
     pub fn data_folder(&self) -> PathBuf {
         self.folder.join("data")
     }

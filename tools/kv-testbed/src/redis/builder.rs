@@ -18,6 +18,7 @@ pub struct RedisBuilder {
     pub(super) transport: Transport,
     pub(super) proxied: bool,
     stock: bool,
+    simulated: bool,
     lines: Vec<String>,
 }
 
@@ -82,6 +83,12 @@ impl RedisBuilder {
         self
     }
 
+    /// Runs each server on a [`Machine`](crate::Machine) of its own.
+    pub fn simulated(mut self) -> Self {
+        self.simulated = true;
+        self
+    }
+
     /// Starts one server.
     pub fn start(self) -> Result<Redis> {
         self.launch(Role::Standalone)
@@ -107,8 +114,17 @@ impl RedisBuilder {
         RedisCluster::launch(self)
     }
 
+    /// Starts a Cluster of three primaries with a replica each, which takes over about three
+    /// seconds after its primary stops answering.
+    pub fn start_replicated_cluster(self) -> Result<RedisCluster> {
+        RedisCluster::launch_replicated(self)
+    }
+
     pub(super) fn launch(self, role: Role) -> Result<Redis> {
-        let process = Process::prepare(Binary::redis()?, !self.stock)?;
+        let mut process = Process::prepare(Binary::redis()?, !self.stock)?;
+        if self.simulated {
+            process.simulate_machine()?;
+        }
         let (port, bus) = Port::reserve_with_bus()?;
         let proxy = self
             .proxied

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 
 use super::server::{ADMIN, Role};
@@ -7,7 +9,8 @@ use crate::{url, wait_for};
 const NODES: usize = 3;
 const SLOTS: usize = 16_384;
 
-/// A Redis Cluster of three primaries, which start with a third of the slots each.
+/// A Redis Cluster of three primaries, which start with a third of the slots each, and
+/// their replicas if it has any.
 #[derive(Debug)]
 pub struct RedisCluster {
     nodes: Vec<Redis>,
@@ -43,18 +46,44 @@ impl RedisCluster {
         Ok(cluster)
     }
 
+    pub(super) fn launch_replicated(settings: RedisBuilder) -> Result<Self> {
+        // A replica may be promoted however long its link has been down.
+        let settings =
+            settings.config("cluster-node-timeout 2000\ncluster-replica-validity-factor 0");
+        let mut cluster = Self::launch(settings.clone())?;
+        for index in 0..NODES {
+            let replica = settings.clone().launch(Role::ClusterNode)?;
+            for node in &cluster.nodes {
+                replica.command(&[
+                    "CLUSTER",
+                    "MEET",
+                    "127.0.0.1",
+                    &node.port.number().to_string(),
+                ])?;
+            }
+            cluster.nodes.push(replica);
+            let (primary, replica) = (id_of(&cluster.nodes[index])?, &cluster.nodes[NODES + index]);
+            wait_for("the replica to meet its primary", || {
+                replica.command(&["CLUSTER", "REPLICATE", &primary])
+            })?;
+        }
+        cluster.wait_until_settled()?;
+        Ok(cluster)
+    }
+
     /// The store URL.
     pub fn url(&self) -> String {
         let hosts = url::join(self.nodes.iter().map(Redis::public_address), ",");
         format!("redis+cluster://{}{hosts}", self.nodes[0].login())
     }
 
-    /// The three servers.
+    /// The servers. The first three start as the primaries.
     pub fn nodes(&self) -> &[Redis] {
         &self.nodes
     }
 
-    /// Waits until every node serves requests, and knows who has each slot.
+    /// Waits until every node serves requests, and knows who has each slot, and each replica has
+    /// every write made so far.
     pub fn wait_until_settled(&self) -> Result<()> {
         wait_for("the Cluster to form", || {
             self.nodes.iter().try_for_each(|node| {
@@ -63,12 +92,91 @@ impl RedisCluster {
                 // Where full coverage is not required, a node is `ok` before it knows the others.
                 expect("cluster_slots_assigned", &SLOTS.to_string())
             })
+        })?;
+        if self.nodes.len() > NODES {
+            self.wait_for_replicas()?;
+        }
+        Ok(())
+    }
+
+    fn wait_for_replicas(&self) -> Result<()> {
+        let mut written = HashMap::new();
+        wait_for("the replicas to catch up", || {
+            for node in &self.nodes {
+                let listing = node.command(&["CLUSTER", "NODES"])?;
+                let listing = listing.text().unwrap_or_default();
+                let healthy =
+                    listing.matches("slave").count() == NODES && !listing.contains("fail");
+                ensure!(healthy, "a node sees\n{listing}");
+            }
+            let (primaries, replicas) = self.by_role()?;
+            ensure!(primaries.len() == NODES, "a failover is under way");
+            for primary in primaries {
+                let (history, offset) = primary.replication_offset()?;
+                written.entry(history).or_insert(offset);
+            }
+            replicas.into_iter().try_for_each(|replica| {
+                replica.expect(&["INFO", "replication"], "master_link_status", "up")?;
+                let (history, offset) = replica.replication_offset()?;
+                let caught_up = written.get(&history).is_some_and(|&it| offset >= it);
+                ensure!(caught_up, "a replica is behind");
+                Ok(())
+            })
         })
+    }
+
+    /// The running primaries and replicas, by their own account.
+    fn by_role(&self) -> Result<(Vec<&Redis>, Vec<&Redis>)> {
+        let (mut primaries, mut replicas) = (Vec::new(), Vec::new());
+        for node in self.running() {
+            match node.command(&["INFO", "replication"])?.field("role") {
+                Some("master") => primaries.push(node),
+                _ => replicas.push(node),
+            }
+        }
+        Ok((primaries, replicas))
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Redis> {
+        self.nodes.iter().filter(|node| node.id().is_some())
+    }
+
+    fn ask_any(&self, command: &[&str]) -> Result<Reply> {
+        let node = self.running().next().context("no node is running")?;
+        node.command(command)
+    }
+
+    /// The replica of the server that owns `slot`.
+    pub fn replica_of(&self, slot: u16) -> Result<&Redis> {
+        let primary = self.nodes[self.owner_of(slot)?]
+            .public_address()
+            .port()
+            .to_string();
+        let follows = |node: &&Redis| {
+            node.expect(&["INFO", "replication"], "master_port", &primary)
+                .is_ok()
+        };
+        self.running()
+            .find(follows)
+            .with_context(|| format!("slot {slot} has no replica"))
+    }
+
+    /// Kills the server that owns `slot`, and waits until its replica has taken over. Returns the
+    /// killed server, which rejoins as the replica if it is restarted.
+    pub fn fail_over(&self, slot: u16) -> Result<&Redis> {
+        let old = self.owner_of(slot)?;
+        self.nodes[old].kill()?;
+        wait_for("the replica to take over", || {
+            ensure!(self.owner_of(slot)? != old, "the slot has not moved");
+            (self.running())
+                .try_for_each(|node| node.expect(&["CLUSTER", "INFO"], "cluster_state", "ok"))
+        })?;
+        Ok(&self.nodes[old])
     }
 
     /// The slot of a Redis key.
     pub fn slot_of(&self, key: &str) -> Result<u16> {
-        let slot = self.nodes[0].command(&["CLUSTER", "KEYSLOT", key])?;
+        let slot = self.ask_any(&["CLUSTER", "KEYSLOT", key])?;
         Ok(slot
             .integer()
             .context("KEYSLOT gave no number")?
@@ -78,7 +186,7 @@ impl RedisCluster {
     /// The slots that hold keys, in order.
     pub fn occupied_slots(&self) -> Result<Vec<u16>> {
         let mut slots = Vec::new();
-        for node in &self.nodes {
+        for node in self.running() {
             for key in node
                 .command(&["KEYS", "*"])?
                 .items()
@@ -95,7 +203,7 @@ impl RedisCluster {
 
     /// The index in [`nodes`](Self::nodes) of the server that owns `slot`.
     pub fn owner_of(&self, slot: u16) -> Result<usize> {
-        let ranges = self.nodes[0].command(&["CLUSTER", "SLOTS"])?;
+        let ranges = self.ask_any(&["CLUSTER", "SLOTS"])?;
         let port = ranges.items().iter().find_map(|range| {
             let [first, last, owner, ..] = range.items() else {
                 return None;
@@ -109,21 +217,18 @@ impl RedisCluster {
             .with_context(|| format!("slot {slot} has no owner"))
     }
 
-    /// Moves `slot` and its keys to the next node, as resharding does. It calls `after_each_key`
+    /// Moves `slot` and its keys to the next primary, as resharding does. It calls `after_each_key`
     /// whenever one key has moved, while the slot is split between two nodes.
     pub fn migrate_slot(&self, slot: u16, mut after_each_key: impl FnMut()) -> Result<()> {
-        let owner = self.owner_of(slot)?;
-        let [source, target, bystander] = [0, 1, 2].map(|n| &self.nodes[(owner + n) % NODES]);
+        let owner = self.nodes[self.owner_of(slot)?].address();
+        let (primaries, _) = self.by_role()?;
+        let owner = primaries.iter().position(|node| node.address() == owner);
+        let owner = owner.context("the slot's owner is no primary")?;
+        let [source, target, bystander] =
+            [0, 1, 2].map(|n| primaries[(owner + n) % primaries.len()]);
         let slot = slot.to_string();
         let set_slot = |node: &Redis, state: &str, other: &Redis| {
-            let id = other.command(&["CLUSTER", "MYID"])?;
-            node.command(&[
-                "CLUSTER",
-                "SETSLOT",
-                &slot,
-                state,
-                id.text().unwrap_or_default(),
-            ])
+            node.command(&["CLUSTER", "SETSLOT", &slot, state, &id_of(other)?])
         };
         // The target claims the slot with an epoch above all that it knows of. If it has not yet
         // heard of the previous migration, that claim can lose.
@@ -174,4 +279,9 @@ impl RedisCluster {
             Ok(())
         })
     }
+}
+
+fn id_of(node: &Redis) -> Result<String> {
+    let id = node.command(&["CLUSTER", "MYID"])?;
+    Ok(id.text().context("MYID gave no text")?.to_owned())
 }

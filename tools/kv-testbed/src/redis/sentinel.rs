@@ -93,14 +93,8 @@ impl RedisSentinel {
     /// Waits until the replica has every write made so far, and every running sentinel is able to
     /// fail over.
     pub fn wait_until_settled(&self) -> Result<()> {
-        let offset = |node: &Redis| -> Result<(String, u64)> {
-            let info = node.command(&["INFO", "replication"])?;
-            let field = |name| info.field(name).context("INFO lacks a field");
-            let history = field("master_replid")?.to_owned();
-            Ok((history, field("master_repl_offset")?.parse()?))
-        };
         wait_for("the sentinels to settle", || {
-            let (history, written) = offset(self.primary()?)?;
+            let (history, written) = self.primary()?.replication_offset()?;
             self.primary()?
                 .expect(&["INFO", "replication"], "role", "master")?;
             self.replica()?
@@ -116,7 +110,7 @@ impl RedisSentinel {
                     "slave",
                 )?;
             }
-            let (followed, replicated) = offset(self.replica()?)?;
+            let (followed, replicated) = self.replica()?.replication_offset()?;
             ensure!(
                 followed == history && replicated >= written,
                 "the replica is behind"

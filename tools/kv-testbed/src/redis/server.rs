@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::builder::Transport;
 use super::resp::Connection;
@@ -109,6 +109,28 @@ impl Redis {
             ensure!(!loading, "it is still loading");
             Ok(())
         })
+    }
+
+    /// Breaks a replica's link to its primary, and keeps it from making another. It still answers
+    /// clients, sentinels and its Cluster, and so can be promoted.
+    pub fn cut_replication(&self) -> Result<()> {
+        self.command(&["CONFIG", "SET", "masterauth", "withdrawn"])?;
+        self.command(&["CLIENT", "KILL", "TYPE", "master"])
+            .map(drop)
+    }
+
+    /// Undoes [`cut_replication`](Self::cut_replication).
+    pub fn restore_replication(&self) -> Result<()> {
+        self.command(&["CONFIG", "SET", "masterauth", ADMIN])
+            .map(drop)
+    }
+
+    /// The name of the history that the server follows, and how far it has come.
+    pub(super) fn replication_offset(&self) -> Result<(String, u64)> {
+        let info = self.command(&["INFO", "replication"])?;
+        let field = |name| info.field(name).context("INFO lacks a field");
+        let history = field("master_replid")?.to_owned();
+        Ok((history, field("master_repl_offset")?.parse()?))
     }
 
     pub(super) fn wait_until_replicating(&self) -> Result<()> {

@@ -98,3 +98,24 @@ fn a_migrated_slot_takes_its_keys_along() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_cluster_promotes_a_replica_that_has_missed_a_write() -> Result<()> {
+    let cluster = Redis::builder().proxied().start_replicated_cluster()?;
+    let slot = cluster.slot_of("{tag}")?;
+    let primary = &cluster.nodes()[cluster.owner_of(slot)?];
+    let replica = cluster.replica_of(slot)?;
+    primary.command(&["SET", "{tag}k", "copied"])?;
+    cluster.wait_until_settled()?;
+    replica.cut_replication()?;
+    primary.command(&["SET", "{tag}k", "missed"])?;
+
+    let killed = cluster.fail_over(slot)?;
+    assert_eq!(killed.address(), primary.address());
+    replica.restore_replication()?;
+    killed.restart()?;
+    cluster.wait_until_settled()?;
+    assert_eq!(replica.command(&["GET", "{tag}k"])?.text(), Some("copied"));
+    assert_eq!(cluster.replica_of(slot)?.address(), killed.address());
+    cluster.migrate_slot(slot, || ())
+}

@@ -1,0 +1,105 @@
+mod disk;
+
+use std::env::temp_dir;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+/// A simulated machine, whose wall clock can be stepped and whose power can be cut.
+///
+/// It preloads a small library into the processes that it [hosts](Self::host), so it needs no
+/// privileges and leaves the true clock alone. It sees only what goes through the C library:
+/// Redis, SQLite and Rust's `std` do, while NATS and rustix do not. It needs 64-bit Linux.
+///
+/// ```
+/// use std::{process::Command, time::Duration};
+///
+/// let disk = tempfile::tempdir()?;
+/// let machine = kv_testbed::Machine::new(disk.path())?;
+/// machine.step_clock_forward(Duration::from_secs(180))?;
+///
+/// let mut shell = Command::new("sh");
+/// shell.args(["-c", "echo unsynced > note"]).current_dir(&disk);
+/// machine.host(&mut shell).status()?;
+/// machine.cut_power()?;
+/// assert_eq!(std::fs::read(disk.path().join("note"))?, b"");
+/// # anyhow::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct Machine {
+    shim: &'static str,
+    disk: PathBuf,
+    state: TempDir,
+    /// Nanoseconds ahead of the true clock. Hosted processes map a copy.
+    clock_lead: Mutex<i64>,
+}
+
+impl Machine {
+    /// A machine with a true clock, whose disk is the existing folder `disk`.
+    pub fn new(disk: &Path) -> Result<Self> {
+        Self::with_state_in(&temp_dir(), disk)
+    }
+
+    pub(crate) fn with_state_in(parent: &Path, disk: &Path) -> Result<Self> {
+        let machine = Self {
+            shim: option_env!("KV_MACHINE_SHIM").context("a simulated machine needs Linux")?,
+            disk: disk.canonicalize()?,
+            state: TempDir::with_prefix_in("kv-machine-", parent)?,
+            clock_lead: Mutex::new(0),
+        };
+        fs::write(machine.file("clock"), 0_i64.to_ne_bytes())?;
+        fs::create_dir(machine.file("undo"))?;
+        machine.boot()?;
+        Ok(machine)
+    }
+
+    /// Makes `command`, and whatever it starts, run on this machine.
+    pub fn host<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("LD_PRELOAD", self.shim)
+            .env("KV_MACHINE_STATE", self.state.path())
+            .env("KV_MACHINE_DISK", &self.disk)
+    }
+
+    /// Steps the wall clock forward, at once, in running processes too. Monotonic clocks go on.
+    pub fn step_clock_forward(&self, by: Duration) -> Result<()> {
+        self.step_clock(by.as_nanos().try_into()?)
+    }
+
+    /// Steps the wall clock back.
+    pub fn step_clock_back(&self, by: Duration) -> Result<()> {
+        self.step_clock(-i64::try_from(by.as_nanos())?)
+    }
+
+    /// Drops every write to a file that has not been synced since, and changes the boot id. Kill
+    /// the machine's processes first.
+    ///
+    /// Files stay created, renamed, truncated or removed, and what was written through `mmap` or
+    /// C's buffered streams stays too. Uptime does not start again.
+    pub fn cut_power(&self) -> Result<()> {
+        disk::drop_unsynced(&self.disk, &self.file("undo"))?;
+        self.boot()
+    }
+
+    fn step_clock(&self, nanos: i64) -> Result<()> {
+        let mut lead = (self.clock_lead.lock()).unwrap_or_else(PoisonError::into_inner);
+        *lead += nanos;
+        let clock = File::options().write(true).open(self.file("clock"))?;
+        Ok(clock.write_all_at(&lead.to_ne_bytes(), 0)?)
+    }
+
+    fn boot(&self) -> Result<()> {
+        let id = fs::read("/proc/sys/kernel/random/uuid")?;
+        Ok(fs::write(self.file("boot_id"), id)?)
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.state.path().join(name)
+    }
+}
