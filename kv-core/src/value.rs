@@ -8,9 +8,6 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// Up to this size a copy is cheaper than the two atomic steps of sharing.
-const SHORT: usize = 32;
-
 /// The bytes of an entry. Cloning is cheap. An empty value is still a value.
 #[derive(Clone)]
 pub struct Value(Buffer);
@@ -18,31 +15,17 @@ pub struct Value(Buffer);
 #[derive(Clone)]
 enum Buffer {
     Bytes(Bytes),
-    Tail { whole: Arc<[u8]>, start: usize },
-    Short { room: [u8; SHORT], len: u8 },
+    /// Unlike `Bytes`, this is made with one allocation and cloned with none.
+    Shared(Arc<[u8]>),
 }
 
 impl Value {
-    /// The bytes of `buffer` from `start` on, without allocating. For backends that keep a header
-    /// and a value in one buffer.
-    #[inline(always)]
-    pub fn from_shared(buffer: &Arc<[u8]>, start: usize) -> Self {
-        match buffer.get(start..).unwrap_or_default() {
-            bytes if bytes.len() <= SHORT => bytes.into(),
-            _ => Self(Buffer::Tail {
-                whole: buffer.clone(),
-                start,
-            }),
-        }
-    }
-
     /// The bytes.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
             Buffer::Bytes(bytes) => bytes,
-            Buffer::Tail { whole, start } => whole.get(*start..).unwrap_or_default(),
-            Buffer::Short { room, len } => &room[..usize::from(*len)],
+            Buffer::Shared(bytes) => bytes,
         }
     }
 
@@ -141,14 +124,9 @@ impl From<String> for Value {
 }
 
 impl From<&[u8]> for Value {
-    #[inline(always)]
+    #[inline]
     fn from(bytes: &[u8]) -> Self {
-        if bytes.len() > SHORT {
-            return Bytes::copy_from_slice(bytes).into();
-        }
-        let (mut room, len) = ([0; SHORT], bytes.len() as u8);
-        room[..bytes.len()].copy_from_slice(bytes);
-        Self(Buffer::Short { room, len })
+        Self(Buffer::Shared(bytes.into()))
     }
 }
 
@@ -180,7 +158,7 @@ impl From<Value> for Bytes {
     fn from(value: Value) -> Self {
         match value.0 {
             Buffer::Bytes(bytes) => bytes,
-            Buffer::Tail { .. } | Buffer::Short { .. } => Bytes::from_owner(value),
+            Buffer::Shared(bytes) => Bytes::from_owner(bytes),
         }
     }
 }
@@ -220,23 +198,5 @@ impl<'a> IntoValue<'a> for Bytes {
 impl<'a> IntoValue<'a> for Value {
     fn into_value(self) -> Cow<'a, [u8]> {
         Cow::Owned(self.to_vec())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_is_the_end_of_its_buffer_whatever_the_sizes() {
-        for size in 0..80 {
-            let buffer: Arc<[u8]> = (0..size).collect();
-            for start in 0..=size + 1 {
-                let expected: Vec<u8> = (start..size).collect();
-                let value = Value::from_shared(&buffer, start.into());
-                assert_eq!(value.clone(), expected, "{start} of {size}");
-                assert_eq!(Bytes::from(value), expected, "{start} of {size}");
-            }
-        }
     }
 }

@@ -1,93 +1,78 @@
-use crate::address::Address;
-use crate::clock::Clock;
+use crate::bucket::Bucket;
 use crate::ledger::Ledger;
-use crate::state::State;
-use crate::sweeper::Alarm;
-use crate::table::Table;
+use crate::table::address;
 use futures::stream::{BoxStream, poll_fn};
 use kv_core::backend::{
-    Backend, Hub, Log, LogPage, Outcome, Page, Position, Publisher, Reply, Scan, Subscription,
-    Wanted, Write, paged,
+    Backend, Committed, Direction, Hub, Page, Publisher, Reply, Scan, Subscription, Transaction,
+    paged,
 };
 use kv_core::{
-    Cursor, Entry, ErrorKind, Filter, HistoryLimits, Info, Item, Maintenance, Reclaimed, Result,
-    Scope, StoreId,
+    Cursor, Entry, Filter, HistoryLimits, Info, Item, Maintenance, Reclaimed, Result, Scope,
+    StoreId,
 };
-use parking_lot::Mutex;
-use std::convert::identity;
 use std::fmt;
 use std::future::ready;
-use std::ops::Bound;
 use std::sync::Arc;
 
-/// How many addresses or events are copied out under one hold of the ledger's lock.
+/// How many addresses a listing copies out under one hold of the ledger's lock.
 const PAGE: usize = 256;
 
 pub(crate) struct Memory {
-    state: Arc<State>,
-    hub: Hub<State>,
+    bucket: Arc<Bucket>,
+    hub: Hub<Bucket>,
 }
 
 impl Memory {
     pub(crate) fn new(history: HistoryLimits, max_bytes: Option<usize>) -> Self {
         let publisher = Publisher::default();
-        let state = Arc::new(State {
-            table: Table::new(),
-            clock: Clock::new(),
-            ledger: Mutex::new(Ledger::new(history, max_bytes, publisher.clone())),
-            alarm: Alarm::new(),
-        });
-        let hub = Hub::published(state.clone(), &publisher);
-        Self { state, hub }
+        let bucket = Bucket::new(Ledger::new(history, max_bytes, publisher.clone()));
+        let hub = Hub::published(bucket.clone(), &publisher);
+        Self { bucket, hub }
     }
 }
 
 impl Backend for Memory {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        self.state
-            .get(scope.encoded(), key, |entry| Reply::ready(Ok(entry)))
+        Reply::ready(Ok(self.bucket.get(&address(scope, key))))
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        let mut may_make_room = true;
-        loop {
-            match self.state.apply(scope.encoded(), key, &write) {
-                // Overdue entries are absent, so they must not take up room. Even a sweep that
-                // finds none earns one more try, since another thread may have just removed them.
-                Err(error) if error.kind() == ErrorKind::Full && may_make_room => {
-                    may_make_room = self.state.sweep_batch().is_some();
-                }
-                result => return Reply::ready(result),
-            }
-        }
+    fn commit<'a>(
+        &'a self,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        Reply::ready(self.bucket.commit(scope, &transaction))
     }
 
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
-        let state = self.state.clone();
-        let range = scan.addresses();
-        let end = Address::new(&range.end, &[]);
-        paged(
-            Bound::Included(Address::new(&range.start, &[])),
-            move |start| {
-                let addresses = state.ledger.lock().addresses(start.as_ref(), &end, PAGE);
-                let items = addresses.iter().filter_map(|address| {
-                    let (scope, key) = scan.split(address.as_bytes())?;
-                    let entry = state.get(scope.encoded(), key, identity)?;
-                    Some(Item::new(scope, key, entry))
-                });
-                let next = addresses.get(PAGE - 1).cloned().map(Bound::Excluded);
-                ready(Ok(Page::new(items.collect(), next)))
-            },
-        )
+        let bucket = self.bucket.clone();
+        paged(scan.addresses(), move |mut range| {
+            let addresses = bucket
+                .ledger
+                .lock()
+                .addresses(&range, scan.direction(), PAGE);
+            let items = addresses.iter().filter_map(|address| {
+                let (scope, key) = scan.split(address).filter(|it| scan.matches_key(it.1))?;
+                Some(Item::new(scope, key, bucket.get(address)?))
+            });
+            let rest = addresses.get(PAGE - 1).map(|last| {
+                match scan.direction() {
+                    Direction::Forward => range.start = [last, &[0][..]].concat(),
+                    Direction::Reverse => range.end = last.to_vec(),
+                }
+                range
+            });
+            ready(Ok(Page::new(items.collect(), rest)))
+        })
     }
 
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
         Reply::later(async {
             let (start, mut updates) = self.hub.subscribe(filter, after).await?.into_parts();
-            let state = self.state.clone();
+            let bucket = self.bucket.clone();
             // The runtime that hosts the sweeper may shut down while the watch lives on in another.
             let updates = poll_fn(move |cx| {
-                state.ensure_sweeper();
+                bucket.sweeper.revive();
                 updates.as_mut().poll_next(cx)
             });
             Ok(Subscription::new(start, updates))
@@ -95,28 +80,22 @@ impl Backend for Memory {
     }
 
     fn id(&self) -> StoreId {
-        self.state.ledger.lock().history.head().epoch()
+        self.bucket.ledger.lock().history.head().epoch()
     }
 
     fn info(&self) -> Reply<'_, Info> {
-        let mut info = Info::new("memory", self.state.clock.precise());
-        let ledger = self.state.ledger.lock();
+        let mut info = Info::new("memory", self.bucket.clock.now());
+        let ledger = self.bucket.ledger.lock();
         info.history = Some(ledger.history.limits());
-        let details = [
-            ("entries", ledger.entries()),
-            ("bytes", ledger.bytes()),
-            ("deadlines", ledger.deadline_count()),
-            ("events", ledger.history.len()),
-        ];
-        info.details
-            .extend(details.map(|(name, count)| (name.to_owned(), count.to_string())));
+        let details = (ledger.counts()).map(|(name, count)| (name.to_owned(), count.to_string()));
+        info.details.extend(details);
         Reply::ready(Ok(info))
     }
 
     fn maintain(&self, _: Maintenance) -> Reply<'_, Reclaimed> {
         Reply::later(async {
             let mut reclaimed = Reclaimed::default();
-            while let Some(removed) = self.state.sweep_batch() {
+            while let (removed @ 1.., _) = self.bucket.sweep() {
                 reclaimed.expired += removed as u64;
                 tokio::task::yield_now().await;
             }
@@ -125,27 +104,8 @@ impl Backend for Memory {
     }
 
     fn destroy(&self) -> Reply<'_, ()> {
-        self.state.table.clear(|| self.state.ledger.lock().wipe());
+        self.bucket.ledger.lock().wipe(&self.bucket.table);
         Reply::ready(Ok(()))
-    }
-}
-
-impl Log for State {
-    async fn head(&self, _: usize) -> Result<Position> {
-        Ok(self.ledger.lock().history.head())
-    }
-
-    async fn read(&self, _: usize, after: Position, _: &Wanted) -> Result<LogPage> {
-        let events = self.ledger.lock().history.after(after, PAGE)?;
-        let mut page = LogPage::new(after);
-        for event in events {
-            let position = event.position;
-            match event.into_change() {
-                Some(change) => page.push(position, change),
-                None => page.skip_to(position),
-            }
-        }
-        Ok(page)
     }
 }
 

@@ -41,8 +41,7 @@ impl Builder {
 
     /// Opens a new, empty store.
     ///
-    /// The TTLs of one that is opened on a current-thread runtime follow `tokio::time::pause` and
-    /// `advance`. For the times of its writes to follow too, pause before opening.
+    /// Its clock follows `tokio::time::pause` and `advance`.
     pub fn open(self) -> Store {
         let history = self.options.get_history().unwrap_or_default();
         Store::new(Arc::new(Memory::new(history, self.max_bytes)), self.options)

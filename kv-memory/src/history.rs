@@ -1,35 +1,36 @@
-use crate::edit::{Edit, Facts};
-use bytes::Bytes;
-use kv_core::backend::{Change, Position};
-use kv_core::{Error, EventKind, HistoryLimits, Result, Revision, StoreId, Timestamp};
-use std::collections::VecDeque;
+use kv_core::backend::{Change, Edit, Extent, LogPage, Position, Wanted, checkpoints};
+use kv_core::{Entry, Error, ErrorKind, EventKind, HistoryLimits, Result, Revision};
+use kv_core::{Scope, StoreId, Timestamp, Value};
+use std::collections::{BTreeMap, VecDeque};
 
-/// An event as the history keeps it.
-#[derive(Clone)]
-enum Kept {
-    /// Its address, new value and old value are in the history's ring of bytes.
-    Copied {
-        kind: EventKind,
-        time: Timestamp,
-        /// Zero stands for none, which takes a third off each event's size.
-        deadline_micros: u64,
-        start: u64,
-        lengths: [u16; 3],
-    },
-    Whole(Box<Change>),
-}
+/// How much a page copies out under one hold of the lock.
+const PAGE_EVENTS: usize = 256;
+const PAGE_BYTES: usize = 1 << 20;
 
-/// The newest events. Each has a revision of its own, so a revision also says where its event is.
+/// The newest events. Their bytes are copied into one ring, so that a write allocates nothing for
+/// its event and frees no cold memory to make room.
 pub(crate) struct History {
     epoch: StoreId,
     limits: HistoryLimits,
-    events: VecDeque<Kept>,
-    newest: u64,
+    events: VecDeque<Event>,
+    /// Each event's address, new value and old value.
     ring: VecDeque<u8>,
-    /// How many bytes have left the ring.
-    ring_start: u64,
-    /// The size of the events that are kept whole.
-    whole_bytes: usize,
+    /// How many events have been dropped, and how many bytes with them.
+    trimmed: u64,
+    trimmed_bytes: u64,
+    /// How many checkpoints stand at each sequence.
+    holds: BTreeMap<u64, usize>,
+}
+
+struct Event {
+    kind: EventKind,
+    revision: Revision,
+    time: Timestamp,
+    /// The new deadline or, for an expired key, the one that passed.
+    deadline: Option<Timestamp>,
+    continues_commit: bool,
+    /// Where its address, new value and old value start, and where they end.
+    bounds: [u64; 4],
 }
 
 impl History {
@@ -38,10 +39,10 @@ impl History {
             epoch: StoreId::random(),
             limits,
             events: VecDeque::new(),
-            newest: 0,
             ring: VecDeque::new(),
-            ring_start: 0,
-            whole_bytes: 0,
+            trimmed: 0,
+            trimmed_bytes: 0,
+            holds: BTreeMap::new(),
         }
     }
 
@@ -53,141 +54,127 @@ impl History {
         self.events.len()
     }
 
-    #[inline]
     pub(crate) fn head(&self) -> Position {
-        Position::new(self.epoch, self.newest, 0)
+        self.position(self.trimmed + self.events.len() as u64)
     }
 
-    /// Where the next event will be.
-    #[inline]
-    pub(crate) fn next(&self) -> Position {
-        Position::new(self.epoch, self.newest + 1, 0)
+    pub(crate) fn position(&self, sequence: u64) -> Position {
+        Position::new(self.epoch, sequence, 0)
     }
 
-    /// Appends an event whose values are small.
-    #[inline]
-    pub(crate) fn push_copy(&mut self, edit: &Edit<'_>) {
-        let (new, old) = (edit.new_bytes(), edit.old_bytes());
-        let address = edit.scope.len() + edit.key.len();
-        self.make_room(address + new.len() + old.len());
-        self.events.push_back(Kept::Copied {
-            kind: edit.facts.kind,
-            time: edit.facts.time,
-            deadline_micros: edit.facts.deadline.map_or(0, Timestamp::as_micros),
-            start: self.ring_start + self.ring.len() as u64,
-            lengths: [address as u16, new.len() as u16, old.len() as u16],
-        });
-        for part in [edit.scope, edit.key.as_bytes(), new, old] {
+    pub(crate) fn append(&mut self, address: &[u8], edit: &Edit<'_>) {
+        let (new, old) = (bytes_of(edit.new.as_ref()), bytes_of(edit.old));
+        self.trim(1, address.len() + new.len() + old.len());
+        let mut bounds = [self.trimmed_bytes + self.ring.len() as u64; 4];
+        for (end, part) in bounds[1..].iter_mut().zip([address, new, old]) {
             self.ring.extend(part);
+            *end = self.trimmed_bytes + self.ring.len() as u64;
         }
-        self.newest += 1;
+        let expired = edit.old.filter(|_| edit.kind == EventKind::Expired);
+        self.events.push_back(Event {
+            kind: edit.kind,
+            revision: edit.revision,
+            time: edit.time,
+            deadline: edit.new.as_ref().or(expired).and_then(Entry::expires_at),
+            continues_commit: edit.continues,
+            bounds,
+        });
     }
 
-    pub(crate) fn push_whole(&mut self, change: Change) {
-        self.make_room(change.size());
-        self.whole_bytes += change.size();
-        self.events.push_back(Kept::Whole(change.into()));
-        self.newest += 1;
-    }
-
-    #[inline]
-    fn make_room(&mut self, bytes: usize) {
-        while self.events.len() as u64 >= self.limits.events()
-            || (self.ring.len() + self.whole_bytes + bytes) as u64 > self.limits.bytes()
-        {
-            match self.events.pop_front() {
-                Some(Kept::Copied { lengths, .. }) => {
-                    self.ring.drain(..total(lengths));
-                    self.ring_start += total(lengths) as u64;
-                }
-                Some(Kept::Whole(change)) => self.whole_bytes -= change.size(),
-                None => break,
+    /// Notes an edit of a checkpoint.
+    pub(crate) fn move_hold(&mut self, edit: &Edit<'_>) {
+        let epoch = self.epoch;
+        let sequence =
+            |entry: Option<&Entry>| match checkpoints::cursor(entry?.value())?.positions() {
+                [position] if position.epoch() == epoch => Some(position.sequence()),
+                _ => None,
+            };
+        if let Some(new) = sequence(edit.new.as_ref()) {
+            *self.holds.entry(new).or_default() += 1;
+        }
+        if let Some(old) = sequence(edit.old) {
+            match self.holds.get_mut(&old) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.holds.remove(&old)),
             }
         }
+        self.trim(0, 0);
+        // A checkpoint that has caught up leaves the rings far larger than they need be.
+        if self.events.capacity() > 4 * self.events.len() {
+            self.events.shrink_to_fit();
+            self.ring.shrink_to_fit();
+        }
     }
 
-    /// Up to `count` of the events after a position.
-    pub(crate) fn after(&self, position: Position, count: usize) -> Result<Vec<Excerpt>> {
-        let behind = self.newest.checked_sub(position.sequence());
-        let Some(behind) = behind.filter(|_| position.epoch() == self.epoch) else {
-            return Err(Error::lagged("the cursor is from another store"));
-        };
-        let Some(skipped) = (self.events.len() as u64).checked_sub(behind) else {
-            return Err(Error::lagged("its next event has left the history"));
-        };
-        let events = self.events.range(skipped as usize..).take(count);
-        let excerpts = events
-            .zip(position.sequence() + 1..)
-            .map(|(event, sequence)| Excerpt {
-                position: Position::new(self.epoch, sequence, 0),
-                event: event.clone(),
-                bytes: self.bytes_of(event),
-            });
-        Ok(excerpts.collect())
-    }
-
-    fn bytes_of(&self, event: &Kept) -> Vec<u8> {
-        let Kept::Copied { start, lengths, .. } = event else {
-            return Vec::new();
-        };
-        let start = (start - self.ring_start) as usize;
-        self.ring
-            .range(start..start + total(*lengths))
-            .copied()
-            .collect()
-    }
-
-    /// Forgets every event and takes a new identity. Revisions go on rising.
-    pub(crate) fn wipe(&mut self) {
-        *self = Self {
-            newest: self.newest,
-            ..Self::new(self.limits)
-        };
-    }
-}
-
-#[inline]
-fn total(lengths: [u16; 3]) -> usize {
-    lengths.into_iter().map(usize::from).sum()
-}
-
-/// An event taken out of the history, to be unpacked once the lock is released.
-pub(crate) struct Excerpt {
-    pub(crate) position: Position,
-    event: Kept,
-    bytes: Vec<u8>,
-}
-
-impl Excerpt {
-    pub(crate) fn into_change(self) -> Option<Change> {
-        let (facts, [address, new, _]) = match self.event {
-            Kept::Copied {
-                kind,
-                time,
-                deadline_micros,
-                lengths,
-                ..
-            } => {
-                let deadline =
-                    (deadline_micros != 0).then(|| Timestamp::from_micros(deadline_micros));
-                (
-                    Facts {
-                        kind,
-                        time,
-                        deadline,
-                    },
-                    lengths,
-                )
+    /// Drops old events until there is room for so many more.
+    fn trim(&mut self, events: usize, bytes: usize) {
+        while let Some(oldest) = self.events.front() {
+            let limits = match self.holds.contains_key(&self.trimmed) {
+                true => self.limits.held(),
+                false => self.limits,
+            };
+            if (self.events.len() + events) as u64 <= limits.events()
+                && (self.ring.len() + bytes) as u64 <= limits.bytes()
+            {
+                return;
             }
-            Kept::Whole(change) => return Some(*change),
-        };
-        let mut rest = Bytes::from(self.bytes);
-        let (address, new) = (rest.split_to(address.into()), rest.split_to(new.into()));
-        facts.to_change(
-            &address,
-            new.into(),
-            rest.into(),
-            Revision::new(self.position.sequence()),
-        )
+            let [start, .., end] = oldest.bounds;
+            self.ring.drain(..(end - start) as usize);
+            self.events.pop_front();
+            (self.trimmed, self.trimmed_bytes) = (self.trimmed + 1, end);
+        }
     }
+
+    pub(crate) fn read(&self, after: Position, wanted: &Wanted) -> Result<LogPage> {
+        Extent::new(self.epoch, self.trimmed, self.head().sequence()).check(after)?;
+        let events = self
+            .events
+            .range((after.sequence() - self.trimmed) as usize..);
+        let (mut page, mut bytes) = (LogPage::new(after), 0);
+        for (event, sequence) in events.take(PAGE_EVENTS).zip(after.sequence() + 1..) {
+            let address = self.part(event, 0);
+            let (scope, key) = Scope::split_address(&address)
+                .ok_or_else(|| Error::new(ErrorKind::Corrupt, "an event has no address"))?;
+            if wanted.matches(&scope, key) {
+                let change = self.change(event, scope, key);
+                bytes += change.size();
+                page.push(self.position(sequence), change);
+            } else {
+                page.pass_over(self.position(sequence), scope, key);
+            }
+            if event.continues_commit {
+                page.continue_commit();
+            }
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    fn change(&self, event: &Event, scope: Scope, key: &str) -> Change {
+        let Event {
+            revision,
+            time,
+            deadline,
+            ..
+        } = *event;
+        let old = (event.kind != EventKind::Added).then(|| Value::from(self.part(event, 2)));
+        match event.kind {
+            EventKind::Added | EventKind::Updated => {
+                let entry = Entry::new(self.part(event, 1).into(), revision, time, deadline);
+                Change::written(scope, key, entry, old.into())
+            }
+            _ => Change::removed(scope, key, revision, time, old.into(), deadline),
+        }
+    }
+
+    fn part(&self, event: &Event, index: usize) -> Vec<u8> {
+        let offset = |index: usize| (event.bounds[index] - self.trimmed_bytes) as usize;
+        (self.ring.range(offset(index)..offset(index + 1)).copied()).collect()
+    }
+}
+
+fn bytes_of(entry: Option<&Entry>) -> &[u8] {
+    entry.map_or(&[], |entry| entry.value())
 }

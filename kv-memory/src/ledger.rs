@@ -1,28 +1,25 @@
-use crate::address::Address;
-use crate::edit::Edit;
 use crate::history::History;
-use crate::record::Record;
-use crate::sorted::SortedSet;
-use kv_core::backend::Publisher;
-use kv_core::{Error, ErrorKind, HistoryLimits, Result, Revision, Timestamp, Value};
-use std::ops::Bound;
+use crate::table::{Address, Table, address};
+use kv_core::backend::{Committed, Direction, Edit, LogPage, Publisher, Transaction, checkpoints};
+use kv_core::{Entry, Error, ErrorKind, HistoryLimits, Result, Revision, Scope, Timestamp};
+use smallvec::SmallVec;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Bound, Range};
 
-/// About what an entry costs beyond its scope, key and value: its slot, spare slots and the index.
+/// About what the table and the indexes spend on an entry.
 const ENTRY_OVERHEAD: usize = 240;
 
-/// When an entry is due, and the hash that finds it. Together they are as good as unique, and
-/// smaller than its address.
-pub(crate) type Due = (Timestamp, u64);
-
-/// Everything that needs one order across keys. Its lock is taken inside a shard's, never around
-/// one, and reads never take it.
+/// Everything that needs one order across keys. Whoever holds its lock is the only writer.
 pub(crate) struct Ledger {
     pub(crate) history: History,
     publisher: Publisher,
-    addresses: SortedSet<Address>,
-    deadlines: SortedSet<Due>,
+    revision: u64,
+    addresses: BTreeSet<Address>,
+    deadlines: BTreeMap<(Timestamp, Revision), Address>,
     bytes: usize,
     max_bytes: Option<usize>,
+    /// The most entries since the table last shrank.
+    peak: usize,
 }
 
 impl Ledger {
@@ -34,124 +31,169 @@ impl Ledger {
         Self {
             history: History::new(limits),
             publisher,
-            addresses: SortedSet::new(),
-            deadlines: SortedSet::new(),
+            revision: 0,
+            addresses: BTreeSet::new(),
+            deadlines: BTreeMap::new(),
             bytes: 0,
             max_bytes,
+            peak: 0,
         }
     }
 
-    /// Refuses an edit that would pass the cap.
-    #[inline]
-    pub(crate) fn admit(&self, edit: &Edit<'_>) -> Result<()> {
-        match self.max_bytes {
-            Some(cap) if self.bytes_after(edit) > cap => Err(full(self.bytes, cap)),
-            _ => Ok(()),
-        }
-    }
-
-    /// Books an edit to the key that has this hash, under the next revision. `large` is the edit's
-    /// [large value](Edit::large_value).
-    #[inline]
-    pub(crate) fn book(&mut self, hash: u64, edit: &Edit<'_>, large: Option<Value>) -> Revision {
-        if edit.old.is_some() != edit.new.is_some() {
-            self.reindex(edit);
-        }
-        let (from, to) = (
-            edit.old.and_then(Record::deadline),
-            edit.new.and(edit.facts.deadline),
-        );
-        if from != to {
-            self.reschedule(hash, from, to);
-        }
-        self.bytes = self.bytes_after(edit);
-
-        let position = self.history.next();
-        let revision = Revision::new(position.sequence());
-        let whole = large.and_then(|new| edit.to_change(new, revision));
-        let change = || {
-            whole
-                .clone()
-                .or_else(|| edit.to_change(edit.new_bytes().into(), revision))
-        };
-        self.publisher.publish(|| {
-            let mut page = kv_core::backend::LogPage::new(self.history.head());
-            change().into_iter().for_each(|it| page.push(position, it));
-            page
-        });
-        match whole {
-            Some(change) => self.history.push_whole(change),
-            None => self.history.push_copy(edit),
-        }
-        revision
-    }
-
-    #[inline]
-    fn bytes_after(&self, edit: &Edit<'_>) -> usize {
-        let fixed = edit.scope.len() + edit.key.len() + ENTRY_OVERHEAD;
-        let cost = |value: Option<&[u8]>| value.map_or(0, |value| fixed + value.len());
-        self.bytes + cost(edit.new) - cost(edit.old.map(Record::value))
-    }
-
-    fn reindex(&mut self, edit: &Edit<'_>) {
-        let address = Address::new(edit.scope, edit.key.as_bytes());
-        match edit.new {
-            Some(_) => self.addresses.insert(address),
-            None => self.addresses.remove(address),
-        }
-    }
-
-    fn reschedule(&mut self, hash: u64, from: Option<Timestamp>, to: Option<Timestamp>) {
-        if let Some(deadline) = from {
-            self.deadlines.remove((deadline, hash));
-        }
-        if let Some(deadline) = to {
-            self.deadlines.insert((deadline, hash));
-        }
-    }
-
-    /// The deadlines, earliest first.
-    pub(crate) fn deadlines(&mut self) -> impl Iterator<Item = Due> + '_ {
-        self.deadlines.iter_from(Bound::Unbounded).copied()
-    }
-
-    pub(crate) fn deadline_count(&self) -> usize {
-        self.deadlines.len()
-    }
-
-    /// Up to `count` addresses from `start` on and before `end`.
-    pub(crate) fn addresses(
+    pub(crate) fn commit(
         &mut self,
-        start: Bound<&Address>,
-        end: &Address,
-        count: usize,
+        table: &Table,
+        scope: &Scope,
+        transaction: &Transaction<'_>,
+        now: Timestamp,
+    ) -> Result<Committed> {
+        let mut stored = SmallVec::<[_; 1]>::new();
+        for step in transaction.steps() {
+            stored.push(table.get(&address(scope, &step.key)));
+        }
+        let mut plan = transaction.plan(&stored, now, || self.next_revision(now))?;
+        self.admit(scope, &plan.edits)?;
+        self.make(table, scope, &mut plan.edits);
+        Ok(plan.answer)
+    }
+
+    /// Removes up to `most` overdue entries, and counts them.
+    pub(crate) fn sweep(&mut self, table: &Table, now: Timestamp, most: usize) -> usize {
+        let mut removed = 0;
+        while removed < most
+            && let Some(((deadline, _), address)) = self.deadlines.first_key_value()
+            && *deadline <= now
+            && let (address, Some(old)) = (address.clone(), table.get(address))
+            && let Some((scope, key)) = Scope::split_address(&address)
+        {
+            let expiry = Edit::expiry(key, &old, self.next_revision(now), now);
+            self.make(table, &scope, &mut [expiry]);
+            removed += 1;
+        }
+        removed
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.first_key_value().map(|(due, _)| due.0)
+    }
+
+    pub(crate) fn addresses(
+        &self,
+        range: &Range<Vec<u8>>,
+        direction: Direction,
+        most: usize,
     ) -> Vec<Address> {
-        let range = self.addresses.iter_from(start).take_while(|it| *it < end);
-        range.take(count).cloned().collect()
+        let bounds = (Bound::Included(&*range.start), Bound::Excluded(&*range.end));
+        let addresses = self.addresses.range::<[u8], _>(bounds).cloned();
+        match direction {
+            Direction::Forward => addresses.take(most).collect(),
+            Direction::Reverse => addresses.rev().take(most).collect(),
+        }
     }
 
-    pub(crate) fn entries(&self) -> usize {
-        self.addresses.len()
+    pub(crate) fn counts(&self) -> [(&'static str, usize); 4] {
+        [
+            ("entries", self.addresses.len()),
+            ("bytes", self.bytes),
+            ("deadlines", self.deadlines.len()),
+            ("events", self.history.len()),
+        ]
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes
+    /// Forgets everything and takes a new identity. Revisions go on rising.
+    pub(crate) fn wipe(&mut self, table: &Table) {
+        table.set_mid_commit(true);
+        table.clear();
+        table.set_mid_commit(false);
+        *self = Self {
+            revision: self.revision,
+            ..Self::new(
+                self.history.limits(),
+                self.max_bytes,
+                self.publisher.clone(),
+            )
+        };
+        self.publisher.publish(LogPage::new(self.history.head()));
     }
 
-    pub(crate) fn wipe(&mut self) {
-        self.history.wipe();
-        self.addresses = SortedSet::new();
-        self.deadlines = SortedSet::new();
-        self.bytes = 0;
-        self.publisher
-            .publish(|| kv_core::backend::LogPage::new(self.history.head()));
+    /// Revisions follow the time, so that a fencing token from a new store beats those of the last.
+    fn next_revision(&mut self, now: Timestamp) -> Revision {
+        self.revision = now.as_micros().max(self.revision + 1);
+        Revision::new(self.revision)
+    }
+
+    fn admit(&self, scope: &Scope, edits: &[Edit<'_>]) -> Result<()> {
+        let after = || (edits.iter()).fold(self.bytes, |bytes, it| bytes_after(bytes, scope, it));
+        let Some(cap) = self.max_bytes.filter(|cap| after() > *cap) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the store is full: it holds {} bytes, and the write would pass its cap of {cap}",
+            self.bytes
+        );
+        Err(Error::new(ErrorKind::Full, message))
+    }
+
+    fn make(&mut self, table: &Table, scope: &Scope, edits: &mut [Edit<'_>]) {
+        let (start, is_checkpoint) = (self.history.head(), checkpoints::is_scope(scope));
+        let has_several = edits.len() > 1;
+        if has_several {
+            table.set_mid_commit(true);
+        }
+        let mut page =
+            (!is_checkpoint && self.publisher.has_watches()).then(|| LogPage::new(start));
+        for edit in edits {
+            let address = address(scope, edit.key);
+            match is_checkpoint {
+                true => self.history.move_hold(edit),
+                false => self.history.append(&address, edit),
+            }
+            if let Some(page) = &mut page {
+                page.push(self.history.head(), edit.to_change(scope));
+                if edit.continues {
+                    page.continue_commit();
+                }
+            }
+            self.bytes = bytes_after(self.bytes, scope, edit);
+            self.store(table, &address, edit.old, edit.new.take());
+        }
+        if has_several {
+            table.set_mid_commit(false);
+        }
+        if let Some(page) = page {
+            self.publisher.publish(page);
+        }
+    }
+
+    fn store(&mut self, table: &Table, address: &[u8], old: Option<&Entry>, new: Option<Entry>) {
+        let due =
+            |entry: Option<&Entry>| entry.and_then(|it| Some((it.expires_at()?, it.revision())));
+        let mut shared = due(old).and_then(|due| self.deadlines.remove(&due));
+        let mut share = || shared.get_or_insert_with(|| address.into()).clone();
+        if let Some(due) = due(new.as_ref()) {
+            self.deadlines.insert(due, share());
+        }
+        match (old, new) {
+            (Some(_), Some(new)) => table.replace(address, new),
+            (None, Some(new)) => {
+                self.addresses.insert(share());
+                self.peak = self.peak.max(self.addresses.len());
+                table.insert(share(), new);
+            }
+            (_, None) => {
+                self.addresses.remove(address);
+                table.remove(address);
+                if self.peak > 64 && self.addresses.len() < self.peak / 4 {
+                    self.peak = self.addresses.len();
+                    table.shrink();
+                }
+            }
+        }
     }
 }
 
-#[cold]
-fn full(bytes: usize, cap: usize) -> Error {
-    let message = format!(
-        "the store is full: it holds {bytes} bytes, and the write would pass its cap of {cap}"
-    );
-    Error::new(ErrorKind::Full, message)
+fn bytes_after(bytes: usize, scope: &Scope, edit: &Edit<'_>) -> usize {
+    let fixed = scope.encoded().len() + edit.key.len() + ENTRY_OVERHEAD;
+    let cost = |entry: Option<&Entry>| entry.map_or(0, |entry| fixed + entry.value().len());
+    bytes + cost(edit.new.as_ref()) - cost(edit.old)
 }

@@ -1,5 +1,5 @@
 //! A [`Store`] in this process's memory, with the whole contract: scopes, TTLs, counters,
-//! compare-and-swap, resumable events and reconcile.
+//! transactions, resumable events and reconcile.
 //!
 //! ```
 //! use kv_core::Scope;
@@ -20,18 +20,12 @@
 //!
 //! Each [`open`] makes a new, empty store. Clone the handle to share it.
 
-mod address;
 mod backend;
+mod bucket;
 mod builder;
 mod clock;
-mod contents;
-mod edit;
 mod history;
 mod ledger;
-mod record;
-mod sorted;
-mod state;
-mod sweeper;
 mod table;
 
 pub use builder::Builder;

@@ -47,7 +47,7 @@ async fn racing_writers_and_the_sweeper_leave_an_unbroken_chain_of_events() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_time_of_writes_never_runs_backwards_between_the_two_clocks() {
+async fn the_time_of_writes_never_runs_backwards() {
     let cluster = kv_memory::open().cluster();
     let mut last = None;
     for round in 0..20_000 {

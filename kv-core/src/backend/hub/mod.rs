@@ -31,16 +31,16 @@ use tokio::task::AbortHandle;
 pub struct Publisher(Arc<Router>);
 
 impl Publisher {
-    /// Offers new events to the watches. `page` is called only if there are any.
-    ///
-    /// Call it for every commit, whole, under the lock that appends to the log. After a wipe, call
-    /// it with an empty page that starts at the new head.
+    /// Whether anyone would receive a page. Ask under the lock that appends to the log.
     #[inline]
-    pub fn publish(&self, page: impl FnOnce() -> LogPage) {
-        if self.0.has_members() {
-            let page = page();
-            self.0.lock().route(page);
-        }
+    pub fn has_watches(&self) -> bool {
+        self.0.has_members()
+    }
+
+    /// Offers whole commits to the watches, under the lock that appends to the log. After a wipe,
+    /// offer an empty page that starts at the new head.
+    pub fn publish(&self, page: LogPage) {
+        self.0.lock().route(page);
     }
 }
 

@@ -1,0 +1,88 @@
+use crate::clock::Clock;
+use crate::ledger::Ledger;
+use crate::table::Table;
+use kv_core::backend::{Committed, Log, LogPage, Position, Sweeper, Transaction, Wanted};
+use kv_core::{Entry, ErrorKind, Result, Scope};
+use parking_lot::Mutex;
+use std::future::ready;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// Below Tokio's budget of 128, so that a watch on the same thread keeps up with a mass expiry.
+const SWEEP_BATCH: usize = 64;
+/// When the sweeper is this late, writers sweep too, so that they cannot outrun it.
+const LATE: Duration = Duration::from_secs(1);
+
+/// The store's contents, and how readers, writers and the sweeper share them.
+pub(crate) struct Bucket {
+    pub(crate) table: Table,
+    pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) clock: Clock,
+    pub(crate) sweeper: Sweeper,
+}
+
+impl Bucket {
+    pub(crate) fn new(ledger: Ledger) -> Arc<Self> {
+        Arc::new_cyclic(|bucket: &Weak<Self>| {
+            let bucket = bucket.clone();
+            Self {
+                table: Table::default(),
+                ledger: Mutex::new(ledger),
+                clock: Clock::new(),
+                sweeper: Sweeper::new(move || ready(bucket.upgrade().and_then(|it| it.sweep().1))),
+            }
+        })
+    }
+
+    pub(crate) fn get(&self, address: &[u8]) -> Option<Entry> {
+        let is_overdue = |it: &Entry| it.expires_at().is_some_and(|due| due <= self.clock.now());
+        let entry = self.table.get(address);
+        if !entry.as_ref().is_some_and(is_overdue) && !self.table.is_mid_commit() {
+            return entry;
+        }
+        // A writer may be halfway through a commit, or renewing the entry as of a moment ago.
+        let _writers = self.ledger.lock();
+        self.table.get(address).filter(|entry| !is_overdue(entry))
+    }
+
+    pub(crate) fn commit(&self, scope: &Scope, transaction: &Transaction<'_>) -> Result<Committed> {
+        let mut ledger = self.ledger.lock();
+        let now = self.clock.now();
+        let committed = loop {
+            match ledger.commit(&self.table, scope, transaction, now) {
+                // Overdue entries are absent, so they must not take up room.
+                Err(error)
+                    if error.kind() == ErrorKind::Full
+                        && ledger.sweep(&self.table, now, SWEEP_BATCH) > 0 => {}
+                committed => break committed,
+            }
+        };
+        if let Some(due) = ledger.next_deadline() {
+            if due.saturating_add(LATE) < now {
+                ledger.sweep(&self.table, now, 2 * transaction.steps().len());
+            }
+            drop(ledger);
+            self.sweeper.expect(self.clock.instant_of(due));
+        }
+        committed
+    }
+
+    /// Removes some overdue entries. It gives their number, and when the next is due.
+    pub(crate) fn sweep(&self) -> (usize, Option<Instant>) {
+        let mut ledger = self.ledger.lock();
+        let removed = ledger.sweep(&self.table, self.clock.now(), SWEEP_BATCH);
+        let next = ledger.next_deadline();
+        (removed, next.map(|due| self.clock.instant_of(due)))
+    }
+}
+
+impl Log for Bucket {
+    async fn head(&self, _: usize) -> Result<Position> {
+        Ok(self.ledger.lock().history.head())
+    }
+
+    async fn read(&self, _: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
+        self.ledger.lock().history.read(after, wanted)
+    }
+}
