@@ -46,6 +46,10 @@ impl Context {
         self.fixture.is_durable()
     }
 
+    pub(crate) fn refuses_several_keys(&self) -> bool {
+        !self.fixture.takes_several_keys()
+    }
+
     /// Fails once the test has taken too long. Nothing else bounds a listing or a maintenance run.
     pub(crate) async fn watchdog(&self) -> Verdict {
         let limit = self.settings.patience * WAITS_PER_TEST;
@@ -82,10 +86,15 @@ impl Context {
 
     /// Like [`Self::open`], but nothing else keeps the handle alive.
     pub(crate) async fn open_with(&self, options: Options) -> Verdict<Store> {
-        self.remove_at_the_end(&options);
-        let opening = self.within("the store to open", self.fixture.open(options));
-        let opened = opening.await?;
+        let opened = self.try_open(options).await?;
         opened.map_err(|error| Failure::from(error).context("cannot open the store"))
+    }
+
+    /// Like [`Self::open_with`], but a refusal is no failure.
+    pub(crate) async fn try_open(&self, options: Options) -> Verdict<kv_core::Result<Store>> {
+        self.remove_at_the_end(&options);
+        let opening = self.fixture.open(options);
+        self.within("the store to open", opening).await
     }
 
     pub(crate) fn remove_at_the_end(&self, options: &Options) {

@@ -15,6 +15,7 @@ pub struct Fixture {
     open: Arc<Open>,
     secrets: Vec<String>,
     is_durable: bool,
+    refuses_several_keys: bool,
 }
 
 impl Fixture {
@@ -34,6 +35,7 @@ impl Fixture {
             open: Arc::new(move |options| Box::pin(open(options))),
             secrets: Vec::new(),
             is_durable: true,
+            refuses_several_keys: false,
         }
     }
 
@@ -64,6 +66,13 @@ impl Fixture {
         self
     }
 
+    /// Says that the deployment cannot make a transaction of several keys. The tests of such
+    /// transactions then demand the refusal that rule X6 describes.
+    pub fn refuses_several_keys(mut self) -> Self {
+        self.refuses_several_keys = true;
+        self
+    }
+
     /// The name that the fixture's tests start with.
     pub fn name(&self) -> &str {
         &self.name
@@ -75,6 +84,10 @@ impl Fixture {
 
     pub(crate) fn secrets(&self) -> &[String] {
         &self.secrets
+    }
+
+    pub(crate) fn takes_several_keys(&self) -> bool {
+        !self.refuses_several_keys
     }
 
     /// Whether a bucket outlives its handles.

@@ -12,8 +12,7 @@
 //! }
 //! ```
 //!
-//! A backend with a server or a file uses [`Fixture::new`]. There are no capability flags, and no
-//! rule is ever skipped.
+//! A backend with a server or a file uses [`Fixture::new`]. No rule is ever skipped.
 //!
 //! Each test is named after its rule, as in `memory::w2_revisions_rise_across_delete_and_expiry`,
 //! and takes the filters and flags of `cargo test`. Tests run several at once, each on a Tokio
@@ -31,7 +30,6 @@ mod context;
 mod failure;
 mod fixture;
 mod interrupt;
-mod layer;
 mod model;
 mod rule;
 mod rules;

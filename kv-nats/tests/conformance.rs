@@ -19,10 +19,12 @@ fn main() -> ExitCode {
         Fixture::new("nats", |options| {
             kv_nats::Builder::new(SERVER.url()).options(options).open()
         })
-        .secret(PASSWORD),
+        .secret(PASSWORD)
+        .refuses_several_keys(),
         Fixture::new("nats-cluster", |options| {
             let builder = kv_nats::Builder::new(CLUSTER.url()).replicas(3);
             builder.options(options).open()
-        }),
+        })
+        .refuses_several_keys(),
     ])
 }

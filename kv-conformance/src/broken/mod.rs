@@ -1,11 +1,12 @@
 //! Backends with one deliberate fault each, to show that the suite finds it.
 
+mod commits;
 mod reads;
 mod streams;
 mod writes;
 
-use crate::layer::Layer;
 use crate::{Fixture, Rule, Settings};
+use kv_core::backend::Layer;
 use kv_core::{Options, Store};
 use std::time::Duration;
 
@@ -54,20 +55,20 @@ fn rule(name: &str) -> Rule {
 
 mod harness {
     use super::*;
-    use crate::layer::{Address, Inner};
     use futures::stream::{self, BoxStream};
-    use kv_core::backend::{Reply, Scan};
-    use kv_core::{Entry, Item, Result};
+    use kv_core::backend::{Inner, Reply, Scan};
+    use kv_core::{Entry, Item, Result, Scope};
     use std::sync::{Arc, Mutex};
 
     #[test]
     fn every_rule_of_the_contract_has_a_test() {
         let parts = [
-            ('a', 3),
-            ('w', 7),
+            ('a', 4),
+            ('w', 8),
+            ('x', 6),
             ('t', 4),
-            ('l', 3),
-            ('e', 7),
+            ('l', 4),
+            ('e', 8),
             ('r', 3),
             ('f', 5),
             ('k', 12),
@@ -97,7 +98,7 @@ mod harness {
     struct Panicking;
 
     impl Layer for Panicking {
-        fn get<'a>(&'a self, _: &'a Inner, _: Address<'a>) -> Reply<'a, Option<Entry>> {
+        fn get<'a>(&'a self, _: &'a Inner, _: &'a Scope, _: &'a str) -> Reply<'a, Option<Entry>> {
             panic!("the backend fell over");
         }
     }

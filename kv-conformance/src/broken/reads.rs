@@ -2,10 +2,9 @@
 
 use super::{assert_given_up_on, assert_rejected, memory, with};
 use crate::Fixture;
-use crate::layer::{Address, Inner, Layer};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use kv_core::backend::{Detail, Outcome, Reply, Scan, Write};
+use kv_core::backend::{Committed, Detail, Inner, Layer, Outcome, Reply, Scan, Transaction};
 use kv_core::{Entry, Info, Item, Options, Result, Scope, Store};
 use std::collections::HashMap;
 use std::future::ready;
@@ -43,14 +42,26 @@ macro_rules! lister {
 struct Readdressed(fn(&Scope, &str) -> (Scope, String));
 
 impl Layer for Readdressed {
-    fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
-        let (scope, key) = self.0(at.0, at.1);
+    fn get<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        key: &'a str,
+    ) -> Reply<'a, Option<Entry>> {
+        let (scope, key) = self.0(scope, key);
         Reply::later(async move { inner.get(&scope, &key).await })
     }
 
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        let (scope, key) = self.0(at.0, at.1);
-        Reply::later(async move { inner.apply(&scope, &key, it).await })
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        let step = &it.steps()[0];
+        let (scope, key) = self.0(scope, &step.key);
+        let moved = Transaction::of(key, step.write.clone());
+        Reply::later(async move { inner.commit(&scope, moved).await })
     }
 }
 
@@ -83,9 +94,14 @@ fn w1_rejects_reads_from_a_replica_that_is_one_write_behind() {
     struct Replica(Mutex<Option<Entry>>);
 
     impl Layer for Replica {
-        fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
+        fn get<'a>(
+            &'a self,
+            inner: &'a Inner,
+            scope: &'a Scope,
+            key: &'a str,
+        ) -> Reply<'a, Option<Entry>> {
             Reply::later(async move {
-                let latest = inner.get(at.0, at.1).await?;
+                let latest = inner.get(scope, key).await?;
                 let last_read = std::mem::replace(&mut *self.0.lock().unwrap(), latest.clone());
                 Ok(last_read.or(latest))
             })
@@ -101,22 +117,23 @@ fn t2_rejects_a_read_that_ignores_the_deadline_until_a_sweep() {
     struct Unswept(Mutex<HashMap<String, Entry>>);
 
     impl Layer for Unswept {
-        fn get<'a>(&'a self, _: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
-            Reply::ready(Ok(self.0.lock().unwrap().get(at.1).cloned()))
+        fn get<'a>(&'a self, _: &'a Inner, _: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
+            Reply::ready(Ok(self.0.lock().unwrap().get(key).cloned()))
         }
 
-        fn apply<'a>(
+        fn commit<'a>(
             &'a self,
             inner: &'a Inner,
-            at: Address<'a>,
-            it: Write<'a>,
-        ) -> Reply<'a, Outcome> {
+            scope: &'a Scope,
+            it: Transaction<'a>,
+        ) -> Reply<'a, Committed> {
             Reply::later(async move {
-                let (value, now) = (it.action.value().unwrap().into(), inner.info().await?.now);
-                let outcome = inner.apply(at.0, at.1, it).await?;
-                if let Outcome::Applied(revision) = outcome {
+                let (step, now) = (it.steps()[0].clone(), inner.info().await?.now);
+                let outcome = inner.commit(scope, it).await?;
+                if let [Outcome::Applied(revision)] = *outcome.outcomes() {
+                    let value = step.write.action.value().unwrap().into();
                     let entry = Entry::new(value, revision, now, None);
-                    self.0.lock().unwrap().insert(at.1.to_owned(), entry);
+                    self.0.lock().unwrap().insert(step.key.into(), entry);
                 }
                 Ok(outcome)
             })
@@ -196,7 +213,15 @@ fn l2_rejects_a_listing_of_all_scopes_that_stops_at_the_first() {
 fn l3_rejects_a_listing_that_reads_the_whole_bucket() {
     lister!(ReadsAll, |inner, scan| {
         let all = inner.scan(Scan::of_kind(scan.kind(), "", Detail::Values));
-        let wanted = move |item: &Item| ready(scan.scope() == Some(item.scope()));
+        // A cost that dwarfs whatever a busy machine adds.
+        let all = all.ready_chunks(100).then(async |page| {
+            tokio::time::sleep(Duration::from_millis(page.len() as u64 / 10)).await;
+            stream::iter(page)
+        });
+        let all = all.flatten();
+        let wanted = move |item: &Item| {
+            ready(scan.scope() == Some(item.scope()) && scan.matches_key(item.key()))
+        };
         all.try_filter(wanted).boxed()
     });
     assert_given_up_on(with::<ReadsAll>(), "l3_a_small", "at best");
@@ -269,10 +294,15 @@ fn w3_rejects_a_read_without_the_deadline() {
     struct Timeless;
 
     impl Layer for Timeless {
-        fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
+        fn get<'a>(
+            &'a self,
+            inner: &'a Inner,
+            scope: &'a Scope,
+            key: &'a str,
+        ) -> Reply<'a, Option<Entry>> {
             let strip =
                 |it: Entry| Entry::new(it.value().clone(), it.revision(), it.written_at(), None);
-            Reply::later(async move { Ok(inner.get(at.0, at.1).await?.map(strip)) })
+            Reply::later(async move { Ok(inner.get(scope, key).await?.map(strip)) })
         }
     }
     assert_rejected(with::<Timeless>(), "w3_get", "the rewritten entry");

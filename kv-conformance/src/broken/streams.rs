@@ -2,14 +2,14 @@
 
 use super::{assert_given_up_on, assert_rejected, memory, with};
 use crate::Fixture;
-use crate::layer::{Inner, Layer};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::backend::{Change, Position, Reply, Subscription};
+use kv_core::backend::{Change, Inner, Layer, Position, Reply, Subscription};
 use kv_core::{
     Cursor, Entry, Event, EventKind, Filter, HistoryLimits, OldValue, Options, Result, Update,
 };
 use std::future::ready;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 type Updates = BoxStream<'static, Result<Update>>;
@@ -32,7 +32,7 @@ impl Layer for Tampered {
     }
 }
 
-fn tampered(tamper: fn(Updates) -> Updates) -> Fixture {
+pub(super) fn tampered(tamper: fn(Updates) -> Updates) -> Fixture {
     Fixture::in_process("broken", move |it| Tampered(tamper).over(&memory(it)))
 }
 
@@ -96,7 +96,11 @@ fn e1_and_the_model_reject_an_update_without_its_old_value() {
 #[test]
 fn e2_and_e7_reject_a_dropped_event() {
     // In the test of E7, this one deletes a key that the snapshot has already shown.
-    let lossy = tampered(|it| repeated(it, |event| usize::from(event.revision().get() != 671)));
+    let lossy = tampered(|it| {
+        repeated(it, |event| {
+            usize::from(position(event.cursor()).sequence() != 671)
+        })
+    });
     assert_rejected(lossy.clone(), "e2_a_burst", "the revisions of the events");
     assert_rejected(lossy, "e7_a_snapshot", "the followed copy");
 }
@@ -168,12 +172,30 @@ fn e4_rejects_a_sweep_that_serves_only_watches_of_named_scopes() {
 fn e4_rejects_a_late_expiry() {
     let slow = tampered(|updates| {
         let delay = async |update| {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(300)).await;
             update
         };
         updates.then(delay).boxed()
     });
-    assert_given_up_on(slow, "e4_a_watch_alone", "at best");
+    assert_rejected(slow, "e4_a_watch_alone", "was late");
+}
+
+#[test]
+fn e4_rejects_an_expiry_that_is_prompt_only_now_and_then() {
+    static EXPIRIES: AtomicUsize = AtomicUsize::new(0);
+    let moody = tampered(|updates| {
+        let delay = async |update: Result<Update>| {
+            // Each attempt has three keys, and every fourth attempt is prompt.
+            if matches!(update, Ok(Update::Event(_)))
+                && matches!(EXPIRIES.fetch_add(1, Relaxed) % 12, 3 | 6 | 9)
+            {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            update
+        };
+        updates.then(delay).boxed()
+    });
+    assert_rejected(moody, "e4_a_watch_alone", "was late");
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Faults in how a write is carried out.
 
-use super::{assert_rejected, with};
-use crate::layer::{Address, Inner, Layer};
-use kv_core::backend::{Action, Condition, Outcome, Reply, TtlRule, Write, parse_count};
-use kv_core::{Entry, Error, ErrorKind, Result, Revision, Scope, Ttl};
+use super::assert_rejected;
+use crate::Fixture;
+use kv_core::backend::{
+    Action, Committed, Condition, Inner, Layer, Outcome, Reply, Transaction, TtlRule, Write,
+    parse_count,
+};
+use kv_core::{Entry, Error, ErrorKind, Maintenance, Reclaimed, Result, Revision, Scope, Ttl};
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,9 +23,43 @@ trait Fault: std::fmt::Debug + Default + Send + Sync + 'static {
     ) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
-impl<F: Fault> Layer for F {
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        Reply::later(self.write(inner, at, it))
+type Address<'a> = (&'a Scope, &'a str);
+
+/// Sends single writes through a fault.
+#[derive(Debug, Default)]
+struct Faulty<F>(F);
+
+impl<F: Fault> Layer for Faulty<F> {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        Reply::later(async move {
+            match it.steps() {
+                [step] if !step.reads => {
+                    let writing = self.0.write(inner, (scope, &step.key), step.write.clone());
+                    Ok(writing.await?.into())
+                }
+                _ => inner.commit(scope, it).await,
+            }
+        })
+    }
+}
+
+fn with<F: Fault>() -> Fixture {
+    super::with::<Faulty<F>>()
+}
+
+trait WriteOne {
+    async fn write(&self, scope: &Scope, key: &str, write: Write<'_>) -> Result<Outcome>;
+}
+
+impl WriteOne for Inner {
+    async fn write(&self, scope: &Scope, key: &str, write: Write<'_>) -> Result<Outcome> {
+        let committed = self.commit(scope, Transaction::of(key, write)).await?;
+        Ok(committed.into_outcome())
     }
 }
 
@@ -48,7 +85,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(1);
 async fn put_count(inner: &Inner, (scope, key): Address<'_>, count: i64) -> Result<Outcome> {
     let text = count.to_string().into_bytes();
     let put = Write::new(Action::Put(text.into()), TtlRule::Keep);
-    match inner.apply(scope, key, put).await? {
+    match inner.write(scope, key, put).await? {
         Outcome::Applied(revision) => Ok(Outcome::Counted(count, revision)),
         other => Ok(other),
     }
@@ -62,10 +99,10 @@ fn count_in(entry: Option<Entry>) -> i64 {
 fn a2_rejects_an_empty_value_that_counts_as_absence() {
     fault!(EmptyDeletes, |inner, scope, key, write| {
         let empty = write.action.value() == Some(b"");
-        let outcome = inner.apply(scope, key, write).await;
+        let outcome = inner.write(scope, key, write).await;
         if empty {
             let delete = Write::new(Action::Delete, TtlRule::None);
-            inner.apply(scope, key, delete).await?;
+            inner.write(scope, key, delete).await?;
         }
         outcome
     });
@@ -77,13 +114,13 @@ fn w1_and_w4_reject_a_condition_that_is_checked_apart_from_its_write() {
     fault!(CheckThenWrite, |inner, scope, key, mut write| {
         let current = inner.get(scope, key).await?;
         let revision = current.as_ref().map(Entry::revision);
-        let met = revision.map_or(Condition::Absent, Condition::Revision);
+        let met = Condition::unchanged(revision);
         if ![Condition::Always, met].contains(&write.condition) {
             return Ok(Outcome::Rejected(current));
         }
         sleep(ROUND_TRIP).await;
         write.condition = Condition::Always;
-        inner.apply(scope, key, write).await
+        inner.write(scope, key, write).await
     });
     assert_rejected(with::<CheckThenWrite>(), "w1_compare", "that survived");
     assert_rejected(with::<CheckThenWrite>(), "w4_one_of_many", "creator");
@@ -97,7 +134,7 @@ fn w2_rejects_a_revision_that_is_reused_after_delete() {
     impl Fault for CountsPerKey {
         async fn write(&self, inner: &Inner, at: Address<'_>, it: Write<'_>) -> Result<Outcome> {
             let (address, deletes) = ((at.0.clone(), at.1.into()), it.action == Action::Delete);
-            let outcome = inner.apply(at.0, at.1, it).await?;
+            let outcome = inner.write(at.0, at.1, it).await?;
             let Outcome::Applied(revision) = outcome else {
                 return Ok(outcome);
             };
@@ -120,7 +157,7 @@ fn w2_rejects_a_revision_that_is_reused_after_delete() {
 #[test]
 fn w4_rejects_a_failed_condition_without_the_entry() {
     fault!(BareRejection, |inner, scope, key, write| {
-        match inner.apply(scope, key, write).await? {
+        match inner.write(scope, key, write).await? {
             Outcome::Rejected(_) => Ok(Outcome::Rejected(None)),
             outcome => Ok(outcome),
         }
@@ -131,7 +168,7 @@ fn w4_rejects_a_failed_condition_without_the_entry() {
 #[test]
 fn w5_rejects_a_delete_that_always_finds_its_key() {
     fault!(BlindDelete, |inner, scope, key, write| {
-        match inner.apply(scope, key, write).await? {
+        match inner.write(scope, key, write).await? {
             Outcome::Absent => Ok(Outcome::Applied(Revision::new(1))),
             outcome => Ok(outcome),
         }
@@ -143,7 +180,7 @@ fn w5_rejects_a_delete_that_always_finds_its_key() {
 fn w6_rejects_an_increment_that_is_not_atomic() {
     fault!(ReadThenAdd, |inner, scope, key, write| {
         let Action::Add(amount) = write.action else {
-            return inner.apply(scope, key, write).await;
+            return inner.write(scope, key, write).await;
         };
         let count = count_in(inner.get(scope, key).await?);
         sleep(ROUND_TRIP).await;
@@ -155,7 +192,7 @@ fn w6_rejects_an_increment_that_is_not_atomic() {
 #[test]
 fn w6_rejects_a_count_that_passes_through_a_double() {
     fault!(Rounds, |inner, scope, key, write| {
-        match inner.apply(scope, key, write).await? {
+        match inner.write(scope, key, write).await? {
             Outcome::Counted(count, at) => Ok(Outcome::Counted(count as f64 as i64, at)),
             outcome => Ok(outcome),
         }
@@ -173,7 +210,7 @@ fn w7_and_the_model_reject_a_touch_that_ignores_its_condition() {
         if write.action == Action::Touch && inner.get(scope, key).await?.is_some() {
             write.condition = Condition::Always;
         }
-        inner.apply(scope, key, write).await
+        inner.write(scope, key, write).await
     });
     assert_rejected(with::<BlindTouch>(), "w7_touch_and_delete", "a stale touch");
     assert_rejected(with::<BlindTouch>(), "model", "the answer to Touch");
@@ -185,7 +222,7 @@ fn t1_rejects_a_ttl_in_whole_seconds() {
         if let TtlRule::After(ttl) = &mut write.ttl {
             *ttl = Ttl::new(Duration::from_secs(ttl.as_millis().div_ceil(1000)))?;
         }
-        inner.apply(scope, key, write).await
+        inner.write(scope, key, write).await
     });
     assert_rejected(
         with::<WholeSeconds>(),
@@ -200,7 +237,7 @@ fn t1_and_the_model_reject_a_fixed_window_that_slides() {
         if let TtlRule::AfterIfNew(ttl) = write.ttl {
             write.ttl = TtlRule::After(ttl);
         }
-        inner.apply(scope, key, write).await
+        inner.write(scope, key, write).await
     });
     assert_rejected(with::<Slides>(), "t1_each", "with AfterIfNew");
     assert_rejected(with::<Slides>(), "model", "the deadline in");
@@ -208,20 +245,44 @@ fn t1_and_the_model_reject_a_fixed_window_that_slides() {
 
 #[test]
 fn t4_rejects_a_timer_that_outlives_its_value() {
-    fault!(StaleTimer, |inner, scope, key, write| {
-        if let TtlRule::After(ttl) = write.ttl
-            && key != "witness"
-        {
-            let (inner, scope, key) = (inner.clone(), scope.clone(), key.to_owned());
-            tokio::spawn(async move {
-                sleep(ttl.as_duration()).await;
-                let delete = Write::new(Action::Delete, TtlRule::None);
-                inner.apply(&scope, &key, delete).await
-            });
+    /// The timers fire at maintenance, so that no load can make them late for the test.
+    #[derive(Debug, Default)]
+    struct StaleTimers(Mutex<Vec<(Scope, String)>>);
+
+    impl Layer for StaleTimers {
+        fn commit<'a>(
+            &'a self,
+            inner: &'a Inner,
+            scope: &'a Scope,
+            it: Transaction<'a>,
+        ) -> Reply<'a, Committed> {
+            let step = &it.steps()[0];
+            if matches!(step.write.ttl, TtlRule::After(_)) {
+                self.0
+                    .lock()
+                    .unwrap()
+                    .push((scope.clone(), step.key.to_string()));
+            }
+            inner.commit(scope, it)
         }
-        inner.apply(scope, key, write).await
-    });
-    assert_rejected(with::<StaleTimer>(), "t4_an_old", "at the old deadlines");
+
+        fn maintain<'a>(&'a self, inner: &'a Inner, it: Maintenance) -> Reply<'a, Reclaimed> {
+            let timers = std::mem::take(&mut *self.0.lock().unwrap());
+            Reply::later(async move {
+                for (scope, key) in timers {
+                    inner
+                        .write(&scope, &key, Write::new(Action::Delete, TtlRule::None))
+                        .await?;
+                }
+                inner.maintain(it).await
+            })
+        }
+    }
+    assert_rejected(
+        super::with::<StaleTimers>(),
+        "t4_an_old",
+        "at the old deadlines",
+    );
 }
 
 #[test]
@@ -230,21 +291,33 @@ fn t4_rejects_a_deadline_that_can_only_move_later() {
         if inner.get(scope, key).await?.is_some() {
             write.ttl = TtlRule::Keep;
         }
-        inner.apply(scope, key, write).await
+        inner.write(scope, key, write).await
     });
     assert_rejected(with::<OnlyLater>(), "t4_an_earlier", "the live keys");
 }
 
 #[test]
 fn r3_rejects_a_delete_that_ignores_its_condition() {
-    fault!(AlwaysDeletes, |inner, scope, key, mut write| {
-        if write.action == Action::Delete {
-            write.condition = Condition::Always;
+    #[derive(Debug, Default)]
+    struct AlwaysDeletes;
+
+    impl Layer for AlwaysDeletes {
+        fn commit<'a>(
+            &'a self,
+            inner: &'a Inner,
+            scope: &'a Scope,
+            mut it: Transaction<'a>,
+        ) -> Reply<'a, Committed> {
+            for step in it.steps_mut() {
+                if step.write.action == Action::Delete {
+                    step.write.condition = Condition::Always;
+                }
+            }
+            inner.commit(scope, it)
         }
-        inner.apply(scope, key, write).await
-    });
+    }
     assert_rejected(
-        with::<AlwaysDeletes>(),
+        super::with::<AlwaysDeletes>(),
         "r3_a_key_that",
         "a race for app/extra",
     );
@@ -258,9 +331,9 @@ fn f1_rejects_a_retry_that_applies_a_write_twice() {
     impl Fault for Resends {
         async fn write(&self, inner: &Inner, at: Address<'_>, it: Write<'_>) -> Result<Outcome> {
             if self.0.fetch_add(1, Ordering::Relaxed) % 100 == 99 {
-                inner.apply(at.0, at.1, it.clone()).await?;
+                inner.write(at.0, at.1, it.clone()).await?;
             }
-            inner.apply(at.0, at.1, it).await
+            inner.write(at.0, at.1, it).await
         }
     }
     assert_rejected(with::<Resends>(), "f1_a_hurried", "one increment gave");
@@ -269,7 +342,7 @@ fn f1_rejects_a_retry_that_applies_a_write_twice() {
 #[test]
 fn f1_rejects_unavailable_for_a_write_that_was_applied() {
     fault!(Denies, |inner, scope, key, write| {
-        inner.apply(scope, key, write).await?;
+        inner.write(scope, key, write).await?;
         Err(Error::new(ErrorKind::Unavailable, "the reply was lost"))
     });
     assert_rejected(with::<Denies>(), "f1_a_hurried", "gave Err(Unavailable");

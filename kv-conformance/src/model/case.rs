@@ -1,14 +1,16 @@
 //! Random cases. Each keeps to a few scopes and keys, so that its requests meet.
 
-use super::request::{BRIEF, Expiry, Only, Plan, Request};
+use super::request::{BRIEF, Change, Expiry, Only, Paging, Part, Plan, Request};
 use crate::rules::samples::{odd_ids, odd_keys, odd_values};
 use crate::rules::steps::HOUR;
 use kv_core::{Revision, Scope, ScopeKind, Value};
 use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use std::fmt;
 
+const PICKED_LATER: Revision = Revision::new(0);
 const STEPS: usize = 200;
 const PREFIXES: &[&str] = &["", "a", "a.", "a/", "a.*/"];
 /// In 1970 and in 2160.
@@ -38,7 +40,7 @@ impl fmt::Display for Case {
         writeln!(f, "with {watch} watch running, after")?;
         for step in &self.steps {
             write!(f, "  handle {}: {:?}", step.handle, step.request)?;
-            match step.request.clone().revision_mut() {
+            match step.request.clone().revisions_mut().first() {
                 Some(_) => writeln!(f, ", with the revision from {} writes ago", step.age)?,
                 None => writeln!(f)?,
             }
@@ -126,8 +128,37 @@ fn plan(keys: &[String]) -> impl Strategy<Value = Plan> + use<> {
     })
 }
 
+fn parts(keys: &[String]) -> impl Strategy<Value = Vec<Part>> + use<> {
+    let only = prop_oneof![
+        6 => Just(Only::Always),
+        1 => Just(Only::IfAbsent),
+        1 => Just(Only::IfRevision(PICKED_LATER)),
+    ];
+    let change = prop_oneof![
+        3 => value().prop_map(Change::Put),
+        2 => amount().prop_map(Change::Increment),
+        1 => Just(Change::Touch),
+        1 => Just(Change::Delete),
+    ];
+    let deeds = (
+        only,
+        any::<bool>(),
+        option::weighted(0.8, (change, expiry())),
+    );
+    let keys = subsequence(keys.to_vec(), 1..=keys.len().min(4)).prop_shuffle();
+    (keys, vec(deeds, 4)).prop_map(|(keys, deeds)| {
+        let parts = keys.into_iter().zip(deeds);
+        let parts = parts.map(|(key, (only, reads, change))| Part {
+            key,
+            only,
+            reads: reads || change.is_none(),
+            change,
+        });
+        parts.collect()
+    })
+}
+
 fn request(scopes: &[Scope], keys: &[String]) -> impl Strategy<Value = Request> + use<> {
-    const PICKED_LATER: Revision = Revision::new(0);
     let scope = || select(scopes.to_vec());
     let key = || select(keys.to_vec());
     let prefix = || (key(), 0..5_usize).prop_map(|(key, chars)| key.chars().take(chars).collect());
@@ -148,6 +179,11 @@ fn request(scopes: &[Scope], keys: &[String]) -> impl Strategy<Value = Request> 
         6 => (scope(), key(), revision())
             .prop_map(|(scope, key, revision)| Request::Delete(scope, key, revision)),
         4 => (scope(), prefix()).prop_map(|(scope, prefix)| Request::List(scope, prefix)),
+        3 => (scope(), select(PREFIXES), option::of(key()), 0..4_usize, any::<bool>())
+            .prop_map(|(scope, prefix, after, limit, reverse)| {
+                Request::Page(scope, Paging { prefix: prefix.into(), after, limit, reverse })
+            }),
+        10 => (scope(), parts(keys)).prop_map(|(scope, parts)| Request::Transact(scope, parts)),
         1 => prefix().prop_map(Request::ListAllKeys),
         1 => (scope(), prefix()).prop_map(|(scope, prefix)| Request::Clear(scope, prefix)),
         4 => (scope(), plan(keys)).prop_map(|(scope, plan)| Request::Reconcile(scope, plan)),

@@ -44,7 +44,7 @@ async fn model_random_sequences_and_their_events_match(cx: &Context) -> Verdict 
 async fn check(cx: &Context, case: &Case) -> Verdict {
     cx.reset_watchdog();
     let Recording { trace, events } = player::play(cx, case).await?;
-    let mut reference = Reference::new(events)?;
+    let mut reference = Reference::new(events, cx.refuses_several_keys())?;
     for (request, answer) in trace {
         let wanted = reference.answer(&request);
         let wanted = wanted.map_err(|it| it.context(format_args!("{request:?}")))?;

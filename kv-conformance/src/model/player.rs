@@ -1,10 +1,10 @@
 //! Plays a case against a backend, and records what it says.
 
 use super::case::{Case, Step};
-use super::request::{Answer, BRIEF, Expiry, Only, Request};
+use super::request::{Answer, BRIEF, Change, Expiry, Only, Part, Request};
 use crate::rules::prelude::*;
-use kv_core::request::WriteRequest;
 use kv_core::request::kind::TakesTtl;
+use kv_core::request::{Transaction, WriteRequest};
 use std::collections::{BTreeMap, HashMap};
 
 /// Each scope's events, in the order in which a watch gave them.
@@ -77,7 +77,7 @@ struct Player {
 impl Player {
     async fn take(&mut self, store: &Store, step: &Step) -> Verdict {
         let mut request = step.request.clone();
-        if let Some((scope, key, revision)) = request.revision_mut() {
+        for (scope, key, revision) in request.revisions_mut() {
             let earlier = self.revisions.get(&(scope.clone(), key.to_owned()));
             let mut earlier = earlier.into_iter().flatten().rev();
             *revision = *earlier.nth(step.age.saturating_sub(1)).unwrap_or(revision);
@@ -93,9 +93,14 @@ impl Player {
     }
 
     async fn send(&mut self, store: &Store, request: Request) -> Verdict<&Answer> {
-        use ErrorKind::{InvalidInput, NotAnInteger, Overflow};
+        use ErrorKind::{InvalidInput, NotAnInteger, Overflow, Unsupported};
         let answer = match ask(store, &request).await {
-            Err(error) if matches!(error.kind(), InvalidInput | NotAnInteger | Overflow) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    InvalidInput | NotAnInteger | Overflow | Unsupported
+                ) =>
+            {
                 Answer::Refused(error.kind())
             }
             answer => answer.map_err(|error| error.context(format_args!("{request:?}")))?,
@@ -149,6 +154,26 @@ async fn ask(store: &Store, request: &Request) -> Result<Answer> {
             conditional(within(scope).delete(key).if_revision(*revision).await?)
         }
         Request::List(scope, prefix) => Answer::Listed(within(scope).list(prefix).to_vec().await?),
+        Request::Page(scope, paging) => {
+            let mut page = within(scope).list(&paging.prefix).limit(paging.limit);
+            page = paging.after.iter().fold(page, Listing::after);
+            if paging.reverse {
+                page = page.reverse();
+            }
+            Answer::Listed(page.to_vec().await?)
+        }
+        Request::Transact(scope, parts) => {
+            match parts.iter().fold(within(scope).transaction(), add).await? {
+                Transacted::Applied(Applied { reads, writes, .. }) => {
+                    let writes = writes.iter().map(|it| (it.revision, it.count)).collect();
+                    Answer::Transacted { reads, writes }
+                }
+                Transacted::Rejected(Rejected { mut failed, .. }) => {
+                    failed.sort_by(|a, b| a.0.cmp(&b.0));
+                    Answer::Failed(failed)
+                }
+            }
+        }
         Request::ListAllKeys(prefix) => {
             let mut keys = store.keys(ScopeSet::all(), prefix).to_vec().await?;
             keys.sort_by(|a, b| a.scope().cmp(b.scope()));
@@ -170,6 +195,34 @@ async fn ask(store: &Store, request: &Request) -> Result<Answer> {
             Answer::Maintained
         }
     })
+}
+
+fn add<'a>(mut all: Transaction<'a>, part: &'a Part) -> Transaction<'a> {
+    let key = part.key.as_str();
+    if part.reads {
+        all = all.read(key);
+    }
+    all = match part.only {
+        Only::Always => all,
+        Only::IfAbsent => all.check_absent(key),
+        Only::IfRevision(revision) => all.check(key, revision),
+    };
+    let Some((change, expiry)) = &part.change else {
+        return all;
+    };
+    all = match change {
+        Change::Put(value) => all.put(key, value),
+        Change::Increment(amount) => all.increment_by(key, *amount),
+        Change::Touch => all.touch(key),
+        Change::Delete => return all.delete(key),
+    };
+    match *expiry {
+        Expiry::None => all.no_ttl(),
+        Expiry::Keep => all.keep_ttl(),
+        Expiry::After(ttl) => all.ttl(ttl),
+        Expiry::AfterIfNew(ttl) => all.ttl_if_new(ttl),
+        Expiry::At(micros) => all.expires_at(Timestamp::from_micros(micros)),
+    }
 }
 
 fn expiring<K: TakesTtl>(write: WriteRequest<'_, K>, expiry: Expiry) -> WriteRequest<'_, K> {

@@ -1,7 +1,7 @@
 //! The contract, written out once more as one ordered map.
 
 use super::player::EventLog;
-use super::request::{Answer, BRIEF, Expiry, Only, Plan, Request};
+use super::request::{Answer, BRIEF, Change, Expiry, Only, Part, Plan, Request};
 use crate::failure::{Verdict, ensure, ensure_eq, fail};
 use kv_core::{
     Entry, ErrorKind, Event, EventKind, Item, OldValue, Revision, Scope, ScopeKind, Timestamp,
@@ -21,10 +21,13 @@ pub(super) struct Reference {
     /// Each scope's highest revision so far, and as it stood when this request began.
     newest: BTreeMap<Scope, Revision>,
     floors: BTreeMap<Scope, Revision>,
+    /// The events of this request's writes.
+    written: Vec<Event>,
+    refuses_several_keys: bool,
 }
 
 impl Reference {
-    pub(super) fn new(log: EventLog) -> Verdict<Self> {
+    pub(super) fn new(log: EventLog, refuses_several_keys: bool) -> Verdict<Self> {
         for (a, b) in log.values().flat_map(|it| it.iter().zip(it.iter().skip(1))) {
             let replaces_overdue = (a.kind(), b.kind()) == (EventKind::Expired, EventKind::Added)
                 && (a.key(), a.revision()) == (b.key(), b.revision());
@@ -41,6 +44,8 @@ impl Reference {
             unexplained,
             newest: BTreeMap::new(),
             floors: BTreeMap::new(),
+            written: Vec::new(),
+            refuses_several_keys,
         })
     }
 
@@ -52,6 +57,7 @@ impl Reference {
 
     pub(super) fn answer(&mut self, request: &Request) -> Verdict<Answer> {
         self.floors = self.newest.clone();
+        self.written.clear();
         Ok(match request {
             Request::Get(scope, key) => Answer::Found(self.get(scope, key)),
             Request::Put(scope, key, value, expiry, only) => match (only, self.get(scope, key)) {
@@ -85,6 +91,23 @@ impl Reference {
                 (deleted, _) => Answer::Existed(deleted.is_some()),
             },
             Request::List(scope, prefix) => Answer::Listed(self.list(prefix, |it| it == scope)),
+            Request::Page(scope, paging) => {
+                let mut items = self.list(&paging.prefix, |it| it == scope);
+                if paging.reverse {
+                    items.reverse();
+                }
+                items.retain(|item| {
+                    let follows =
+                        |after: &str| item.key() != after && (item.key() < after) == paging.reverse;
+                    paging.after.as_deref().is_none_or(follows)
+                });
+                items.truncate(paging.limit);
+                Answer::Listed(items)
+            }
+            Request::Transact(_, parts) if parts.len() > 1 && self.refuses_several_keys => {
+                Answer::Refused(ErrorKind::Unsupported)
+            }
+            Request::Transact(scope, parts) => self.transact(scope, parts)?,
             Request::ListAllKeys(prefix) => {
                 let items = self.list(prefix, |it| it.kind() != ScopeKind::Namespace);
                 Answer::ListedKeys(items.into_iter().map(Into::into).collect())
@@ -111,6 +134,51 @@ impl Reference {
             .filter(|((scope, key), _)| covers(scope) && key.starts_with(prefix))
             .map(|((scope, key), entry)| Item::new(scope.clone(), key, entry.clone()))
             .collect()
+    }
+
+    fn transact(&mut self, scope: &Scope, parts: &[Part]) -> Verdict<Answer> {
+        let found = |part: &Part| (part.key.clone(), self.get(scope, &part.key));
+        let fails = |part: &&Part| match part.only {
+            Only::Always => false,
+            Only::IfAbsent => found(part).1.is_some(),
+            Only::IfRevision(wanted) => is_stale(wanted, &found(part).1),
+        };
+        let failed = BTreeMap::from_iter(parts.iter().filter(fails).map(found));
+        if !failed.is_empty() {
+            return Ok(Answer::Failed(failed.into_iter().collect()));
+        }
+        let changes = parts
+            .iter()
+            .filter_map(|it| Some((it.key.as_str(), it.change.as_ref()?)));
+        let counts = changes.clone().map(|(key, (change, _))| match change {
+            Change::Increment(amount) => sum(self.get(scope, key), *amount).map(Some),
+            _ => Ok(None),
+        });
+        let counts = match counts.collect::<Result<Vec<_>, _>>() {
+            Ok(counts) => counts,
+            Err(kind) => return Ok(Answer::Refused(kind)),
+        };
+
+        let reads = parts.iter().filter(|it| it.reads).map(found).collect();
+        let mut writes = Vec::new();
+        for ((key, (change, expiry)), count) in changes.zip(counts) {
+            self.floors = self.newest.clone();
+            let value = match change {
+                Change::Put(value) => Some(value.clone()),
+                Change::Increment(_) => count.map(|count| count.to_string().into()),
+                Change::Touch => self.get(scope, key).map(Entry::into_value),
+                Change::Delete => None,
+            };
+            let revision = match value {
+                Some(value) => Some(self.store(scope, key, value, *expiry)?),
+                None => self.delete(scope, key)?,
+            };
+            writes.push((revision, count));
+        }
+        let ends = Vec::from_iter(self.written.iter().map(Event::ends_commit));
+        let wanted = Vec::from_iter((1..=ends.len()).map(|nth| nth == ends.len()));
+        ensure_eq!(ends, wanted, "which events end the commit");
+        Ok(Answer::Transacted { reads, writes })
     }
 
     fn reconcile(&mut self, scope: &Scope, plan: &Plan) -> Verdict<Answer> {
@@ -207,6 +275,7 @@ impl Reference {
             ensure!(Some(&revision) > floor, "{event:?} is not above {floor:?}");
             let newest = self.newest.entry(scope.clone()).or_insert(revision);
             *newest = revision.max(*newest);
+            self.written.push(event.clone());
         }
         Ok(event)
     }

@@ -14,7 +14,9 @@ pub(super) enum Request {
     Touch(Scope, String, Expiry, Option<Revision>),
     Delete(Scope, String, Option<Revision>),
     List(Scope, String),
+    Page(Scope, Paging),
     ListAllKeys(String),
+    Transact(Scope, Vec<Part>),
     Clear(Scope, String),
     Reconcile(Scope, Plan),
     Maintain,
@@ -35,6 +37,31 @@ pub(super) enum Only {
     Always,
     IfAbsent,
     IfRevision(Revision),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Paging {
+    pub(super) prefix: String,
+    pub(super) after: Option<String>,
+    pub(super) limit: usize,
+    pub(super) reverse: bool,
+}
+
+/// What a transaction does at one key.
+#[derive(Debug, Clone)]
+pub(super) struct Part {
+    pub(super) key: String,
+    pub(super) only: Only,
+    pub(super) reads: bool,
+    pub(super) change: Option<(Change, Expiry)>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Change {
+    Put(Value),
+    Increment(i64),
+    Touch,
+    Delete,
 }
 
 #[derive(Debug, Clone)]
@@ -61,6 +88,13 @@ pub(super) enum Answer {
         deleted: Vec<String>,
         unchanged: usize,
     },
+    Transacted {
+        reads: Vec<(String, Option<Entry>)>,
+        /// Each write's revision and count.
+        writes: Vec<(Option<Revision>, Option<i64>)>,
+    },
+    /// The keys whose checks failed, in order.
+    Failed(Vec<(String, Option<Entry>)>),
     Maintained,
     Refused(ErrorKind),
 }
@@ -68,21 +102,32 @@ pub(super) enum Answer {
 impl Request {
     /// Whether the request may leave an entry with the [`BRIEF`] TTL.
     pub(super) fn is_brief(&self) -> bool {
-        let (Self::Put(.., expiry, _) | Self::Increment(.., expiry) | Self::Touch(.., expiry, _)) =
-            self
-        else {
-            return false;
-        };
-        matches!(*expiry, Expiry::After(BRIEF) | Expiry::AfterIfNew(BRIEF))
+        let is_brief =
+            |it: &Expiry| matches!(*it, Expiry::After(BRIEF) | Expiry::AfterIfNew(BRIEF));
+        match self {
+            Self::Put(.., expiry, _) | Self::Increment(.., expiry) | Self::Touch(.., expiry, _) => {
+                is_brief(expiry)
+            }
+            Self::Transact(_, parts) => {
+                (parts.iter().flat_map(|it| &it.change)).any(|it| is_brief(&it.1))
+            }
+            _ => false,
+        }
     }
 
-    /// The address and the revision of a write that is conditional on one.
-    pub(super) fn revision_mut(&mut self) -> Option<(&Scope, &str, &mut Revision)> {
+    /// The address and the revision of each condition that names one.
+    pub(super) fn revisions_mut(&mut self) -> Vec<(&Scope, &str, &mut Revision)> {
         match self {
             Self::Put(scope, key, .., Only::IfRevision(revision))
             | Self::Touch(scope, key, _, Some(revision))
-            | Self::Delete(scope, key, Some(revision)) => Some((scope, key, revision)),
-            _ => None,
+            | Self::Delete(scope, key, Some(revision)) => vec![(scope, key, revision)],
+            Self::Transact(scope, parts) => (parts.iter_mut())
+                .filter_map(|Part { key, only, .. }| match only {
+                    Only::IfRevision(revision) => Some((&*scope, key.as_str(), revision)),
+                    Only::Always | Only::IfAbsent => None,
+                })
+                .collect(),
+            _ => Vec::new(),
         }
     }
 }

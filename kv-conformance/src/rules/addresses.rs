@@ -2,9 +2,8 @@
 
 use super::prelude::*;
 use super::samples::{noise, odd_ids, odd_keys, odd_values};
-use crate::layer::{Address, Inner, Layer};
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Outcome, Reply, Scan, Subscription, Write};
+use kv_core::backend::{Committed, Inner, Layer, Reply, Scan, Subscription, Transaction};
 use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, MAX_BUCKET_BYTES, MAX_ID_BYTES, MAX_KEY_BYTES};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -257,11 +256,16 @@ fn tripped<T>() -> Result<T> {
 }
 
 impl Layer for Tripwire {
-    fn get<'a>(&'a self, _: &'a Inner, _: Address<'a>) -> Reply<'a, Option<Entry>> {
+    fn get<'a>(&'a self, _: &'a Inner, _: &'a Scope, _: &'a str) -> Reply<'a, Option<Entry>> {
         Reply::ready(tripped())
     }
 
-    fn apply<'a>(&'a self, _: &'a Inner, _: Address<'a>, _: Write<'a>) -> Reply<'a, Outcome> {
+    fn commit<'a>(
+        &'a self,
+        _: &'a Inner,
+        _: &'a Scope,
+        _: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         Reply::ready(tripped())
     }
 

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use futures::future::try_join_all;
+use std::ops::Range;
 
 pub(super) const RULES: &[Rule] = rules![
     e4_expired_arrives_once_and_promptly_however_many_sweep,
@@ -11,6 +12,46 @@ pub(super) const RULES: &[Rule] = rules![
 ];
 
 const PROMPTLY: Duration = ms(250);
+
+/// Repeats an attempt, which gives the span from a deadline to its last event, until three were
+/// prompt or five were late. So one lucky attempt proves nothing, nor does one unlucky one.
+///
+/// The time for which the machine kept this test's own timer waiting is not held against it.
+async fn ensure_prompt(
+    mut attempt: impl AsyncFnMut() -> Verdict<Range<Instant>>,
+    what: &str,
+) -> Verdict {
+    const TICK: Duration = ms(5);
+    let (mut prompt, mut late) = (0, Vec::new());
+    while prompt < 3 {
+        let mut stalls = Vec::new();
+        let ticking = async {
+            loop {
+                let due = Instant::now() + TICK;
+                sleep(TICK).await;
+                stalls.push((due, due.elapsed().saturating_sub(TICK)));
+            }
+        };
+        let span = tokio::select! {
+            biased;
+            never = ticking => never,
+            span = attempt() => span?,
+        };
+        let during = stalls
+            .iter()
+            .filter(|(at, stall)| *at + *stall >= span.start && *at < span.end);
+        let stalled: Duration = during.map(|(_, stall)| *stall).sum();
+        match span.end - span.start {
+            delay if delay <= PROMPTLY + stalled => prompt += 1,
+            delay => late.push(delay),
+        }
+        ensure!(
+            late.len() < 5,
+            "{what} was late: it took {late:?}, and the bound is {PROMPTLY:?}"
+        );
+    }
+    Ok(())
+}
 
 /// Has a short-lived handle write keys that all fall due after `lead`, and gives that moment.
 async fn fall_due_together(cx: &Context, keys: &[String], lead: Duration) -> Verdict<Instant> {
@@ -51,19 +92,17 @@ async fn e4_expired_arrives_once_and_promptly_however_many_sweep(cx: &Context) -
         watches.push(watch_expiry(&job(&cx.open().await?)).await?);
     }
     let keys = numbered("key", 100);
-    let mut lead = ms(400);
+    let lead = ms(400);
     let attempt = async || {
         let due = fall_due_together(cx, &keys, lead).await?;
-        if due <= Instant::now() {
-            // The writes themselves were late, which is no fault of the sweeper's.
-            lead *= 2;
-        }
+        // If the writes themselves were late, that is no fault of the sweeper's.
+        let due = due.max(Instant::now());
         try_join_all(watches.iter_mut().map(|it| expiry_of_each(cx, it, &keys))).await?;
-        let delay = due.elapsed();
+        let delay = due..Instant::now();
         ensure_no_more_expiry(cx, &scoped, &mut watches).await?;
         Ok(delay)
     };
-    cx.best_of(attempt, PROMPTLY, "expiring 100 keys").await
+    ensure_prompt(attempt, "expiring 100 keys").await
 }
 
 async fn e4_a_watch_alone_expires_keys_whose_writer_is_gone(cx: &Context) -> Verdict {
@@ -76,7 +115,7 @@ async fn e4_a_watch_alone_expires_keys_whose_writer_is_gone(cx: &Context) -> Ver
             let mut watch = watch_expiry(&scoped).await?;
             if Instant::now() < due {
                 expiry_of_each(cx, &mut watch, &keys).await?;
-                return Ok(due.elapsed());
+                return Ok(due..Instant::now());
             }
             // The watch came too late to cover the keys.
             outlast(lead).await;
@@ -84,7 +123,7 @@ async fn e4_a_watch_alone_expires_keys_whose_writer_is_gone(cx: &Context) -> Ver
             lead *= 2;
         }
     };
-    cx.best_of(attempt, PROMPTLY, "expiring 3 keys").await
+    ensure_prompt(attempt, "expiring 3 keys").await
 }
 
 /// A backend may sweep only what its watches cover, so each filter has a bucket to itself.

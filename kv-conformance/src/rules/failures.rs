@@ -1,11 +1,10 @@
 //! F1 to F3: failures, deadlines and secrets, as far as they show while the server is healthy.
 
 use super::prelude::*;
-use crate::layer::{Address, Inner, Layer};
 use crate::transcript::Transcript;
 use futures::future::{join_all, pending};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use kv_core::backend::{Outcome, Reply, Write};
+use kv_core::backend::{Committed, Inner, Layer, Reply, Transaction};
 use kv_lock::Lock;
 use tokio::runtime::Builder;
 
@@ -17,16 +16,6 @@ pub(super) const RULES: &[Rule] = rules![
     f2_dropping_any_future_is_safe,
     f3_secrets_show_in_no_error_log_or_debug_output,
 ];
-
-/// A handle with the shortest request deadline, from `timeout` up, that lets it open.
-async fn open_in_a_hurry(cx: &Context, mut timeout: Duration) -> Verdict<Store> {
-    loop {
-        match cx.open_with(cx.options("")?.timeout(timeout)).await {
-            Err(_) if timeout < cx.settings().patience => timeout *= 2,
-            opened => return opened,
-        }
-    }
-}
 
 async fn f1_a_hurried_write_is_applied_at_most_once_and_as_its_error_says(cx: &Context) -> Verdict {
     let patient = job(&cx.open().await?);
@@ -60,17 +49,17 @@ async fn f1_a_hurried_write_is_applied_at_most_once_and_as_its_error_says(cx: &C
 struct Silence;
 
 impl Layer for Silence {
-    fn get<'a>(&'a self, _: &'a Inner, _: Address<'a>) -> Reply<'a, Option<Entry>> {
+    fn get<'a>(&'a self, _: &'a Inner, _: &'a Scope, _: &'a str) -> Reply<'a, Option<Entry>> {
         Reply::later(pending())
     }
 
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        Reply::later(
-            inner
-                .apply(at.0, at.1, it)
-                .into_future()
-                .then(|_| pending()),
-        )
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        Reply::later(inner.commit(scope, it).into_future().then(|_| pending()))
     }
 }
 
@@ -120,8 +109,13 @@ async fn f2_a_watch_and_a_listing_outlive_the_request_deadline(cx: &Context) -> 
 struct Delay(Duration);
 
 impl Layer for Delay {
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        Reply::later(sleep(self.0).then(move |()| inner.apply(at.0, at.1, it).into_future()))
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        Reply::later(sleep(self.0).then(move |()| inner.commit(scope, it).into_future()))
     }
 }
 
@@ -133,10 +127,10 @@ async fn f2_a_reconcile_and_a_lock_wait_outlive_the_request_deadline(cx: &Contex
         let hurried = open_in_a_hurry(cx, 2 * timeout).await?;
         timeout = hurried.options().get_timeout();
         let name = format!("{timeout:?}/");
-        // The prune comes after the put, and together they take longer than one request may.
-        job(&patient).put(&format!("{name}old"), "").await?;
+        // It is too large for one transaction, and its rounds take longer than one request may.
+        let keys = numbered("key", limits::MAX_TRANSACTION_KEYS + 1);
         let slow = job(&Delay(timeout * 3 / 5).over(&hurried));
-        let reconcile = slow.reconcile(&name, [("new", "")]).prune(true);
+        let reconcile = slow.reconcile(&name, keys.iter().map(|key| (key, "")));
         let reconcile = async { Result::<_>::Ok(reconcile.await?) };
 
         let guard = Lock::new(&patient, &name)?.acquire().await?;

@@ -2,10 +2,9 @@
 
 use super::prelude::*;
 use super::samples::{noise, odd_keys};
-use crate::layer::{Inner, Layer};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::backend::Scan;
+use kv_core::backend::{Inner, Layer, Scan};
 use std::collections::BTreeSet;
 
 pub(super) const RULES: &[Rule] = rules![

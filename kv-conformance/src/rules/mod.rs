@@ -3,19 +3,25 @@
 //! None reads the client's wall clock, or assumes that anything happens soon. What depends on time
 //! is judged by the store's own timestamps, or by a monotonic clock around the request.
 
+mod access;
 mod addresses;
+mod checkpoints;
 mod events;
 mod expiry;
 mod failures;
 mod history;
 mod listing;
 mod locks;
+mod pages;
 pub(crate) mod prelude;
 mod reconcile;
 mod resources;
+mod rival;
 pub(crate) mod samples;
 pub(crate) mod steps;
+mod transactions;
 mod ttl;
+mod updates;
 mod writes;
 
 use crate::Rule;
@@ -24,12 +30,17 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     // It takes the longest, so it starts first.
     crate::model::RULES,
     addresses::RULES,
+    access::RULES,
     writes::RULES,
+    updates::RULES,
+    transactions::RULES,
     ttl::RULES,
     listing::RULES,
+    pages::RULES,
     events::RULES,
     expiry::RULES,
     history::RULES,
+    checkpoints::RULES,
     reconcile::RULES,
     failures::RULES,
     resources::RULES,

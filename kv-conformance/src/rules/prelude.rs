@@ -1,5 +1,6 @@
 //! What nearly every test needs.
 
+pub(crate) use super::rival::Rival;
 pub(crate) use super::steps::*;
 pub(crate) use crate::Rule;
 pub(crate) use crate::context::Context;

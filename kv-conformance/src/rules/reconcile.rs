@@ -1,9 +1,8 @@
 //! R1 to R3: reconcile.
 
 use super::prelude::*;
-use crate::layer::{Address, Inner, Layer};
 use EventKind::{Added, Deleted, Updated};
-use kv_core::backend::{Action, Outcome, Reply, TtlRule, Write};
+use kv_core::backend::{Committed, Inner, Layer, Reply, Transaction};
 
 pub(super) const RULES: &[Rule] = rules![
     r1_only_new_and_changed_values_are_written,
@@ -103,22 +102,6 @@ async fn r3_everything_is_validated_before_the_first_write(cx: &Context) -> Verd
     ensure_quiet(cx, &scoped, &mut watch, "refused lists").await
 }
 
-/// Gets to one key just before each write to it.
-#[derive(Debug)]
-struct Rival(&'static str);
-
-impl Layer for Rival {
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        Reply::later(async move {
-            if at.1 == self.0 {
-                let theirs = Write::new(Action::Put(b"theirs".into()), TtlRule::None);
-                inner.apply(at.0, at.1, theirs).await?;
-            }
-            inner.apply(at.0, at.1, it).await
-        })
-    }
-}
-
 async fn r3_a_key_that_changes_meanwhile_is_not_overwritten_or_pruned(cx: &Context) -> Verdict {
     let (scoped, _) = drifted(cx).await?;
     for key in ["app/new", "app/changed", "app/extra"] {
@@ -137,11 +120,16 @@ async fn r3_a_key_that_changes_meanwhile_is_not_overwritten_or_pruned(cx: &Conte
 struct Outage(&'static str);
 
 impl Layer for Outage {
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
-        if at.1 == self.0 {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        if it.steps().iter().any(|step| step.key == self.0) {
             return Reply::ready(Err(Error::new(ErrorKind::Unavailable, "an outage")));
         }
-        inner.apply(at.0, at.1, it)
+        inner.commit(scope, it)
     }
 }
 

@@ -253,3 +253,13 @@ pub(crate) fn contents(event: &Event) -> impl PartialEq + Debug {
     let values = (event.old_value(), event.value());
     (what, values, event.time(), event.expires_at())
 }
+
+/// A handle with the shortest request deadline, from `timeout` up, that lets it open.
+pub(crate) async fn open_in_a_hurry(cx: &Context, mut timeout: Duration) -> Verdict<Store> {
+    loop {
+        match cx.open_with(cx.options("")?.timeout(timeout)).await {
+            Err(_) if timeout < cx.settings().patience => timeout *= 2,
+            opened => return opened,
+        }
+    }
+}

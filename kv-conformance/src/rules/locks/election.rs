@@ -2,8 +2,8 @@
 
 use super::faults::Line;
 use super::steps::*;
-use crate::layer::Layer;
 use crate::rules::prelude::*;
+use kv_core::backend::Layer;
 use kv_lock::{Election, Leadership, Observer, Token};
 
 pub(super) const RULES: &[Rule] = rules![

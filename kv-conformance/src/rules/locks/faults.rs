@@ -1,10 +1,9 @@
 //! A client's line to the backend, which a test can cut.
 
-use crate::layer::{Address, Inner, Layer};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use kv_core::backend::{Outcome, Reply, Scan, Subscription, Write};
-use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Result};
+use kv_core::backend::{Committed, Inner, Layer, Reply, Scan, Subscription, Transaction};
+use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Result, Scope};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::watch;
@@ -55,18 +54,28 @@ fn take_one(count: &AtomicUsize) -> bool {
 }
 
 impl Layer for Line {
-    fn get<'a>(&'a self, inner: &'a Inner, at: Address<'a>) -> Reply<'a, Option<Entry>> {
-        let get = move |()| inner.get(at.0, at.1).into_future();
+    fn get<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        key: &'a str,
+    ) -> Reply<'a, Option<Entry>> {
+        let get = move |()| inner.get(scope, key).into_future();
         Reply::later(self.whole().then(get))
     }
 
-    fn apply<'a>(&'a self, inner: &'a Inner, at: Address<'a>, it: Write<'a>) -> Reply<'a, Outcome> {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         Reply::later(async move {
             self.whole().await;
             if take_one(&self.writes_to_refuse) {
                 return Err(Error::new(ErrorKind::Unavailable, "the write was refused"));
             }
-            let outcome = inner.apply(at.0, at.1, it).await;
+            let outcome = inner.commit(scope, it).await;
             if take_one(&self.replies_to_lose) {
                 return Err(Error::new(ErrorKind::OutcomeUnknown, "the reply was lost"));
             }

@@ -2,9 +2,9 @@
 
 use super::faults::Line;
 use super::steps::*;
-use crate::layer::Layer;
 use crate::rules::prelude::*;
 use futures::future::select_all;
+use kv_core::backend::Layer;
 
 pub(super) const RULES: &[Rule] = rules![
     k10_contenders_exclude_each_other,
