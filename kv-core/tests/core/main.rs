@@ -3,6 +3,7 @@
 mod forks;
 mod hub;
 mod requests;
+mod schedules;
 mod text_forms;
 mod url;
 

@@ -1,5 +1,5 @@
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Backend, Detail, Outcome, Reply, Scan, Subscription, Write};
+use kv_core::backend::{Backend, Committed, Detail, Reply, Scan, Subscription, Transaction};
 use kv_core::*;
 use std::future::pending;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ impl Backend for Silent {
     fn get<'a>(&'a self, _: &'a Scope, _: &'a str) -> Reply<'a, Option<Entry>> {
         Reply::later(pending())
     }
-    fn apply<'a>(&'a self, _: &'a Scope, _: &'a str, _: Write<'a>) -> Reply<'a, Outcome> {
+    fn commit<'a>(&'a self, _: &'a Scope, _: Transaction<'a>) -> Reply<'a, Committed> {
         Reply::later(pending())
     }
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
