@@ -106,6 +106,6 @@ impl Failure {
 
 impl From<kv_core::Error> for Failure {
     fn from(error: kv_core::Error) -> Self {
-        Self::new(error.kind().into(), error)
+        (error.to_string().lines()).fold(Self::quiet(error.kind().into()), Self::and)
     }
 }

@@ -1,9 +1,8 @@
 //! Who we log in as.
 
-use crate::small_file::SmallFile;
 use async_nats::ConnectOptions;
 use kv_core::Result;
-use kv_core::backend::{Secret, StoreUrl};
+use kv_core::backend::{Secret, SecretFile, StoreUrl};
 use std::path::Path;
 
 /// The login in a URL: a user and password, or a token alone.
@@ -18,14 +17,9 @@ pub(crate) fn from_url(url: &StoreUrl) -> ConnectOptions {
 
 /// Adds the login in a `.creds` file, or in a JSON file with an nkey seed.
 pub(crate) async fn add_file(options: ConnectOptions, path: &Path) -> Result<ConnectOptions> {
-    let role = "credentials";
-    let file = SmallFile { role, path };
-    let text = String::from_utf8(file.read().await?);
-    let text = text.map_err(|_| file.refuse("it is not UTF-8"))?;
-    // The driver is strict about blanks and line ends. Parsers' messages may quote the secret.
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
-    let lines = lines.map(str::trim).filter(|line| !line.is_empty());
-    let text: String = lines.flat_map(|line| [line, "\n"]).collect();
+    let file = SecretFile::new("credentials", path);
+    let text = file.read().await?;
+    // Parsers' messages may quote the secret.
     let options = match serde_json::from_str::<serde_json::Value>(&text) {
         Ok(json) => (json["nkey"]["seed"].as_str()).map(|seed| options.nkey(seed.trim().into())),
         Err(_) => options.credentials(&text).ok(),

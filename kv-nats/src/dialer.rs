@@ -1,11 +1,10 @@
 //! From a URL to a connected client.
 
+use crate::credentials;
 use crate::link::Signals;
-use crate::{credentials, tls};
-use async_nats::{Client, ConnectError, ConnectErrorKind, ServerAddr, rustls};
-use kv_core::backend::StoreUrl;
+use async_nats::{Client, ConnectError, ConnectErrorKind, ServerAddr};
+use kv_core::backend::{StoreUrl, Tls};
 use kv_core::{Error, ErrorKind, Result};
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +39,7 @@ impl Dialer {
         }
         let servers = url.hosts().iter().map(|host| {
             let server = format!("{scheme}://{host}").parse();
-            server.map_err(|_| Error::invalid(format!("{host:?} is not a host name or address")))
+            server.map_err(|_| Error::invalid(format!("{host} is not a host name or address")))
         });
         Ok(Self {
             servers: servers.collect::<Result<_>>()?,
@@ -60,7 +59,15 @@ impl Dialer {
         if let Some(path) = &self.credentials_file {
             options = credentials::add_file(options, path).await?;
         }
-        let options = tls::configure(options, &self.url).await?;
+        // Left to make its own settings, the driver would install a process-wide provider.
+        let tls = Tls::from_url(&self.url).await?;
+        let options = options.tls_client_config(Arc::unwrap_or_clone(tls.config()));
+        let is_given = |name| self.url.parameter(name).is_some();
+        let options = match self.url.scheme() == "tls" || Tls::PARAMETERS.into_iter().any(is_given)
+        {
+            true => options.require_tls(true),
+            false => options.tls_optional(),
+        };
         // One silent server must leave time for the next.
         let attempts = self.servers.len().min(3) as u32;
         let (quickest, slowest) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -95,18 +102,20 @@ impl Dialer {
             ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => {
                 (ErrorKind::InvalidInput, cause.to_string())
             }
-            _ if is_tls_verdict(cause) => (ErrorKind::PermissionDenied, cause.to_string()),
-            _ => (ErrorKind::Unavailable, cause.to_string()),
+            _ => match Tls::explain(cause) {
+                Some(verdict) => (ErrorKind::PermissionDenied, verdict),
+                None if is_refusal_of_tls(cause) => {
+                    (ErrorKind::PermissionDenied, cause.to_string())
+                }
+                None => (ErrorKind::Unavailable, cause.to_string()),
+            },
         };
         Error::new(kind, format!("cannot connect to {}: {cause}", self.url))
     }
 }
 
-/// Whether one side would not have the other, as opposed to a connection that broke meanwhile.
-fn is_tls_verdict(cause: &ConnectError) -> bool {
+/// Whether the server offers no TLS, as opposed to a connection that broke in the handshake.
+fn is_refusal_of_tls(cause: &ConnectError) -> bool {
     let source = std::error::Error::source(cause);
-    match source.and_then(|source| source.downcast_ref::<io::Error>()) {
-        Some(error) => error.get_ref().is_some_and(|it| it.is::<rustls::Error>()),
-        None => cause.kind() == ConnectErrorKind::Tls,
-    }
+    cause.kind() == ConnectErrorKind::Tls && !source.is_some_and(|it| it.is::<std::io::Error>())
 }

@@ -37,11 +37,9 @@ mod listing;
 mod pace;
 mod record;
 mod report;
-mod small_file;
 mod subject;
 mod swap;
 mod task;
-mod tls;
 
 /// The driver, in the version that [`Builder::from_client`] takes.
 pub use async_nats;

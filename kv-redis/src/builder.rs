@@ -2,15 +2,15 @@ use crate::Durability;
 use crate::backend::RedisBackend;
 use crate::credentials::Credentials;
 use crate::format::{Keys, State};
-use crate::net::{Deployment, Effort, Topology};
+use crate::net::{Deployment, Effort, Terms, Topology};
 use crate::shard::{Bounds, Opened, Settings, Shard};
 use crate::url::Target;
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use kv_core::backend::Secret;
 use kv_core::limits::MAX_SHARDS;
 use kv_core::{Error, Options, Result, Store};
 use parking_lot::Mutex;
-use redis::{Client, ConnectionAddr, ConnectionInfo};
+use redis::{Client, ConnectionInfo};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -53,7 +53,8 @@ impl Builder {
     }
 
     /// For one server, with the address, credentials, database and TLS settings of your own client.
-    /// The store makes its own connections.
+    /// The store makes its own connections. For TLS it leaves the choice of a rustls provider to the
+    /// driver, as your client does.
     pub fn from_client(client: Client) -> Self {
         Self::of(Source::Client(Box::new(client)))
     }
@@ -103,8 +104,11 @@ impl Builder {
         self
     }
 
-    /// Makes each write wait until this many replicas have it, in place of the URL's
-    /// `wait_replicas`. If too few confirm in time, its outcome is unknown. The default is 0.
+    /// The fewest replicas that must have a write, in place of the URL's `wait_replicas`. While
+    /// fewer are up, writes fail. The default is 0.
+    ///
+    /// It is seldom needed: a write already waits for every replica that could be promoted, unless
+    /// the durability is [`Durability::None`].
     pub fn wait_replicas(mut self, replicas: u32) -> Self {
         self.wait_replicas = Some(replicas);
         self
@@ -112,7 +116,7 @@ impl Builder {
 
     /// Connects, and creates the bucket if it is missing.
     pub async fn open(self) -> Result<Store> {
-        let target = self.target()?;
+        let target = self.target().await?;
         let wanted = self.shards.or(target.shards);
         if let Some(count) = wanted.filter(|count| !(1..=MAX_SHARDS).contains(count)) {
             let message = format!("a bucket has 1 to {MAX_SHARDS} shards, not {count}");
@@ -123,11 +127,18 @@ impl Builder {
             Some(history) => (history, Bounds::Replace),
             None => (Default::default(), Bounds::Keep),
         };
-        choose_tls_provider(&target.topology);
+        let durability = self.durability.or(target.durability).unwrap_or_default();
+        let terms = Terms {
+            timeout,
+            durability,
+            least_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
+            tls: target.tls,
+            seed_names: target.topology.seed_names(),
+        };
 
         let effort = Effort::within(timeout).connecting_once();
         let keys = Keys::new(bucket, 0, 1);
-        let link = Deployment::find(target.topology, keys.data(), timeout).await?;
+        let link = Deployment::find(target.topology, keys.data(), terms).await?;
         let seed = State::seed(wanted.unwrap_or(1), history);
         let opened = Opened::fetch(&link, &keys, seed, Bounds::Keep, effort).await?;
         let count = opened.state.shards;
@@ -142,8 +153,7 @@ impl Builder {
             bucket: bucket.clone(),
             shards: count,
             timeout,
-            durability: self.durability.or(target.durability).unwrap_or_default(),
-            wait_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
+            durability,
             history: Mutex::new(history),
         };
         let shards = Shard::all(settings, link);
@@ -158,9 +168,9 @@ impl Builder {
         Ok(Store::new(backend, self.options))
     }
 
-    fn target(&self) -> Result<Target> {
+    async fn target(&self) -> Result<Target> {
         let login = self.credentials_file.as_deref().map(Credentials::read);
-        let login = login.transpose()?;
+        let login = OptionFuture::from(login).await.transpose()?;
         let server = |client: &Client| -> ConnectionInfo {
             let info = client.get_connection_info().clone();
             let Some(login) = &login else { return info };
@@ -168,29 +178,16 @@ impl Builder {
             info.set_redis_settings(settings)
         };
         let topology = match &self.source {
-            Source::Url(url) => return Target::parse(url.expose(), login.as_ref()),
+            Source::Url(url) => return Target::parse(url.expose(), login.as_ref()).await,
             Source::Client(client) => Topology::Single(server(client)),
             Source::ClusterNodes(nodes) => Topology::Cluster(nodes.iter().map(server).collect()),
         };
         Ok(Target {
             topology,
+            tls: None,
             durability: None,
             shards: None,
             wait_replicas: None,
         })
-    }
-}
-
-/// The driver panics if the program links two providers, or none, and has not chosen.
-fn choose_tls_provider(topology: &Topology) {
-    let servers = match topology {
-        Topology::Single(server) => std::slice::from_ref(server),
-        Topology::Sentinel { sentinels, .. } => sentinels,
-        Topology::Cluster(seeds) => seeds,
-    };
-    let uses_tls = |server: &ConnectionInfo| matches!(server.addr(), ConnectionAddr::TcpTls { .. });
-    if servers.iter().any(uses_tls) {
-        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-        let _already_chosen = rustls::crypto::ring::default_provider().install_default();
     }
 }

@@ -1,6 +1,6 @@
-use crate::text_file;
 use crate::url::signed_in;
-use kv_core::{Error, Result};
+use kv_core::Result;
+use kv_core::backend::SecretFile;
 use redis::RedisConnectionInfo;
 use serde::Deserialize;
 use std::path::Path;
@@ -14,21 +14,12 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(crate) fn read(path: &Path) -> Result<Self> {
-        let refuse = |cause| {
-            Error::invalid(format!(
-                "cannot read the credentials file {path:?}: {cause}"
-            ))
-        };
-        let text = text_file::read(path).map_err(|cause| refuse(cause.to_string()))?;
+    pub(crate) async fn read(path: &Path) -> Result<Self> {
+        let file = SecretFile::new("credentials", path);
+        let text = file.read().await?;
         // The parser's own message may quote the password.
-        serde_json::from_str(&text).map_err(|cause| {
-            refuse(format!(
-                "it must be JSON with the text fields \"password\" and, if needed, \"username\" \
-                 (see line {}, column {})",
-                cause.line(),
-                cause.column()
-            ))
+        serde_json::from_str(&text).map_err(|_| {
+            file.refuse(r#"it must be JSON with the text fields "password" and perhaps "username""#)
         })
     }
 

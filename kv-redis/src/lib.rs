@@ -12,8 +12,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! It needs Redis 6.2 or later, or Valkey, with no module or special setting. Concurrent calls on
-//! one store are batched, so share a store rather than opening many.
+//! It needs Redis 6.2 or later, or Valkey, with no module. By default the server must have
+//! `appendonly yes` and `appendfsync always`; `?durability=server` takes a stock or managed one.
+//! Concurrent calls on one store are batched, so share a store rather than opening many.
 //!
 //! # URLs
 //!
@@ -33,7 +34,7 @@
 //! | `wait_replicas` | See [`Builder::wait_replicas`] |
 //! | `db` | The database, in place of `/DB` |
 //! | `user`, `pass` | A Unix socket's credentials, in place of `USER:PASSWORD@` |
-//! | `ca` | A PEM file of the authorities to trust, in place of the system's |
+//! | `ca` | A PEM file of the authorities to trust, in place of the system's, or a self-signed certificate |
 //! | `cert`, `key` | PEM files of a client certificate and its key |
 //! | `sentinel_username`, `sentinel_password` | The sentinels' own credentials |
 
@@ -52,7 +53,6 @@ mod scan;
 mod scripts;
 mod shard;
 mod sweeper;
-mod text_file;
 mod url;
 mod write;
 

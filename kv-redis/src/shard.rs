@@ -20,7 +20,6 @@ pub(crate) struct Settings {
     pub(crate) shards: usize,
     pub(crate) timeout: Duration,
     pub(crate) durability: Durability,
-    pub(crate) wait_replicas: u32,
     /// The bucket's bounds as last seen, with which a wiped shard is created again.
     pub(crate) history: Mutex<HistoryLimits>,
 }

@@ -1,7 +1,7 @@
 //! Writes: one script for each batch, which is resent until it is answered and applied at most once.
 
 use crate::batcher::{Answers, Batcher, Call, Lane};
-use crate::net::{Effort, Line, Replies};
+use crate::net::Effort;
 use crate::plan::{self, Report, Stamp, Status, Step};
 use crate::scripts::TRIM;
 use crate::shard::Shard;
@@ -21,8 +21,6 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 pub(crate) struct Writer {
     receipt_field: String,
     sequence: u64,
-    /// `WAIT` would hold up every other request on a shared connection.
-    line: Line,
 }
 
 impl Default for Writer {
@@ -30,7 +28,6 @@ impl Default for Writer {
         Self {
             receipt_field: format!("!w:{}", StoreId::random()),
             sequence: 0,
-            line: Line::default(),
         }
     }
 }
@@ -72,7 +69,6 @@ impl Writer {
         calls: &[Call<Self>],
         effort: &mut Effort,
     ) -> Result<Answers<Outcome>> {
-        let replicas = shard.settings.wait_replicas;
         let mut valid_until = Timestamp::from_micros(0);
         loop {
             let remaining = effort.deadline.saturating_duration_since(Instant::now());
@@ -88,24 +84,14 @@ impl Writer {
             };
             // Writers clear more than they can add, so that short-lived processes leave no backlog.
             let sweep = 16 + 2 * calls.len();
-            let mut request = plan::request(shard, &stamp, calls.iter().map(|it| &it.job), sweep);
-            if replicas > 0 {
-                let mut wait = redis::cmd("WAIT");
-                let millis = (remaining.as_millis() as u64 * 9 / 10).max(1);
-                wait.arg(replicas).arg(millis);
-                request = request.followed_by(wait);
-            }
-            let line = (replicas > 0).then_some(&self.line);
-            let mut replies = shard.link.call(&request, line, effort).await?;
+            let request = plan::request(shard, &stamp, calls.iter().map(|it| &it.job), sweep);
+            let mut replies = shard.link.call(&request, None, effort).await?;
 
             let report = Report::read(&mut replies, calls.len());
             let report = report.inspect_err(|_| effort.in_doubt = true)?;
             sweeper::note(shard, report.now, report.due);
             match report.status {
-                Status::Applied { answers, .. } => {
-                    confirm(replicas, replies).inspect_err(|_| effort.in_doubt = true)?;
-                    return Ok(answers);
-                }
+                Status::Applied { answers, .. } => return Ok(answers),
                 Status::Detached => {
                     Box::pin(shard.attach(effort.aside())).await?;
                 }
@@ -122,19 +108,6 @@ impl Writer {
 fn too_late() -> Error {
     let message = "the write did not reach Redis in time";
     Error::new(ErrorKind::Unavailable, message)
-}
-
-/// Checks the reply to `WAIT`, if one was sent.
-fn confirm(wanted: u32, mut replies: Replies) -> Result<()> {
-    if wanted == 0 {
-        return Ok(());
-    }
-    let message = match replies.parse::<u32>() {
-        Ok(confirmed) if confirmed >= wanted => return Ok(()),
-        Ok(confirmed) => format!("only {confirmed} of {wanted} Redis replicas confirmed in time"),
-        Err(_) => "Redis refused WAIT, which wait_replicas needs".to_owned(),
-    };
-    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 /// History must not block a write, and holds the values of deleted entries, so it goes first. Once

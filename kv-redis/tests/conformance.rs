@@ -8,9 +8,13 @@ use std::sync::LazyLock;
 
 const PASSWORD: &str = "correct-horse-battery";
 
-/// A user who may run no `CONFIG`, `INFO` or `KEYS`, and touch no key but the store's.
+/// A user who may run no `CONFIG SET` or `KEYS`, and touch no key but the store's.
 fn restricted() -> RedisBuilder {
-    Redis::builder().acl_user("worker", PASSWORD, "~kv:{* +@all -@dangerous -@admin")
+    Redis::builder().acl_user(
+        "worker",
+        PASSWORD,
+        "~kv:{* +@all -@dangerous -@admin +info +config|get",
+    )
 }
 
 static SERVER: LazyLock<Redis> = LazyLock::new(|| restricted().start().expect("a server"));

@@ -1,7 +1,7 @@
 //! Store URLs as tasks write them.
 
 use kv_connect::BackendKind;
-use kv_core::backend::StoreUrl;
+use kv_core::backend::{Host, StoreUrl};
 use kv_core::{Error, Result};
 use std::fmt;
 
@@ -47,14 +47,10 @@ impl Address {
 }
 
 fn server(kind: BackendKind, url: &StoreUrl, default_port: u16) -> String {
-    let with_port =
-        |host: &String| match host.rsplit(']').next().is_some_and(|end| end.contains(':')) {
-            true => host.to_lowercase(),
-            false => format!("{}:{default_port}", host.to_lowercase()),
-        };
+    let with_port = |host: &Host| host.or_port(default_port).to_string();
     let mut hosts: Vec<_> = url.hosts().iter().map(with_port).collect();
     hosts.sort();
-    let path = Some(url.path()).filter(|path| !["/", "/0"].contains(path));
+    let path = Some(url.shown_path()).filter(|path| !["/", "/0"].contains(path));
     format!("{kind}://{}{}", hosts.join(","), path.unwrap_or(""))
 }
 

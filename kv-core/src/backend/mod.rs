@@ -12,6 +12,8 @@
 //! | [`Backoff`] | Paces retries |
 //! | [`Layer`] | Wraps another backend |
 //! | [`StoreUrl`] | Splits a URL and keeps its secrets out of messages |
+//! | [`SecretFile`] | Reads a file of credentials or certificates |
+//! | `Tls` | Turns a URL's `ca`, `cert` and `key` into rustls settings, with the feature `tls` |
 //!
 //! The enums here are exhaustive on purpose: a backend must handle every case. What is added later
 //! comes as a new method with a default.
@@ -22,13 +24,17 @@ mod backoff;
 mod change;
 mod disruption;
 mod effect;
+mod host;
 mod hub;
 mod layer;
 mod plan;
 mod position;
 mod reply;
 mod scan;
+mod secret_file;
 mod sweeper;
+#[cfg(feature = "tls")]
+mod tls;
 mod transaction;
 mod url;
 mod write;
@@ -37,6 +43,7 @@ pub use backoff::Backoff;
 pub use change::{Change, Subscription};
 pub use disruption::{Cause, Disruption};
 pub use effect::{Current, Effect, NewValue, parse_count};
+pub use host::Host;
 pub use hub::{Hub, Log, LogPage, Publisher, TailedLog, Wanted};
 pub use layer::{Inner, Layer};
 pub use plan::{Edit, Plan};
@@ -45,7 +52,10 @@ pub use position::{Extent, Position};
 pub(crate) use reply::ReplyState;
 pub use reply::{Reply, ReplyFuture};
 pub use scan::{Detail, Direction, Page, Scan, paged};
+pub use secret_file::SecretFile;
 pub use sweeper::Sweeper;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 pub(crate) use transaction::check_key_count;
 pub use transaction::{Committed, Step, Transaction};
 pub use url::{Secret, StoreUrl};

@@ -1,7 +1,13 @@
+use super::Host;
 use crate::{Error, Result};
 use percent_encoding::percent_decode_str;
 use std::fmt;
 use std::str::FromStr;
+
+const LONGEST_URL: usize = 16 << 10;
+/// Of a scheme, or of a parameter's name.
+const LONGEST_WORD: usize = 32;
+const LONGEST_SHOWN_PATH: usize = 256;
 
 /// Text that `Debug` does not show: a password, token or seed.
 #[derive(Clone, PartialEq, Eq)]
@@ -34,7 +40,7 @@ pub struct StoreUrl {
     scheme: String,
     user: Option<Secret>,
     password: Option<Secret>,
-    hosts: Vec<String>,
+    hosts: Vec<Host>,
     path: String,
     parameters: Vec<(String, String)>,
 }
@@ -55,14 +61,21 @@ impl StoreUrl {
         self.password.as_ref()
     }
 
-    /// Each `HOST` or `HOST:PORT`. An IPv6 address keeps its brackets.
-    pub fn hosts(&self) -> &[String] {
+    /// The hosts, in the order given.
+    pub fn hosts(&self) -> &[Host] {
         &self.hosts
     }
 
     /// The path, decoded, with its leading `/`. It may be empty.
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// As much of the path as may be shown: what follows a `&`, `;` or `#` was meant as a parameter.
+    pub fn shown_path(&self) -> &str {
+        let path = self.path.split(['&', ';', '#', '=']).next().unwrap_or("");
+        let end = path.char_indices().nth(LONGEST_SHOWN_PATH);
+        end.map_or(path, |(end, _)| &path[..end])
     }
 
     /// The value of a query parameter, decoded.
@@ -73,16 +86,25 @@ impl StoreUrl {
 
     /// Refuses any query parameter that is not among `known`.
     pub fn allow_parameters(&self, known: &[&str]) -> Result<()> {
-        let mut names = self.parameters.iter().map(|(name, _)| name.as_str());
-        let Some(unknown) = names.find(|name| !known.contains(name)) else {
+        let mut given = self.parameters.iter();
+        let Some((name, value)) = given.find(|(name, _)| !known.contains(&name.as_str())) else {
             return Ok(());
+        };
+        // Anything but NAME=VALUE may be a password or a token, padded with `=` or not.
+        let is_word = name
+            .bytes()
+            .all(|it| it.is_ascii_lowercase() || b"_-".contains(&it));
+        let has_value = !value.trim_start_matches('=').is_empty();
+        let unknown = match is_word && has_value && name.len() <= LONGEST_WORD {
+            true => format!("{name:?}"),
+            false => "(not shown, since it may be a secret)".to_owned(),
         };
         let known = match known {
             [] => "none".to_owned(),
             _ => known.join(", "),
         };
         Err(Error::invalid(format!(
-            "unknown parameter {unknown:?} in the {} URL, which takes: {known}",
+            "unknown parameter {unknown} in the {} URL, which takes: {known}",
             self.scheme
         )))
     }
@@ -101,13 +123,7 @@ impl StoreUrl {
             .map(str::trim)
             .filter(|host| !host.is_empty())
         {
-            let after_address = host.rsplit(']').next().unwrap_or(host);
-            if let Some((_, port)) = after_address.split_once(':')
-                && port.parse::<u16>().is_err()
-            {
-                return Err(malformed("a port is not a number up to 65535"));
-            }
-            self.hosts.push(host.to_owned());
+            self.hosts.push(host.parse().map_err(malformed)?);
         }
         Ok(())
     }
@@ -127,9 +143,14 @@ impl FromStr for StoreUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if text.len() > LONGEST_URL {
+            return Err(malformed("it is longer than 16 KiB"));
+        }
+        let text = text.trim_start_matches('\u{feff}');
         let in_scheme = |c: char| c.is_ascii_alphanumeric() || c == '+' || c == '-';
         let (scheme, rest) = (text.trim().split_once("://"))
-            .filter(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(in_scheme))
+            .filter(|(scheme, _)| (1..=LONGEST_WORD).contains(&scheme.len()))
+            .filter(|(scheme, _)| scheme.chars().all(in_scheme))
             .ok_or_else(|| malformed("it does not start with SCHEME://"))?;
         let mut url = Self {
             scheme: scheme.to_ascii_lowercase(),
@@ -173,13 +194,15 @@ fn decode(text: &str) -> Result<String> {
         .into())
 }
 
-fn malformed(cause: &str) -> Error {
+fn malformed(cause: impl fmt::Display) -> Error {
     Error::invalid(format!("the store URL is malformed: {cause}"))
 }
 
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.hosts.join(","), self.path)
+        let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
+        let (scheme, path) = (&self.scheme, self.shown_path());
+        write!(f, "{scheme}://{}{path}", hosts.join(","))
     }
 }
 

@@ -4,6 +4,7 @@ mod forks;
 mod hub;
 mod requests;
 mod schedules;
+mod secret_file;
 mod text_forms;
 mod url;
 

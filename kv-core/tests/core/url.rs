@@ -18,7 +18,8 @@ proptest! {
         prop_assert_eq!(url.scheme(), "redis");
         prop_assert_eq!(url.user().map(Secret::expose), Some(&*user));
         prop_assert_eq!(url.password().map(Secret::expose), Some(&*password));
-        prop_assert_eq!(url.hosts(), ["a:1", "[::1]:2"]);
+        let hosts: Vec<_> = url.hosts().iter().map(|it| (it.name(), it.port())).collect();
+        prop_assert_eq!(hosts, [("a", Some(1)), ("::1", Some(2))]);
         prop_assert_eq!(url.path(), format!("/{path}"));
         prop_assert_eq!(url.parameter("name"), Some(&*value));
     }
@@ -54,6 +55,9 @@ fn a_malformed_url_names_the_cause() {
     let cases = [
         ("localhost:6379", "SCHEME://"),
         ("redis://host:99999", "port"),
+        ("redis://::1", "brackets"),
+        ("redis://[::1", "brackets"),
+        ("redis://:6379", "a host is not"),
         ("redis://host?a=1&A=2", "twice"),
         ("redis://user:pass/word@host", "%2F"),
         ("redis://user:1/:///word@host", "%2F"),
@@ -63,4 +67,44 @@ fn a_malformed_url_names_the_cause() {
         let error = text.parse::<StoreUrl>().unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
     }
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_is_never_shown_and_long_input_is_cut() {
+    let long = "x".repeat(5_000);
+    for tail in [
+        "?sesame",
+        "?sesame=",
+        "?sesame==",
+        "?db=1&sesame",
+        "?password:sesame",
+        "?password=sesame",
+        "?1sesame=2",
+        "#sesame",
+        "&password=sesame",
+        ";password=sesame",
+        " sesame",
+        ":sesame",
+        ":6379,password=sesame,ssl=True",
+        "/0&password=sesame",
+        "/0#sesame",
+        &long,
+        &format!("/{long}"),
+        &format!("?{long}=1"),
+        &format!("?a={}", long.repeat(1_000)),
+    ] {
+        let shown = match format!("redis://host{tail}").parse::<StoreUrl>() {
+            Ok(url) => format!("{url} {url:?} {:?}", url.allow_parameters(&["db"])),
+            Err(error) => format!("{error:?}"),
+        };
+        assert!(!shown.contains("sesame") && shown.len() < 1_000, "{shown}");
+    }
+}
+
+#[test]
+fn a_host_is_written_as_it_is_read() {
+    let url: StoreUrl = "nats://A.example,[::1],[FE80::1%eth0]:1".parse().unwrap();
+    let hosts = url.hosts().iter().map(|it| it.or_port(4222).to_string());
+    let expected = ["a.example:4222", "[::1]:4222", "[fe80::1%eth0]:1"];
+    assert_eq!(hosts.collect::<Vec<_>>(), expected);
 }

@@ -1,7 +1,7 @@
 use crate::setup::*;
 use kv_core::{ErrorKind, Options, Result, Store};
 use kv_nats::Builder;
-use kv_testbed::{Nats, Port, Proxy};
+use kv_testbed::{Certificate, Nats, Port, Proxy};
 use std::fs;
 
 async fn open_with_file(server: &Nats, contents: impl AsRef<[u8]>) -> Result<Store> {
@@ -102,7 +102,7 @@ async fn a_credentials_file_that_cannot_be_used_is_explained_without_its_content
         (json.replace('}', "").into(), "must be a .creds file"),
         (json.replace(&seed, &seed[..40]).into(), "seed"),
         (utf16.collect(), "UTF-8"),
-        (json.repeat(20_000).into(), "limit of 1048576 bytes"),
+        (json.repeat(20_000).into(), "larger than 1 MiB"),
     ];
     for (contents, cause) in cases {
         let opened = open_with_file(&server, contents).await;
@@ -129,6 +129,22 @@ async fn tls_works_with_the_servers_authority_and_no_other() {
         let opened = builder(format!("tls://t@{address}?ca={}", path.display())).open();
         assert_fails(opened.await, ErrorKind::InvalidInput, file);
     }
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_trusted_as_its_own_ca_and_no_provider_is_installed() {
+    let server = Nats::builder().tls().start().unwrap();
+    Certificate::SelfSigned.write_in(server.folder()).unwrap();
+    server.restart().unwrap();
+    let ca = server.ca_file().unwrap();
+    let saved_on_windows = fs::read_to_string(ca).unwrap().replace('\n', "\r\n");
+    fs::write(ca, format!("\u{feff}{saved_on_windows}")).unwrap();
+    exercise(&open(server.url()).await).await;
+
+    // The server asks for TLS, though the URL does not.
+    let opened = builder(server.address().to_string()).open().await;
+    assert_fails(opened, ErrorKind::PermissionDenied, "ca=PATH");
+    assert!(async_nats::rustls::crypto::CryptoProvider::get_default().is_none());
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
 use super::deployment::most_telling;
+use super::membership::View;
 use super::refusal::Refusal;
 use super::{Node, unexpected};
 use futures::StreamExt;
@@ -6,46 +7,58 @@ use futures::stream::FuturesUnordered;
 use kv_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use redis::Value;
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 /// How many nodes are asked at once who owns a key.
 const ASKED_AT_ONCE: usize = 3;
 
 /// The known nodes of a Cluster.
 ///
-/// Routing rests on redirections alone, since `CLUSTER SLOTS` may be denied. That only adds nodes
-/// to ask when the seeds are gone.
+/// Routing rests on redirections. The list of nodes only says whom to ask when one is gone.
 pub(crate) struct Cluster {
     seeds: Vec<Arc<Node>>,
-    nodes: Mutex<HashMap<String, Arc<Node>>>,
+    /// As the Cluster last listed them: primaries first, and otherwise in no order.
+    listed: Mutex<Vec<Arc<Node>>>,
+    /// Every node that is in use, by name.
+    nodes: Mutex<HashMap<String, Weak<Node>>>,
 }
 
 impl Cluster {
-    pub(super) fn new(seeds: Vec<Arc<Node>>) -> Self {
-        let named = seeds.iter().map(|it| (it.name().to_owned(), it.clone()));
-        let nodes = Mutex::new(named.collect());
-        Self { seeds, nodes }
+    pub(super) fn new(mut seeds: Vec<Arc<Node>>) -> Self {
+        fastrand::shuffle(&mut seeds);
+        let named = |node: &Arc<Node>| (node.name().to_owned(), Arc::downgrade(node));
+        Self {
+            nodes: Mutex::new(seeds.iter().map(named).collect()),
+            listed: Mutex::default(),
+            seeds,
+        }
     }
 
     /// The node at a `HOST:PORT` that `source` named.
     pub(super) fn named_by(&self, source: &Node, address: &str) -> Result<Arc<Node>> {
         let (host, port) = address.rsplit_once(':').ok_or_else(unexpected)?;
         let port = port.parse().map_err(|_| unexpected())?;
-        Ok(self.node(source, host.trim_matches(['[', ']']), port))
+        Ok(self.member(source, host.trim_matches(['[', ']']), port))
     }
 
-    fn node(&self, source: &Node, host: &str, port: u16) -> Arc<Node> {
-        let node = source.sibling(host, port);
+    fn member(&self, source: &Node, host: &str, port: u16) -> Arc<Node> {
+        let new = source.sibling(host, port);
         let mut nodes = self.nodes.lock();
-        let known = nodes.entry(node.name().to_owned());
-        known.or_insert_with(|| Arc::new(node)).clone()
+        let known = nodes.entry(new.name().to_owned()).or_default();
+        let node = known.upgrade().unwrap_or_else(|| Arc::new(new));
+        *known = Arc::downgrade(&node);
+        node.server.has_left.store(false, Relaxed);
+        node
     }
 
-    pub(super) async fn owner_of(&self, key: &str) -> Result<Arc<Node>> {
-        let mut nodes: Vec<_> = self.nodes.lock().values().cloned().collect();
-        fastrand::shuffle(&mut nodes);
-        let mut waiting = nodes.iter().map(|node| self.ask(node, key));
+    /// Asks around. A node that knows of no epoch as late as `epoch` is not believed.
+    pub(super) async fn owner_of(&self, key: &str, epoch: u64) -> Result<Arc<Node>> {
+        let mut nodes = self.listed.lock().clone();
+        nodes.extend(self.seeds.iter().cloned());
+        keep_first_of_each(&mut nodes);
+        let mut waiting = nodes.iter().map(|node| self.ask(node, key, epoch));
         let mut asking: FuturesUnordered<_> = waiting.by_ref().take(ASKED_AT_ONCE).collect();
         let mut errors = Vec::new();
         while let Some(answer) = asking.next().await {
@@ -58,20 +71,22 @@ impl Cluster {
         Err(most_telling(errors))
     }
 
-    async fn ask(&self, node: &Arc<Node>, key: &str) -> Result<Arc<Node>> {
+    /// Asks one node who owns `key`, and who is in the Cluster.
+    pub(super) async fn ask(&self, node: &Arc<Node>, key: &str, epoch: u64) -> Result<Arc<Node>> {
         let mut commands = redis::pipe();
+        commands.add_command(View::question());
         commands.cmd("CLUSTER").arg("SLOTS").cmd("TYPE").arg(key);
         let replies = node.ask(&commands).await?;
-        let [slots, probe] = replies.as_slice() else {
+        let [view, slots, probe] = replies.as_slice() else {
             return Err(unexpected());
         };
-        match slots {
-            Value::Array(ranges) => self.learn(node, ranges),
-            Value::ServerError(error) if error.to_string().contains("cluster support disabled") => {
-                let message = format!("Redis at {} is not a Cluster: use redis://", node.name());
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            _ => {}
+        let view = node.server.take_view(view).map_err(Refusal::into_error)?;
+        if view.latest_epoch() < epoch {
+            let message = format!("Redis at {} has missed a failover", node.name());
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        if let Some(ranges @ [_, ..]) = slots.as_sequence() {
+            self.learn(node, ranges);
         }
         let Value::ServerError(error) = probe else {
             return Ok(node.clone());
@@ -83,20 +98,35 @@ impl Cluster {
         }
     }
 
-    /// Takes the nodes from a reply to `CLUSTER SLOTS`, and forgets the others that are not in use.
+    /// Takes the nodes from a reply to `CLUSTER SLOTS`.
     fn learn(&self, source: &Node, ranges: &[Value]) {
-        let servers = ranges.iter().filter_map(Value::as_sequence);
-        let servers = servers.flat_map(|range| range.iter().skip(2));
-        let listed = servers.filter_map(|server| {
+        let ranges = ranges.iter().filter_map(Value::as_sequence);
+        let servers = ranges.flat_map(|range| range.iter().skip(2).enumerate());
+        let mut servers: Vec<_> = servers.collect();
+        fastrand::shuffle(&mut servers);
+        servers.sort_by_key(|(rank, _)| *rank > 0);
+        let nodes = servers.into_iter().filter_map(|(_, server)| {
             let [host, port, ..] = server.as_sequence()? else {
                 return None;
             };
             let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
             let port = redis::from_redis_value_ref(port).ok()?;
-            Some(self.node(source, &host.unwrap_or_default(), port))
+            Some(self.member(source, &host.unwrap_or_default(), port))
         });
-        let _in_use: Vec<_> = listed.chain(self.seeds.iter().cloned()).collect();
-        let mut nodes = self.nodes.lock();
-        nodes.retain(|_, node| Arc::strong_count(node) > 1);
+
+        let mut listed = self.listed.lock();
+        let before = std::mem::replace(&mut *listed, nodes.collect());
+        let names = keep_first_of_each(&mut listed);
+        for node in before.into_iter().filter(|it| !names.contains(it.name())) {
+            node.server.has_left.store(true, Relaxed);
+        }
+        self.nodes.lock().retain(|_, node| node.strong_count() > 0);
     }
+}
+
+/// Removes repeats, and gives the names.
+fn keep_first_of_each(nodes: &mut Vec<Arc<Node>>) -> HashSet<String> {
+    let mut names = HashSet::new();
+    nodes.retain(|node| names.insert(node.name().to_owned()));
+    names
 }

@@ -1,183 +1,181 @@
-use super::field;
-use super::refusal::connection_error;
+use super::connection::{Connection, Dial};
+use super::membership::{Members, View};
+use super::profile::Profile;
+use super::refusal::Refusal;
+use super::replicas::Replicas;
+use super::transport::relocated;
+use super::{Line, Terms};
+use crate::Durability;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
 use kv_core::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::socket2::TcpKeepalive;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, Pipeline, ProtocolVersion,
-    PushInfo, PushKind, Value,
-};
+use redis::{ConnectionInfo, Pipeline, ProtocolVersion, Value};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use tokio::time::timeout;
 
-const KEEPALIVE: Duration = Duration::from_secs(30);
+/// One for each lane of reads and of writes.
+const WAITING_LINES: usize = 4;
 
-/// One server.
+/// One server, and the connections to it.
 pub(crate) struct Node {
-    info: ConnectionInfo,
-    name: String,
-    timeout: Duration,
-    /// A sentinel can name a server that has since become a replica, whose reads would be stale.
-    must_be_primary: bool,
+    pub(super) server: Arc<Server>,
     /// The connection for every request that does not block.
     pub(super) line: Line,
+    /// `WAIT` holds up whatever follows it on its connection.
+    waiting_lines: [Arc<Line>; WAITING_LINES],
+}
+
+/// What is known of a server. A handshake adds to it, and so holds it.
+pub(super) struct Server {
+    info: ConnectionInfo,
+    pub(super) name: String,
+    pub(super) terms: Arc<Terms>,
+    pub(super) duty: Duty,
+    pub(super) replicas: Replicas,
+    /// In a Cluster, the epoch of its claim to its slots, as it last told it.
+    pub(super) epoch: AtomicU64,
+    /// Its Cluster no longer lists it, so whoever has its address must not get the password.
+    pub(super) has_left: AtomicBool,
+}
+
+/// What a server is expected to be.
+#[derive(Clone)]
+pub(super) enum Duty {
+    Sentinel,
+    Primary,
+    Member(Arc<Members>),
 }
 
 impl Node {
-    pub(super) fn new(info: ConnectionInfo, timeout: Duration) -> Self {
-        let mut tcp = info.tcp_settings().clone().set_nodelay(true);
-        if tcp.keepalive().is_none() {
-            tcp = tcp.set_keepalive(TcpKeepalive::new().with_time(KEEPALIVE));
-        }
+    pub(super) fn new(info: ConnectionInfo, terms: Arc<Terms>, duty: Duty) -> Self {
         // Only with RESP3 does the driver tell that an idle connection has closed.
         let settings = info.redis_settings().clone();
         let settings = settings.set_protocol(ProtocolVersion::RESP3);
-        Self {
+        let server = Server {
             name: info.addr().to_string(),
-            info: info.set_tcp_settings(tcp).set_redis_settings(settings),
-            timeout,
-            must_be_primary: false,
+            info: info.set_redis_settings(settings),
+            terms,
+            duty,
+            replicas: Replicas::default(),
+            epoch: AtomicU64::new(0),
+            has_left: AtomicBool::new(false),
+        };
+        Self {
+            server: Arc::new(server),
             line: Line::default(),
+            waiting_lines: Default::default(),
         }
     }
 
-    pub(super) fn primary_only(mut self) -> Self {
-        self.must_be_primary = true;
-        self
-    }
-
-    /// A server with the same credentials and TLS settings. An empty host stands for this one's.
+    /// A server with the same credentials, TLS settings and duty. An empty host stands for this
+    /// one's.
     pub(super) fn sibling(&self, host: &str, port: u16) -> Self {
-        let mut address = self.info.addr().clone();
-        if let ConnectionAddr::Tcp(own_host, own_port)
-        | ConnectionAddr::TcpTls {
-            host: own_host,
-            port: own_port,
-            ..
-        } = &mut address
-        {
-            if !host.is_empty() {
-                host.clone_into(own_host);
-            }
-            *own_port = port;
-        }
-        Self::new(self.info.clone().set_addr(address), self.timeout)
+        let Server { info, terms, .. } = &*self.server;
+        let info = info.clone().set_addr(relocated(info.addr(), host, port));
+        Self::new(info, terms.clone(), self.server.duty.clone())
     }
 
     /// `HOST:PORT`, or the socket's path.
     pub(crate) fn name(&self) -> &str {
-        &self.name
+        &self.server.name
+    }
+
+    /// How many replicas a write waits for, as last counted.
+    pub(crate) fn awaited_replicas(&self) -> u32 {
+        let Server { terms, .. } = &*self.server;
+        match terms.durability {
+            Durability::None => terms.least_replicas,
+            _ => terms.least_replicas.max(self.server.replicas.promotable()),
+        }
+    }
+
+    /// The least busy line for a request that waits for replicas.
+    pub(super) fn waiting_line(&self) -> Option<Arc<Line>> {
+        let lines = self.waiting_lines.iter();
+        lines.min_by_key(|line| Arc::strong_count(line)).cloned()
     }
 
     /// Sends commands once. Error replies are among the values.
-    pub(crate) async fn ask(&self, commands: &Pipeline) -> Result<Vec<Value>> {
-        let connection = self.line.connect(self).await?;
-        let sent = tokio::time::timeout(self.timeout, connection.send(commands)).await;
+    pub(super) async fn ask(&self, commands: &Pipeline) -> Result<Vec<Value>> {
+        let connection = self.line.connect(self).await;
+        let connection = connection.map_err(Refusal::into_error)?;
+        let sent = timeout(self.server.terms.timeout, connection.send(commands)).await;
         sent.unwrap_or_else(|_| {
             connection.retire();
-            Err(self.silence())
+            Err(self.server.silence())
         })
+    }
+
+    /// What the server says of itself now.
+    pub(crate) async fn profile(&self) -> Result<Profile> {
+        let replies = self.ask(&Profile::questions(Durability::Full)).await?;
+        Profile::read(self.name(), replies)
+    }
+
+    pub(super) fn dial(&self) -> Dial {
+        let server = self.server.clone();
+        let dial = async move {
+            let connected = timeout(server.terms.timeout, server.connect()).await;
+            connected.unwrap_or_else(|_| Err(Refusal::Unreachable(server.silence())))
+        };
+        dial.boxed().shared()
+    }
+}
+
+impl Server {
+    /// A connection to a server that is fit for its duty.
+    async fn connect(&self) -> Result<Arc<Connection>, Refusal> {
+        if self.has_left.load(Relaxed) {
+            let message = format!("Redis at {} has left the Cluster", self.name);
+            return Err(Refusal::NotNow(Error::new(ErrorKind::Unavailable, message)));
+        }
+        let connection = Connection::open(&self.info, &self.terms).await;
+        let connection = connection.map_err(Refusal::of_connecting)?;
+        if !matches!(self.duty, Duty::Sentinel) {
+            self.vet(&connection).await?;
+        }
+        Ok(Arc::new(connection))
+    }
+
+    async fn vet(&self, connection: &Connection) -> Result<(), Refusal> {
+        let mut questions = Profile::questions(self.terms.durability);
+        if self.is_member() {
+            questions.add_command(View::question());
+        }
+        let replies = connection.send(&questions).await;
+        let mut replies = replies.map_err(Refusal::Unreachable)?;
+        if self.is_member() {
+            self.take_view(&replies.pop().unwrap_or(Value::Nil))?;
+        }
+        let profile = Profile::read(&self.name, replies).map_err(Refusal::Denied)?;
+        // A replica in a Cluster redirects every request, and can tell where to.
+        if profile.is_replica() && !self.is_member() {
+            return Err(Refusal::replica(&self.name));
+        }
+        profile.meets(self.terms.durability)?;
+        if let Some(facts) = profile.facts() {
+            self.replicas.count_attached(facts);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_member(&self) -> bool {
+        matches!(self.duty, Duty::Member(_))
+    }
+
+    /// Takes in this server's answer to [`View::question`], if it is of our Cluster.
+    pub(super) fn take_view(&self, reply: &Value) -> Result<View, Refusal> {
+        let view = View::read(reply, &self.name)?;
+        if let Duty::Member(members) = &self.duty {
+            members.admit(&view, &self.name)?;
+        }
+        self.epoch.store(view.own_epoch(), Relaxed);
+        self.replicas.set_monitored(view.own_replicas());
+        Ok(view)
     }
 
     pub(super) fn silence(&self) -> Error {
         let message = format!("Redis at {} did not answer in time", self.name);
         Error::new(ErrorKind::Unavailable, message)
-    }
-
-    fn dial(&self) -> Dial {
-        let (info, name, timeout) = (self.info.clone(), self.name.clone(), self.timeout);
-        let (must_be_primary, silence) = (self.must_be_primary, self.silence());
-        let dial = async move {
-            let connection = Connection::open(info, name).await?;
-            if must_be_primary {
-                connection.expect_primary().await?;
-            }
-            Ok(Arc::new(connection))
-        };
-        let bounded = tokio::time::timeout(timeout, dial).map(|it| it.unwrap_or(Err(silence)));
-        bounded.boxed().shared()
-    }
-}
-
-/// Shared, so that a slow handshake outlives the request that began it.
-type Dial = Shared<BoxFuture<'static, Result<Arc<Connection>>>>;
-
-/// A place for one connection, which is made when it is needed and replaced when it breaks.
-#[derive(Default)]
-pub(crate) struct Line(Mutex<Option<(String, Dial)>>);
-
-impl Line {
-    pub(super) async fn connect(&self, node: &Node) -> Result<Arc<Connection>> {
-        let dial = {
-            let mut slot = self.0.lock();
-            let current = slot.as_ref().filter(|(name, _)| *name == node.name);
-            match current.map(|(_, dial)| (dial, dial.peek())) {
-                Some((_, Some(Ok(connection)))) if !connection.retired.load(Relaxed) => {
-                    return Ok(connection.clone());
-                }
-                Some((dial, None)) => dial.clone(),
-                _ => slot.insert((node.name.clone(), node.dial())).1.clone(),
-            }
-        };
-        dial.await
-    }
-}
-
-pub(super) struct Connection {
-    driver: MultiplexedConnection,
-    name: String,
-    retired: Arc<AtomicBool>,
-}
-
-impl Connection {
-    async fn open(info: ConnectionInfo, name: String) -> Result<Self> {
-        let retired = Arc::new(AtomicBool::new(false));
-        let closed = retired.clone();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(move |push: PushInfo| {
-                closed.fetch_or(push.kind == PushKind::Disconnection, Relaxed);
-                Ok::<(), ()>(())
-            });
-        let failed = |cause| connection_error(&cause, &name);
-        let client = Client::open(info).map_err(failed)?;
-        let driver = client.get_multiplexed_async_connection_with_config(&config);
-        Ok(Self {
-            driver: driver.await.map_err(failed)?,
-            name,
-            retired,
-        })
-    }
-
-    /// `HELLO` tells the role to a user who may not run `ROLE` or `INFO`.
-    async fn expect_primary(&self) -> Result<()> {
-        let replies = self.send(redis::pipe().cmd("HELLO").arg(3)).await?;
-        let role = replies.first().and_then(|hello| field(hello, "role"));
-        if role.as_deref() == Some("replica") {
-            let message = format!("Redis at {} is no longer the primary", self.name);
-            return Err(Error::new(ErrorKind::Unavailable, message));
-        }
-        Ok(())
-    }
-
-    /// After an error, the commands may or may not have run.
-    pub(super) async fn send(&self, commands: &Pipeline) -> Result<Vec<Value>> {
-        let mut driver = self.driver.clone();
-        let sent = driver.send_packed_commands(commands, 0, commands.len());
-        sent.await.map_err(|cause| {
-            self.retire();
-            let message = format!("the connection to Redis at {} broke: {cause}", self.name);
-            Error::new(ErrorKind::Unavailable, message)
-        })
-    }
-
-    /// Makes later requests use a new connection. Those in flight go on.
-    pub(super) fn retire(&self) {
-        self.retired.store(true, Relaxed);
     }
 }

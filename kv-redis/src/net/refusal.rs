@@ -3,7 +3,8 @@
 use kv_core::{Error, ErrorKind};
 use redis::{RedisError, ServerError};
 
-/// What to do about an error reply.
+/// Why a request or a handshake failed, by what to do about it.
+#[derive(Clone)]
 pub(super) enum Refusal {
     /// The slot belongs to the node at this `HOST:PORT`.
     Moved(String),
@@ -12,7 +13,9 @@ pub(super) enum Refusal {
     NoScript,
     /// The server is not, or no longer, the primary.
     Replica(Error),
-    /// The command did nothing, and may work in a moment.
+    /// No connection could be made.
+    Unreachable(Error),
+    /// The request may work in a moment.
     NotNow(Error),
     /// The command did nothing.
     Denied(Error),
@@ -51,9 +54,12 @@ impl Refusal {
                 "has another program's data, of the wrong type, in one of the bucket's keys: \
                  remove it, or choose another bucket",
             )),
-            _ if is("READONLY") => Self::Replica(error(
-                ErrorKind::ReadOnly,
-                "is a read-only replica: connect to the primary",
+            _ if is("READONLY") || details.starts_with("WAIT cannot be used with replica") => {
+                Self::replica(server)
+            }
+            _ if details.contains("cluster support disabled") => Self::Denied(error(
+                ErrorKind::Unsupported,
+                "is not a Cluster: use redis://",
             )),
             _ if is("OOM") => Self::Denied(error(
                 ErrorKind::Full,
@@ -80,6 +86,21 @@ impl Refusal {
         }
     }
 
+    pub(super) fn replica(server: &str) -> Self {
+        let message = format!(
+            "Redis at {server} is a replica, which takes no writes and may serve old data.\n\
+             Give the primary's address, or the sentinels' with redis+sentinel://."
+        );
+        Self::Replica(Error::new(ErrorKind::ReadOnly, message))
+    }
+
+    pub(super) fn of_connecting(error: Error) -> Self {
+        match error.is_transient() {
+            true => Self::Unreachable(error),
+            false => Self::Denied(error),
+        }
+    }
+
     /// The error to report if nothing more is tried.
     pub(super) fn into_error(self) -> Error {
         match self {
@@ -88,6 +109,7 @@ impl Refusal {
                 Error::new(ErrorKind::Unavailable, message)
             }
             Self::Replica(error)
+            | Self::Unreachable(error)
             | Self::NotNow(error)
             | Self::Denied(error)
             | Self::Strange(error) => error,
@@ -124,11 +146,11 @@ fn wrong_credentials(server: &str) -> Error {
 }
 
 /// Why a connection could not be made.
-pub(super) fn connection_error(cause: &RedisError, server: &str) -> Error {
+pub(super) fn connection_error(cause: RedisError, server: &str) -> Error {
     use redis::ErrorKind::{AuthenticationFailed, Parse, RESP3NotSupported};
     let text = cause.to_string();
     let says = |words: &str| text.to_lowercase().contains(words);
-    let (kind, cause) = match (cause.kind(), cause.code()) {
+    let (kind, reason) = match (cause.kind(), cause.code()) {
         (_, Some("NOAUTH" | "WRONGPASS")) | (AuthenticationFailed, _) => {
             return wrong_credentials(server);
         }
@@ -161,6 +183,11 @@ pub(super) fn connection_error(cause: &RedisError, server: &str) -> Error {
         _ if says("out of range") || says("cluster mode") => (ErrorKind::InvalidInput, &*text),
         _ => (ErrorKind::Unavailable, &*text),
     };
-    let message = format!("cannot connect to Redis at {server}: {cause}");
-    Error::new(kind, message)
+    let message = format!("cannot connect to Redis at {server}: {reason}");
+    let error = Error::new(kind, message);
+    // Any other cause may hold the server's echo of the password.
+    match cause.is_io_error() {
+        true => error.with_source(cause),
+        false => error,
+    }
 }

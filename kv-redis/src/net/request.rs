@@ -25,6 +25,7 @@ impl Script {
 
 /// Commands that are sent together, of which one names keys. It must be safe to send twice.
 pub(crate) struct Request {
+    /// The last is `WAIT 0`, which costs next to nothing and which only a primary takes.
     pub(super) commands: Pipeline,
     /// Which command names keys.
     pub(super) main: usize,
@@ -52,10 +53,11 @@ impl Request {
     }
 
     fn of<const N: usize>(commands: [Cmd; N], main: usize) -> Self {
-        let mut pipeline = Pipeline::with_capacity(N);
+        let mut pipeline = Pipeline::with_capacity(N + 1);
         for command in commands {
             pipeline.add_command(command);
         }
+        pipeline.cmd("WAIT").arg(0).arg(0);
         Self {
             commands: pipeline,
             main,
@@ -64,19 +66,19 @@ impl Request {
         }
     }
 
-    pub(crate) fn followed_by(mut self, command: Cmd) -> Self {
-        self.commands.add_command(command);
-        self
+    pub(super) fn may_write(&self) -> bool {
+        self.script.is_some()
     }
 
     pub(crate) fn blocking(self, blocks_for: Duration) -> Self {
         Self { blocks_for, ..self }
     }
 
-    /// The commands for a node that is importing the slot, or that lacks the script.
+    /// The commands without the `WAIT`, perhaps for a node that is importing the slot or that lacks
+    /// the script.
     pub(super) fn rewritten(&self, asking: bool, with_source: bool) -> Pipeline {
         let mut pipeline = Pipeline::new();
-        for (index, command) in self.commands.cmd_iter().enumerate() {
+        for (index, command) in self.commands.cmd_iter().take(self.main + 1).enumerate() {
             let is_main = index == self.main;
             if is_main && asking {
                 pipeline.cmd("ASKING");

@@ -1,5 +1,6 @@
 use super::deployment::most_telling;
 use super::refusal::Refusal;
+use super::replicas::Monitored;
 use super::{Node, field, unexpected};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -8,59 +9,113 @@ use parking_lot::Mutex;
 use redis::Value;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
 
-/// How long the other sentinels get, once one has answered.
+/// How long a majority of the sentinels get, once one has answered.
+const MAJORITY_GRACE: Duration = Duration::from_secs(1);
+/// How long the rest get, once a majority has.
 const GRACE: Duration = Duration::from_millis(100);
+/// Sentinels tell each other their epoch every two seconds. If all of them are this far behind, they
+/// were set up anew.
+const EPOCH_LASTS: Duration = Duration::from_secs(10);
 
 /// The sentinels that watch one primary.
 pub(crate) struct Sentinels {
     sentinels: Vec<Arc<Node>>,
     name: String,
-    /// The last primary that they named. Before the first, it holds only the settings for one.
-    primary: Mutex<(Option<Address>, Arc<Node>)>,
+    /// The settings for a primary, with some other address.
+    template: Node,
+    primary: Mutex<Option<Primary>>,
 }
 
 type Address = (String, u16);
 
+struct Primary {
+    address: Address,
+    node: Arc<Node>,
+    epoch: u64,
+    named_at: Instant,
+}
+
+/// What one sentinel says.
+struct Answer {
+    epoch: u64,
+    address: Address,
+    replicas: Monitored,
+    /// Whether the sentinels that it does not hear are too few to promote a replica.
+    is_in_touch: bool,
+}
+
 impl Sentinels {
-    pub(super) fn new(sentinels: Vec<Arc<Node>>, name: String, settings: Arc<Node>) -> Self {
+    pub(super) fn new(sentinels: Vec<Arc<Node>>, name: String, template: Node) -> Self {
         Self {
             sentinels,
             name,
-            primary: Mutex::new((None, settings)),
+            template,
+            primary: Mutex::default(),
         }
     }
 
-    /// Asks every sentinel, and believes the one that knows of the latest failover.
+    /// Asks every sentinel, and believes those that know of the latest failover.
     pub(super) async fn primary(&self) -> Result<Arc<Node>> {
+        let answers = self.poll().await?;
+        let latest = answers.iter().max_by_key(|it| (it.epoch, it.is_in_touch));
+        let latest = latest.ok_or_else(unexpected)?;
+
+        let is_set_up_anew = |known: &Primary| {
+            let is_unanimous = answers.len() == self.sentinels.len() && latest.is_in_touch;
+            is_unanimous && known.named_at.elapsed() >= EPOCH_LASTS
+        };
+        let mut primary = self.primary.lock();
+        let node = match &*primary {
+            Some(known) if latest.epoch < known.epoch && !is_set_up_anew(known) => {
+                return Ok(known.node.clone());
+            }
+            Some(known) if known.address == latest.address => known.node.clone(),
+            _ => Arc::new(self.template.sibling(&latest.address.0, latest.address.1)),
+        };
+        // Any sentinel may lead a failover, so a replica counts while one of them sees it up.
+        let agreeing = answers.iter().filter(|it| it.address == latest.address);
+        let in_touch = agreeing.filter(|it| it.is_in_touch);
+        match in_touch.map(|it| it.replicas).max() {
+            Some(replicas) => node.server.replicas.set_monitored(replicas),
+            None => node.server.replicas.suspect(latest.replicas),
+        }
+        *primary = Some(Primary {
+            address: latest.address.clone(),
+            node: node.clone(),
+            epoch: latest.epoch,
+            named_at: Instant::now(),
+        });
+        Ok(node)
+    }
+
+    async fn poll(&self) -> Result<Vec<Answer>> {
         let asking = self.sentinels.iter().map(|sentinel| self.ask(sentinel));
         let mut asking: FuturesUnordered<_> = asking.collect();
-        let mut errors = Vec::new();
-        let mut best = loop {
+        let (mut answers, mut errors) = (Vec::new(), Vec::new());
+        while answers.is_empty() {
             match asking.next().await {
-                Some(Ok(answer)) => break answer,
+                Some(Ok(answer)) => answers.push(answer),
                 Some(Err(error)) => errors.push(error),
                 None => return Err(most_telling(errors).context("no sentinel named the primary")),
             }
-        };
-        let mut others = std::pin::pin!(asking.take_until(tokio::time::sleep(GRACE)));
-        while let Some(answer) = others.next().await {
-            best = answer.ok().filter(|it| it.0 > best.0).unwrap_or(best);
         }
-
-        let (_, address) = best;
-        let mut primary = self.primary.lock();
-        if primary.0.as_ref() != Some(&address) {
-            let node = primary.1.sibling(&address.0, address.1).primary_only();
-            *primary = (Some(address), Arc::new(node));
+        let mut deadline = Instant::now() + MAJORITY_GRACE;
+        loop {
+            if answers.len() > self.sentinels.len() / 2 {
+                deadline = deadline.min(Instant::now() + GRACE);
+            }
+            match timeout_at(deadline, asking.next()).await {
+                Ok(Some(answer)) => answers.extend(answer),
+                Ok(None) | Err(_) => return Ok(answers),
+            }
         }
-        Ok(primary.1.clone())
     }
 
-    /// One sentinel's configuration epoch, and its idea of the primary.
-    async fn ask(&self, sentinel: &Node) -> Result<(u64, Address)> {
+    async fn ask(&self, sentinel: &Node) -> Result<Answer> {
         let mut commands = redis::pipe();
-        for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
+        for question in ["GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"] {
             commands.cmd("SENTINEL").arg(question).arg(&self.name);
         }
         let replies = sentinel.ask(&commands).await.map_err(|error| {
@@ -69,19 +124,67 @@ impl Sentinels {
             }
             error.context("sentinels take the URL's sentinel_username and sentinel_password")
         })?;
-        match replies.as_slice() {
-            [_, Value::Nil] => Err(Error::invalid(format!(
-                "the sentinel at {} knows no primary called {:?}",
+        if replies.first() == Some(&Value::Nil) {
+            return Err(Error::invalid(format!(
+                "the sentinel at {} knows no primary called {}",
                 sentinel.name(),
-                self.name
-            ))),
-            [_, Value::ServerError(error)] => Err(Refusal::of(error, sentinel.name()).into_error()),
-            [details, address] => {
-                let epoch = field(details, "config-epoch").and_then(|it| it.parse().ok());
-                let address = redis::from_redis_value_ref(address).map_err(|_| unexpected())?;
-                Ok((epoch.unwrap_or(0), address))
-            }
-            _ => Err(unexpected()),
+                kv_core::quote(&self.name)
+            )));
         }
+        for reply in &replies {
+            if let Value::ServerError(error) = reply {
+                return Err(Refusal::of(error, sentinel.name()).into_error());
+            }
+        }
+        Answer::read(&replies).ok_or_else(unexpected)
     }
+}
+
+impl Answer {
+    fn read(replies: &[Value]) -> Option<Self> {
+        let [address, primary, replicas, peers] = replies else {
+            return None;
+        };
+        let address: Address = redis::from_redis_value_ref(address).ok()?;
+        let down_after = number(primary, "down-after-milliseconds")?;
+
+        let mut monitored = Monitored::default();
+        for replica in replicas.as_sequence()? {
+            // In a failover, the new primary is listed for a while.
+            let is_primary = field(replica, "ip").as_ref() == Some(&address.0)
+                && number(replica, "port") == Some(address.1.into());
+            // The old one is listed from the start, long before it is told to follow.
+            let has_followed = field(replica, "master-host").is_some_and(|it| it != "?");
+            // Sentinel's own rule for a replica that is too stale to promote.
+            let stale_after = (down_after.saturating_mul(10))
+                .saturating_add(number(primary, "s-down-time").unwrap_or(0));
+            let is_stale = number(replica, "master-link-down-time") > Some(stale_after);
+            if has_followed && !is_primary {
+                match has_flag(replica, "s_down") || is_stale {
+                    true => monitored.down += 1,
+                    false => monitored.up += 1,
+                }
+            }
+        }
+
+        // Half the time, since a partition would make a replica and a peer overdue together.
+        let is_heard = |peer: &&Value| {
+            !has_flag(peer, "disconnected") && number(peer, "last-ping-sent") < Some(down_after / 2)
+        };
+        let peers = peers.as_sequence()?;
+        Some(Self {
+            epoch: number(primary, "config-epoch")?,
+            address,
+            replicas: monitored,
+            is_in_touch: 2 * (peers.iter().filter(is_heard).count() + 1) > peers.len(),
+        })
+    }
+}
+
+fn number(map: &Value, name: &str) -> Option<u64> {
+    field(map, name)?.parse().ok()
+}
+
+fn has_flag(map: &Value, flag: &str) -> bool {
+    field(map, "flags").is_some_and(|flags| flags.split(',').any(|it| it == flag))
 }

@@ -3,13 +3,9 @@
 use crate::Durability;
 use crate::credentials::Credentials;
 use crate::net::Topology;
-use crate::text_file;
-use kv_core::backend::{Secret, StoreUrl};
+use kv_core::backend::{Secret, StoreUrl, Tls};
 use kv_core::{Error, Result};
-use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
-    RedisConnectionInfo, TlsCertificates,
-};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 use std::str::FromStr;
 
 const SCHEMES: &[&str] = &[
@@ -24,11 +20,13 @@ const SCHEMES: &[&str] = &[
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
+const LONGEST_PATH: usize = 256;
 
 /// All that a URL says.
 #[derive(Debug)]
 pub(crate) struct Target {
     pub(crate) topology: Topology,
+    pub(crate) tls: Option<Tls>,
     pub(crate) durability: Option<Durability>,
     pub(crate) shards: Option<usize>,
     pub(crate) wait_replicas: Option<u32>,
@@ -36,7 +34,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// It reads the certificate files that the URL names. `login` replaces the URL's credentials.
-    pub(crate) fn parse(text: &str, login: Option<&Credentials>) -> Result<Self> {
+    pub(crate) async fn parse(text: &str, login: Option<&Credentials>) -> Result<Self> {
         let url: StoreUrl = text.parse()?;
         if !SCHEMES.contains(&url.scheme()) {
             return Err(Error::invalid(format!(
@@ -55,15 +53,14 @@ impl Target {
             _ => &["db"],
         });
         if tls {
-            known.extend(["ca", "cert", "key"]);
+            known.extend(Tls::PARAMETERS);
         }
         url.allow_parameters(&known)?;
 
-        let certificates = tls.then(|| certificates(&url)).transpose()?;
         let parts = Parts {
             url: &url,
             login,
-            certificates,
+            tls,
         };
         Ok(Self {
             topology: match form {
@@ -72,6 +69,10 @@ impl Target {
                 "sentinel" => parts.sentinel(),
                 _ => parts.single(),
             }?,
+            tls: match tls {
+                true => Some(Tls::from_url(&url).await?),
+                false => None,
+            },
             durability: url.parameter("durability").map(str::parse).transpose()?,
             shards: number(&url, "shards")?,
             wait_replicas: number(&url, "wait_replicas")?,
@@ -82,8 +83,7 @@ impl Target {
 struct Parts<'a> {
     url: &'a StoreUrl,
     login: Option<&'a Credentials>,
-    /// `None` without TLS.
-    certificates: Option<TlsCertificates>,
+    tls: bool,
 }
 
 impl Parts<'_> {
@@ -97,12 +97,17 @@ impl Parts<'_> {
     }
 
     fn unix_socket(&self) -> Result<Topology> {
-        let has_host = self.url.hosts().iter().any(|host| host != "localhost");
+        let has_host = self
+            .url
+            .hosts()
+            .iter()
+            .any(|host| host.name() != "localhost");
         if has_host || self.url.path().is_empty() {
             let message =
                 "write a socket's URL with its full path, as in redis+unix:///run/redis.sock";
             return Err(Error::invalid(message));
         }
+        self.expect_plain_path()?;
         let address = ConnectionAddr::Unix(self.url.path().into());
         Ok(Topology::Single(server(address, &self.settings("")?)?))
     }
@@ -116,6 +121,7 @@ impl Parts<'_> {
     }
 
     fn sentinel(&self) -> Result<Topology> {
+        self.expect_plain_path()?;
         let path = self.url.path().trim_start_matches('/');
         let (name, database) = path.split_once('/').unwrap_or((path, ""));
         if name.is_empty() {
@@ -134,6 +140,17 @@ impl Parts<'_> {
             sentinels,
             name: name.to_owned(),
         })
+    }
+
+    /// Errors name a socket or a primary, so that name must not have swallowed a password.
+    fn expect_plain_path(&self) -> Result<()> {
+        let hidden = &self.url.path()[self.url.shown_path().len()..];
+        if hidden.contains('=') || hidden.starts_with('#') || self.url.path().len() > LONGEST_PATH {
+            let message =
+                "the Redis URL's path is too long, or has parameters without a ? before them";
+            return Err(Error::invalid(message));
+        }
+        Ok(())
     }
 
     /// The credentials and the database, which is `path` or the `db` parameter.
@@ -164,24 +181,17 @@ impl Parts<'_> {
         }
         let hosts = self.url.hosts().iter();
         let servers = hosts.map(|host| {
-            let with_port = host.rsplit_once(':');
-            let with_port = with_port.and_then(|(host, port)| Some((host, port.parse().ok()?)));
-            let (host, port) = with_port.unwrap_or((host, port));
-            let host = host.trim_matches(['[', ']']).to_owned();
-            let Some(certificates) = self.certificates.clone() else {
-                return server(ConnectionAddr::Tcp(host, port), settings);
+            let (host, port) = (host.name().to_owned(), host.port().unwrap_or(port));
+            let address = match self.tls {
+                true => ConnectionAddr::TcpTls {
+                    host,
+                    port,
+                    insecure: false,
+                    tls_params: None,
+                },
+                false => ConnectionAddr::Tcp(host, port),
             };
-            let address = ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure: false,
-                tls_params: None,
-            };
-            let client = Client::build_with_tls(server(address, settings)?, certificates);
-            let client = client.map_err(|cause| {
-                Error::invalid(format!("cannot use the URL's ca, cert or key: {cause}"))
-            })?;
-            Ok(client.get_connection_info().clone())
+            server(address, settings)
         });
         servers.collect()
     }
@@ -211,35 +221,6 @@ pub(crate) fn signed_in(
 fn number<T: FromStr>(url: &StoreUrl, name: &str) -> Result<Option<T>> {
     let number = url.parameter(name).map(str::parse).transpose();
     number.map_err(|_| Error::invalid(format!("the URL's {name} must be a whole number")))
-}
-
-fn certificates(url: &StoreUrl) -> Result<TlsCertificates> {
-    let read = |name| url.parameter(name).map(|path| pem(name, path)).transpose();
-    let client_tls = match (read("cert")?, read("key")?) {
-        (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig {
-            client_cert,
-            client_key,
-        }),
-        (None, None) => None,
-        _ => {
-            return Err(Error::invalid(
-                "the URL must give both cert and key, or neither",
-            ));
-        }
-    };
-    Ok(TlsCertificates {
-        client_tls,
-        root_cert: read("ca")?,
-    })
-}
-
-fn pem(name: &str, path: &str) -> Result<Vec<u8>> {
-    let refuse = |cause| Error::invalid(format!("cannot read the {name} file {path:?}: {cause}"));
-    let text = text_file::read(path.as_ref()).map_err(|cause| refuse(cause.to_string()))?;
-    if !text.contains("-----BEGIN ") {
-        return Err(refuse("it is not in PEM form".to_owned()));
-    }
-    Ok(text.into())
 }
 
 #[cfg(test)]

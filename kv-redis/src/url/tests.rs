@@ -3,9 +3,14 @@ use kv_core::ErrorKind;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+fn parse(url: &str) -> Result<Target> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    runtime.unwrap().block_on(Target::parse(url, None))
+}
+
 /// The addresses, then the database, user and password of the data servers.
 fn summary(url: &str) -> String {
-    let (servers, data) = match Target::parse(url, None).unwrap().topology {
+    let (servers, data) = match parse(url).unwrap().topology {
         Topology::Single(server) => (vec![server.clone()], server),
         Topology::Cluster(seeds) => (seeds.clone(), seeds[0].clone()),
         Topology::Sentinel {
@@ -48,7 +53,7 @@ fn each_form_gives_its_servers_and_settings() {
 #[test]
 fn sentinels_get_their_own_credentials() {
     let url = "redis+sentinel://:data@a/main?sentinel_password=watch";
-    let Topology::Sentinel { sentinels, .. } = Target::parse(url, None).unwrap().topology else {
+    let Topology::Sentinel { sentinels, .. } = parse(url).unwrap().topology else {
         panic!("not a Sentinel deployment");
     };
     assert_eq!(sentinels[0].redis_settings().password(), Some("watch"));
@@ -71,8 +76,10 @@ fn a_mistake_is_named() {
         ("redis+unix://run/r.sock", "full path"),
         ("redis+cluster://a/1", "database 0"),
         ("redis+sentinel://a", "name the primary"),
+        ("redis+sentinel://a/main&sentinel_password=x", "without a ?"),
+        ("redis+unix:///run/r.sock&pass=x", "without a ?"),
     ] {
-        let error = Target::parse(url, None).unwrap_err();
+        let error = parse(url).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(error.to_string().contains(cause), "{url}: {error}");
     }
@@ -90,7 +97,7 @@ proptest! {
         scheme in prop::sample::select(SCHEMES),
         rest in r"[a1:,/\[\]?&=%é]{0,12}",
     ) {
-        let parsed = Target::parse(&format!("{scheme}://me:hunter2@{rest}"), None);
+        let parsed = parse(&format!("{scheme}://me:hunter2@{rest}"));
         let shown = format!("{parsed:?}");
         prop_assert!(!shown.contains("hunter2"), "{}", shown);
     }

@@ -106,7 +106,7 @@ async fn a_node_that_is_down_stops_only_its_own_shard_until_it_is_back() {
 }
 
 /// Adds a node to the Cluster as a replica of `primary`, and waits until it has caught up.
-async fn add_replica(cluster: &RedisCluster, primary: &Redis) -> Redis {
+pub(crate) async fn add_replica(cluster: &RedisCluster, primary: &Redis) -> Redis {
     let replica = Redis::builder().config("cluster-enabled yes");
     let replica = replica.start().unwrap();
     for node in cluster.nodes() {
@@ -137,7 +137,7 @@ async fn writes_and_watches_follow_a_shard_to_a_promoted_replica() {
     let scope = open(&seed).await.cluster();
     let mut watch = scope.watch("").await.unwrap();
 
-    // Only this shard's node has a replica, so a WAIT that went to another would fail.
+    // The replica was added a moment ago, and only this shard's node has one.
     let confirmed = open(format!("{}?wait_replicas=1", cluster.url())).await;
     assert_eq!(confirmed.cluster().increment("a").await.unwrap(), 1);
     primary.kill().unwrap();

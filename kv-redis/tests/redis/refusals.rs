@@ -81,27 +81,6 @@ async fn eviction_of_volatile_keys_takes_no_entry() {
 }
 
 #[tokio::test]
-async fn a_replica_serves_reads_and_refuses_writes_until_it_is_promoted() {
-    let primary = Redis::start().unwrap();
-    open_settled(&primary).await;
-    let replica = Redis::builder().start_replica_of(&primary).unwrap();
-    let store = open(replica.url()).await;
-    let scope = store.cluster();
-    assert_eq!(text(&scope, "kept").await.unwrap(), "1");
-    assert_eq!(keys(&scope).await, ["kept"]);
-    assert!(store.info().await.unwrap().warnings[0].contains("is a replica"));
-
-    let before = contents(&replica);
-    assert_fails(scope.put("a", "").await, ErrorKind::ReadOnly, "replica");
-    let stale_answer = scope.put("kept", "").if_absent().await;
-    assert_fails(stale_answer, ErrorKind::ReadOnly, "replica");
-    assert_eq!(contents(&replica), before);
-
-    run(&replica, "REPLICAOF NO ONE");
-    scope.put("a", "").await.unwrap();
-}
-
-#[tokio::test]
 async fn a_foreign_key_in_our_place_is_named_and_left_alone() {
     let server = Redis::start().unwrap();
     let mut cases = [DATA, INDEX, EXPIRY, LOG]

@@ -1,5 +1,5 @@
 use crate::setup::*;
-use kv_core::{ErrorKind, Filter, Options};
+use kv_core::{ErrorKind, Filter};
 use kv_redis::Builder;
 use kv_testbed::{Redis, RedisSentinel};
 use std::sync::Arc;
@@ -7,14 +7,13 @@ use tokio::task::spawn_blocking;
 
 #[tokio::test]
 async fn writes_and_watches_follow_the_failover_of_a_killed_primary() {
-    let settings = Redis::builder().acl_user("worker", "secret", "~* +@all -@dangerous -@admin");
+    let settings =
+        Redis::builder().acl_user("worker", "secret", &format!("{} +select", documented_acl()));
     let deployment = Arc::new(settings.start_sentinel().unwrap());
-    let store = open(format!("{}/2?wait_replicas=1", deployment.url())).await;
+    let store = open(format!("{}/2", deployment.url())).await;
     let counter = open(format!("{}/2", deployment.url())).await.cluster();
     let mut watch = store.watch(Filter::all()).await.unwrap();
     store.cluster().increment("a").await.unwrap();
-    let info = store.info().await.unwrap();
-    assert!(info.warnings.iter().any(|it| it.contains("failover")));
 
     let misnamed = deployment.url().replace(RedisSentinel::NAME, "other");
     let misnamed = Builder::new(misnamed).options(patient()).open().await;
@@ -37,8 +36,7 @@ async fn writes_and_watches_follow_the_failover_of_a_killed_primary() {
 async fn a_write_that_is_stuck_on_a_frozen_primary_goes_to_its_successor() {
     let deployment = RedisSentinel::start().unwrap();
     let scope = open(deployment.url()).await.cluster();
-    let replicated = open(format!("{}?wait_replicas=1", deployment.url())).await;
-    replicated.cluster().increment("a").await.unwrap();
+    scope.increment("a").await.unwrap();
 
     deployment.primary().unwrap().pause().unwrap();
     assert_eq!(scope.increment("a").await.unwrap(), 2);
@@ -57,22 +55,6 @@ async fn an_idle_handle_leaves_a_primary_that_was_replaced_while_it_was_up() {
     })
     .await;
     store.cluster().put("a", "").await.unwrap();
-}
-
-#[tokio::test]
-async fn a_write_that_too_few_replicas_confirm_has_an_unknown_outcome() {
-    let primary = Redis::start().unwrap();
-    let replica = Redis::builder().start_replica_of(&primary).unwrap();
-    let url = format!("{}?wait_replicas=1", primary.url());
-    open(&url).await.cluster().put("a", "").await.unwrap();
-    assert_eq!(number(&replica, &format!("HEXISTS {DATA} ca")), 1);
-
-    let scope = open_with(&url, Options::new().timeout(SHORT))
-        .await
-        .cluster();
-    replica.pause().unwrap();
-    let put = scope.put("b", "").await;
-    assert_fails(put, ErrorKind::OutcomeUnknown, "may or may not");
 }
 
 #[tokio::test]

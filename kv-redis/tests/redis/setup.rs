@@ -1,5 +1,5 @@
 use futures::future::try_join_all;
-use kv_core::{Error, ErrorKind, Event, Options, Result, ScopedStore, Store, Watch};
+use kv_core::{Error, ErrorKind, Event, Filter, Options, Result, ScopedStore, Store, Watch};
 use kv_redis::Builder;
 use kv_testbed::{Redis, Reply};
 use std::fmt::Debug;
@@ -119,4 +119,20 @@ pub(crate) async fn open_settled(server: &Redis) -> Store {
     writer.cluster().put("kept", "1").await.unwrap();
     drop(writer);
     open(server.url()).await
+}
+
+pub(crate) async fn assert_works(store: &Store) {
+    let mut watch = store.watch(Filter::all()).await.unwrap();
+    store.cluster().put("a", "1").await.unwrap();
+    assert_eq!(text(&store.cluster(), "a").await.unwrap(), "1");
+    assert_eq!(keys(&store.cluster()).await, ["a"]);
+    assert_eq!(next(&mut watch).await.unwrap().key(), "a");
+}
+
+/// The rules that the manual gives a user.
+pub(crate) fn documented_acl() -> String {
+    let manual = include_str!("../../../docs/redis.md");
+    let rules = manual.split("ACL SETUSER worker on >PASSWORD ").nth(1);
+    let rules = rules.unwrap().split("```").next().unwrap();
+    rules.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -48,6 +48,7 @@ mod url;
 mod wait;
 
 pub use binary::{Binary, Version, faketime_library};
+pub use certificates::Certificate;
 pub use machine::Machine;
 pub use nats::{Nats, NatsBuilder, NatsCluster};
 pub use port::Port;

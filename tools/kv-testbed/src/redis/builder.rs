@@ -1,11 +1,12 @@
 use std::fs;
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 
 use super::server::{ADMIN, CONFIG_FILE, Redis, Role, SOCKET_FILE};
 use super::{RedisCluster, RedisSentinel};
-use crate::certificates::Certificates;
+use crate::certificates::{Certificate, Certificates, Issued};
 use crate::{Binary, Port, Process, Proxy};
 
 /// Settings for Redis servers. By default: plain TCP, no password, and every write synced
@@ -19,6 +20,9 @@ pub struct RedisBuilder {
     pub(super) proxied: bool,
     stock: bool,
     simulated: bool,
+    certificate: Certificate,
+    /// Shared by the servers of one deployment.
+    issued: Arc<OnceLock<Issued>>,
     lines: Vec<String>,
 }
 
@@ -58,9 +62,16 @@ impl RedisBuilder {
         self
     }
 
-    /// Serves clients over TLS, with a certificate from a new private CA. For a single server only.
-    pub fn tls(mut self) -> Self {
+    /// Serves clients over TLS, with a certificate from a new private CA.
+    pub fn tls(self) -> Self {
+        self.tls_with(Certificate::default())
+    }
+
+    /// Serves clients over TLS. All servers of a Sentinel deployment or a Cluster present the same
+    /// certificate, and the deployment's `url` does not lead to them.
+    pub fn tls_with(mut self, certificate: Certificate) -> Self {
         self.transport = Transport::Tls;
+        self.certificate = certificate;
         self
     }
 
@@ -120,6 +131,25 @@ impl RedisBuilder {
         RedisCluster::launch_replicated(self)
     }
 
+    /// Starts one sentinel, which watches what its [`config`](Self::config) lines name.
+    pub fn start_lone_sentinel(self) -> Result<Redis> {
+        self.launch(Role::Sentinel)
+    }
+
+    /// Default settings, but for the transport and the certificate.
+    pub(super) fn for_sentinels(&self) -> Self {
+        Self {
+            transport: self.transport,
+            issued: self.issued.clone(),
+            ..Self::default()
+        }
+    }
+
+    fn issued(&self) -> Result<&Issued> {
+        let new = self.certificate.issue()?;
+        Ok(self.issued.get_or_init(|| new))
+    }
+
     pub(super) fn launch(self, role: Role) -> Result<Redis> {
         let mut process = Process::prepare(Binary::redis()?, !self.stock)?;
         if self.simulated {
@@ -131,7 +161,7 @@ impl RedisBuilder {
             .then(|| Proxy::start(port.address()))
             .transpose()?;
         let certificates = (self.transport == Transport::Tls)
-            .then(|| Certificates::create_in(process.folder()))
+            .then(|| self.issued()?.write_in(process.folder()))
             .transpose()?;
 
         let tcp_port = if self.transport == Transport::Tcp {
@@ -157,6 +187,10 @@ impl RedisBuilder {
                 "tls-cert-file {certificate:?}\ntls-key-file {key:?}"
             ));
             lines.push(format!("tls-ca-cert-file {ca:?}"));
+            lines.push("tls-replication yes".into());
+            if let Role::ClusterNode = role {
+                lines.push("tls-cluster yes".into());
+            }
         }
         let public = proxy.as_ref().map_or(port.address(), Proxy::address);
         lines.extend(role_config(role, public, &bus));

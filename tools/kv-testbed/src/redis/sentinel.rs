@@ -27,7 +27,8 @@ impl RedisSentinel {
         let primary = settings.clone().start()?;
         let replica = settings.clone().start_replica_of(&primary)?;
         let address = primary.public_address();
-        let sentinel = Redis::builder()
+        let sentinel = settings
+            .for_sentinels()
             .config(format!(
                 "sentinel monitor {NAME} {} {} 2",
                 address.ip(),
