@@ -31,6 +31,10 @@ impl Status {
         Self(code)
     }
 
+    pub(crate) const fn code(self) -> u8 {
+        self.0
+    }
+
     /// What a shell reports for a process that this signal ended.
     pub(crate) const fn of_signal(number: i32) -> Self {
         Self((128 + number) as u8)

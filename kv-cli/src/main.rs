@@ -19,12 +19,12 @@ mod supervisor;
 use crate::cli::Cli;
 use crate::exit::{Failure, Outcome};
 use crate::output::Output;
-use crate::supervisor::Role;
+use crate::supervisor::guardian;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let outcome = match Role::of_this_process() {
-        Some((role, arguments)) => role.play(arguments),
+    let outcome = match guardian::arguments() {
+        Some(arguments) => guardian::play(arguments),
         None => Cli::from_arguments().and_then(execute),
     };
     outcome.unwrap_or_else(Failure::report).into()

@@ -1,11 +1,23 @@
 //! Breaking a lock.
 
-use crate::hold::Hold;
+use crate::grant::recovery::{AllClear, disruption_after, read_current};
 use crate::name::Slot;
-use crate::record::Record;
+use crate::record::{Record, Stored};
 use crate::status::{held, under};
 use crate::{Lock, Release};
 use kv_core::{Entry, ErrorKind, Result};
+
+/// Ends the wait that follows a disruption, and tells whether there was one. It also keeps the
+/// holders that are removed next from putting their records back.
+pub(crate) async fn end_recovery(lock: &Lock) -> Result<bool> {
+    read_current(&lock.scoped, lock.name.main_key()).await?;
+    let Some(at) = disruption_after(&lock.scoped, None) else {
+        return Ok(false);
+    };
+    let was_waiting = lock.recovery().await?.is_some();
+    AllClear::give(&lock.scoped, &lock.name, at, None).await?;
+    Ok(was_waiting)
+}
 
 /// Removes the holders that it finds, and not those that follow them.
 pub(crate) async fn remove_holders(lock: &Lock) -> Result<bool> {
@@ -14,9 +26,8 @@ pub(crate) async fn remove_holders(lock: &Lock) -> Result<bool> {
         removed |= match Record::read(&entry) {
             Ok(record) if slot == Slot::Main && record.limit > 1 => false,
             Ok(record) => {
-                let (scoped, place) = (lock.scoped.clone(), (lock.name.clone(), slot));
-                let hold = Hold::new(scoped, place, record, entry.revision(), lock.ttl);
-                hold.release().await? == Release::Released
+                let grant = Stored::of(lock, slot, record, entry.revision());
+                grant.release().await? == Release::Released
             }
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 remove(lock, &lock.name.key(slot), &entry).await?

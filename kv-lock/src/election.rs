@@ -1,14 +1,16 @@
-use crate::record::Record;
+use crate::record::{Record, is_outage};
 use crate::{Guard, Lock, Token};
+use futures::future::FusedFuture;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
+use kv_core::backend::Backoff;
 use kv_core::{Error, EventKind, Filter, Result, Value, Watch};
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 /// How often an observer makes sure that it can still reach the store.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -71,11 +73,48 @@ impl Election {
         self.candidate(payload).acquire().await
     }
 
+    /// Runs `work` for each term that this candidate wins, until `stop` resolves or `work` ends.
+    ///
+    /// A term that is lost drops its work, and the candidate campaigns again. It rides out outages,
+    /// and has resigned when it returns. It gives the output of `work`, or `None` if it was stopped.
+    pub async fn lead_until<W: IntoFuture>(
+        &self,
+        payload: impl Into<Value>,
+        stop: impl IntoFuture,
+        mut work: impl FnMut(Token) -> W,
+    ) -> Result<Option<W::Output>> {
+        let (candidate, mut stop) = (self.candidate(payload), pin!(stop.into_future().fuse()));
+        let mut backoff = Backoff::for_outage();
+        while !stop.is_terminated() {
+            match candidate.acquire_until(&mut stop).await {
+                Ok(Some(office)) => {
+                    let output = tokio::select! {
+                        biased;
+                        _ = &mut stop => None,
+                        output = office.while_held(work(office.token())) => output.ok(),
+                    };
+                    office.finish().await;
+                    if output.is_some() {
+                        return Ok(output);
+                    }
+                }
+                Ok(None) => {}
+                Err(error) if !is_outage(&error) => return Err(error),
+                Err(_) if stop.is_terminated() => {}
+                Err(error) => {
+                    tracing::warn!(%error, lock = %candidate.name, "still campaigning");
+                    let _ = timeout(backoff.next_pause(), &mut stop).await;
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// The lock that publishes `payload` when it is taken, for campaigns that do not wait for ever.
     pub fn candidate(&self, payload: impl Into<Value>) -> Lock {
         let mut lock = self.lock.clone();
         lock.payload = Some(payload.into());
-        lock.uncontended = Arc::default();
+        lock.learned = Arc::default();
         lock
     }
 

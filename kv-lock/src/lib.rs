@@ -17,7 +17,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Hold a lock while this process works | [`Lock::acquire`], which gives a [`Guard`] |
+//! | Hold a lock while this process works | [`Lock::run`], or [`Lock::acquire`], which gives a [`Guard`] |
 //! | Hold one across processes | [`Lock::check`], which gives a [`Lease`] |
 //! | Admit several holders | [`Lock::limit`] |
 //! | Choose a leader, and follow who it is | [`Election`] |
@@ -26,36 +26,27 @@
 //!
 //! Everything here needs a Tokio runtime with its timer on.
 
-mod background;
 mod breaking;
-mod check;
-mod claim;
 mod election;
 mod fence;
-mod guard;
-mod hold;
-mod lease;
-mod limit;
+mod grant;
 mod lock;
-mod monitor;
 mod name;
+mod queue;
 mod record;
 mod status;
-mod take;
-mod ticket;
-mod token;
-mod wait;
 
-pub use check::{Check, Idle, RunMode};
 pub use election::{Election, Leader, Leadership, Observer};
 pub use fence::{Fenced, Fencing, reset_stamp};
-pub use guard::Guard;
-pub use lease::{Lease, Release, Renewal};
+pub use grant::check::{Check, Idle, RunMode};
+pub use grant::guard::Guard;
+pub use grant::lease::{Lease, Release, Renewal};
+pub use grant::monitor::{Loss, Monitor};
+pub use grant::token::Token;
+pub use kv_core::backend::Cause;
 pub use lock::{DEFAULT_TTL, Lock, MAX_LIMIT, MAX_TICKET_TTL};
-pub use monitor::{Loss, Monitor};
 pub use name::{DEFAULT_NAMESPACE, LockName, MAX_ID_BYTES, MAX_NAMESPACE_BYTES, is_lock_scope};
 pub use status::{Holder, Status, list};
-pub use token::Token;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/locks.md")]

@@ -1,10 +1,16 @@
-use crate::wait::wait;
-use crate::{Check, DEFAULT_NAMESPACE, Guard, Idle, LockName, RunMode, Status, breaking, status};
+use crate::grant::recovery::{Knowledge, read_current};
+use crate::grant::take::IfQueued;
+use crate::name::Slot;
+use crate::queue::wait;
+use crate::{
+    Check, DEFAULT_NAMESPACE, Guard, Holder, Idle, LockName, RunMode, Status, Token, breaking,
+    status,
+};
 use kv_core::{Error, ErrorKind, Result, Scope, ScopedStore, Store, Ttl, Value};
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -28,12 +34,20 @@ pub struct Lock {
     pub(crate) scoped: ScopedStore,
     pub(crate) name: LockName,
     pub(crate) ttl: Ttl,
+    pub(crate) longest_ttl: Ttl,
     ticket_ttl: Option<Ttl>,
     pub(crate) owner: Arc<str>,
     pub(crate) limit: u32,
     pub(crate) payload: Option<Value>,
+    pub(crate) learned: Arc<Learned>,
+}
+
+/// What the clones of a handle have found out. It holds only for their settings.
+#[derive(Default)]
+pub(crate) struct Learned {
     /// Whether the last guard was had without meeting anyone.
-    pub(crate) uncontended: Arc<AtomicBool>,
+    pub(crate) uncontended: AtomicBool,
+    recovery: Mutex<Knowledge>,
 }
 
 impl Lock {
@@ -51,11 +65,12 @@ impl Lock {
             scoped: store.scope(name.scope()),
             name,
             ttl: Ttl::new(DEFAULT_TTL)?,
+            longest_ttl: Ttl::new(DEFAULT_TTL)?,
             ticket_ttl: None,
             owner: format!("{instance}:{}", std::process::id()).into(),
             limit: 1,
             payload: None,
-            uncontended: Arc::default(),
+            learned: Arc::default(),
         })
     }
 
@@ -63,6 +78,18 @@ impl Lock {
     /// default is 120 s.
     pub fn ttl(mut self, ttl: Duration) -> Result<Self> {
         self.ttl = Ttl::new(ttl)?;
+        self.learned = Arc::default();
+        Ok(self)
+    }
+
+    /// Promises that no caller gives this lock a longer TTL than this, or than our own. The default
+    /// is 120 s.
+    ///
+    /// It is how long the lock is withheld after the store may have lost a grant, unless the store
+    /// still knows of a longer TTL.
+    pub fn longest_ttl(mut self, ttl: Duration) -> Result<Self> {
+        self.longest_ttl = Ttl::new(ttl)?;
+        self.learned = Arc::default();
         Ok(self)
     }
 
@@ -82,7 +109,7 @@ impl Lock {
     /// and the process id. It grants nothing.
     pub fn owner(mut self, label: impl AsRef<str>) -> Self {
         self.owner = label.as_ref().into();
-        self.uncontended = Arc::default();
+        self.learned = Arc::default();
         self
     }
 
@@ -98,7 +125,7 @@ impl Lock {
             )));
         }
         self.limit = holders;
-        self.uncontended = Arc::default();
+        self.learned = Arc::default();
         Ok(self)
     }
 
@@ -111,11 +138,11 @@ impl Lock {
     ///
     /// Nothing renews the grant: it lasts for its TTL unless its [`Lease`](crate::Lease) is used.
     pub async fn check(&self) -> Result<Check> {
-        let taking = self.take_in_turn().instrument(self.name.span("check"));
-        Ok(match taking.await? {
-            Ok(mut claim) => Check::Idle(Idle::Granted(claim.detach())),
-            Err(holder) => Check::Running(holder),
-        })
+        let taking = self.take_in_turn(IfQueued::Look);
+        match taking.instrument(self.name.span("check")).await? {
+            Ok(mut claim) => Ok(Check::Idle(Idle::Granted(claim.detach()))),
+            Err(holder) => holder.map(Check::Running).ok_or_else(|| self.too_slow()),
+        }
     }
 
     /// Like [`Self::check`], except that a test run that ignores the lock is always idle, and
@@ -130,14 +157,20 @@ impl Lock {
     /// Takes the lock if it is free and nobody waits.
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
         let taking = async {
-            let mut claim = self.take_optimistically().await?;
-            if claim.is_none() {
-                claim = Box::pin(self.take_in_turn()).await?.ok();
-                self.note_contention(claim.is_none());
-            }
+            let claim = self.take_quickly(IfQueued::Look).await?;
             Ok(claim.map(|claim| Guard::new(claim, None)))
         };
         taking.instrument(self.name.span("try_acquire")).await
+    }
+
+    /// Waits for the lock, runs `work` with its token, and releases it whatever `work` gives.
+    ///
+    /// If the lock is lost, `work` is dropped and the [`Loss`](crate::Loss) is the error.
+    pub async fn run<W: IntoFuture>(&self, work: impl FnOnce(Token) -> W) -> Result<W::Output> {
+        let guard = self.acquire().await?;
+        let output = guard.while_held(work(guard.token())).await;
+        let late_loss = guard.finish().await;
+        Ok(output.and_then(|output| late_loss.map_or(Ok(output), Err))?)
     }
 
     /// Waits for the lock, first come first served.
@@ -176,21 +209,40 @@ impl Lock {
         status.instrument(self.name.span("status")).await
     }
 
-    /// Breaks the lock: removes every holder and any damaged record, and tells whether there was a
-    /// holder. Waiters keep their places.
+    /// Stands for whoever may hold the lock unseen after a [disruption](Holder::disruption), for as
+    /// long as that keeps this caller from it.
+    pub async fn unknown_holder(&self) -> Result<Option<Holder>> {
+        let main = read_current(&self.scoped, self.name.main_key()).await?;
+        if main.is_some() && self.limit == 1 {
+            return Ok(None);
+        }
+        Ok(self.recovery().await?.map(|recovery| recovery.holder))
+    }
+
+    /// Breaks the lock: removes every holder and any damaged record, and ends the wait that follows
+    /// a disruption. It tells whether there was a holder or such a wait. Waiters keep their places.
     ///
-    /// A holder notices at its next renewal. Until then, only fencing keeps it from doing harm.
+    /// A guard notices within a second. Until then, only fencing keeps it from doing harm.
     #[doc(alias = "break")]
     pub async fn force_release(&self) -> Result<bool> {
         let breaking = async {
+            let was_waiting = breaking::end_recovery(self).await?;
             let removed = breaking::remove_holders(self).await?;
             breaking::repair_queue(self).await?;
-            Ok(removed)
+            Ok(removed || was_waiting)
         };
         breaking.instrument(self.name.span("force_release")).await
     }
 
-    pub(crate) fn ticket_ttl_or_default(&self) -> Ttl {
+    pub(crate) fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
+        let knowledge = self.learned.recovery.lock();
+        knowledge.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn ttl_of(&self, slot: Slot) -> Ttl {
+        if !matches!(slot, Slot::Ticket(_)) {
+            return self.ttl;
+        }
         let (shortest, longest) = (Duration::from_secs(1), Duration::from_secs(10));
         let bounded = Ttl::new(self.ttl.as_duration().clamp(shortest, longest));
         self.ticket_ttl.or(bounded.ok()).unwrap_or(self.ttl)
@@ -215,12 +267,7 @@ impl Lock {
 
     async fn acquire_or_stop(&self, stop: &Notify) -> Result<Option<Guard>> {
         let taking = async {
-            if let Some(claim) = self.take_optimistically().await? {
-                return Ok(Some(Guard::new(claim, None)));
-            }
-            let claim = Box::pin(self.take_if_unqueued()).await?;
-            self.note_contention(claim.is_none());
-            match claim {
+            match self.take_quickly(IfQueued::Yield).await? {
                 Some(claim) => Ok(Some(Guard::new(claim, None))),
                 None => Box::pin(wait(self, stop)).await,
             }

@@ -8,6 +8,7 @@
 //! | `held.NAME.SLOT` | one holder of a semaphore |
 //! | `tail.NAME` | the number of the newest ticket, while anyone waits |
 //! | `wait.NAME.NUMBER` | one waiter's ticket |
+//! | `long.NAME.MILLIS`, `safe.NAME` | what recovery from a disruption needs |
 //!
 //! The length keeps one lock's keys from starting like another's.
 
@@ -86,6 +87,14 @@ impl LockName {
 
     pub(crate) fn ticket_prefix(&self) -> String {
         format!("wait.{}.{}.", self.id().len(), self.id())
+    }
+
+    pub(crate) fn long_ttl_prefix(&self) -> String {
+        format!("long.{}.{}.", self.id().len(), self.id())
+    }
+
+    pub(crate) fn all_clear_key(&self) -> String {
+        format!("safe.{}.{}", self.id().len(), self.id())
     }
 
     pub(crate) fn key(&self, slot: Slot) -> String {

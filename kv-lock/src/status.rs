@@ -2,19 +2,21 @@
 
 use crate::name::{Slot, scope_of};
 use crate::record::Record;
-use crate::{LockName, Token};
+use crate::{Cause, LockName, Token};
 use futures::TryStreamExt;
 use futures::future::try_join;
 use kv_core::{Entry, Result, ScopedStore, Store, Timestamp};
 use std::collections::BTreeMap;
 
-/// Someone who holds a lock or, if a check falls between two holders, is next in line.
+/// Someone who holds a lock or, if a check falls between two holders, is next in line. After a
+/// [disruption](Self::disruption), it stands for whoever may still hold the lock.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holder {
     owner: String,
     token: Option<Token>,
     last_update: Timestamp,
     expires_at: Timestamp,
+    disruption: Option<Cause>,
 }
 
 impl Holder {
@@ -30,7 +32,24 @@ impl Holder {
             expires_at: entry
                 .expires_at()
                 .unwrap_or(Timestamp::from_micros(u64::MAX)),
+            disruption: None,
         }
+    }
+
+    pub(crate) fn unknown(cause: Cause, since: Timestamp, until: Timestamp) -> Self {
+        Self {
+            owner: "unknown".to_owned(),
+            token: None,
+            last_update: since,
+            expires_at: until,
+            disruption: Some(cause),
+        }
+    }
+
+    /// Why a lock whose key is free may still have a holder, if that is the case. The owner is then
+    /// `unknown`, the last update is the disruption, and the wait ends when the holder expires.
+    pub fn disruption(&self) -> Option<Cause> {
+        self.disruption
     }
 
     /// The label from [`Lock::owner`](crate::Lock::owner).

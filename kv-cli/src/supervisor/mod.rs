@@ -1,20 +1,18 @@
 //! Runs a command so that none of its processes outlives a lock.
 //!
 //! ```text
-//! kv lock run ─┬─ guardian   hears each new deadline on a pipe, and ends the command's process
-//!              │             group when the last one nears or the pipe closes
-//!              └─ gate       leads that group; stays stopped until the guardian knows of it and
-//!                            the terminal is lent, and then becomes the command
+//! kv lock run        the wrapper: holds the lock, and stands for the command towards its caller
+//! └─ guardian        hears each new deadline, and ends the tree below it in time
+//!    └─ command      leads a process group of its own
 //! ```
 //!
-//! The guardian is a process of its own so that it still acts when this one is killed or stopped.
+//! The guardian is a process of its own so that it still acts when the wrapper is killed or
+//! stopped. Both adopt orphans, so whichever of them survives has the whole tree below it.
 
-mod gate;
-mod group;
-mod guardian;
+mod channel;
+pub(crate) mod guardian;
 mod job;
-mod role;
 mod terminal;
+mod tree;
 
 pub(crate) use job::{Ending, Job};
-pub(crate) use role::Role;

@@ -11,11 +11,14 @@ const STUBBORN: &str = "
     trap 'echo > terminated' TERM; echo $$ > child
     while :; do wait; done";
 
+/// The command's parent is the guardian, whose parent is `kv lock run`.
+pub(crate) const FIND_WRAPPER: &str = "wrapper=$(cut -d' ' -f4 /proc/$PPID/stat)";
+
 /// Fails if a process of [`STUBBORN`] is still alive.
 const SUCCESSOR: &str =
     "! grep -qs 'State:.[^ZX]' /proc/$(cat child)/status /proc/$(cat grandchild)/status";
 
-fn start(kv: &Kv, options: &str, script: &str) -> Running {
+pub(crate) fn start(kv: &Kv, options: &str, script: &str) -> Running {
     let mut command = kv.program("kv", format!("lock run job {options} -- sh -c"));
     command.arg(script);
     Running::start(command)
@@ -29,13 +32,13 @@ fn start_stubborn(kv: &Kv, options: &str) -> Running {
 }
 
 /// Holds the lock until its stdin closes.
-fn hold(kv: &Kv, options: &str) -> Running {
+pub(crate) fn hold(kv: &Kv, options: &str) -> Running {
     let holder = start(kv, options, "echo held; cat");
     holder.stdout.await_text("held");
     holder
 }
 
-fn await_waiters(kv: &Kv, count: u64) {
+pub(crate) fn await_waiters(kv: &Kv, count: u64) {
     until("the queue to change", || {
         kv.json(0, "lock status job")["waiters"] == count
     });
@@ -166,14 +169,9 @@ fn the_group_ends_before_the_lease_lapses_if_the_wrapper_is_killed_or_stopped() 
 fn the_group_ends_before_the_lock_is_released_if_the_guardian_is_killed() {
     let kv = Kv::new();
     let holder = start_stubborn(&kv, "");
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
-    let child = kv.await_file("child");
-    let guardian = children
-        .split_whitespace()
-        .find(|pid| *pid != child)
-        .unwrap();
+    let guardian = fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.id())).unwrap();
     kill_process(
-        Pid::from_raw(guardian.parse().unwrap()).unwrap(),
+        Pid::from_raw(guardian.trim().parse().unwrap()).unwrap(),
         Signal::KILL,
     )
     .unwrap();
@@ -202,7 +200,7 @@ fn a_holder_that_is_cut_off_is_gone_before_the_successor_starts() {
 
 #[test]
 fn a_broken_lock_exits_76_even_if_the_command_ends_well() {
-    // The first finds out when it renews, the second only when it releases.
+    // The first finds out while it runs, the second most likely when it releases.
     for (ttl, script) in [
         ("3s", "trap 'exit 0' TERM; echo held; sleep 600 & wait"),
         ("1h", "echo held; cat"),
@@ -223,7 +221,7 @@ const FORWARDED: [(Signal, &str); 4] = [
 ];
 
 /// As [`start`], even if the tests themselves run under `nohup`.
-fn start_exposed(kv: &Kv, script: &str) -> Running {
+pub(crate) fn start_exposed(kv: &Kv, script: &str) -> Running {
     let words = [
         "--default-signal",
         "kv",
@@ -298,14 +296,14 @@ fn no_update_is_lost(kv: &Kv) {
     let update = |number| {
         // A victim's write comes from a grandchild that ignores TERM, and would come too late.
         let (kill, pause) = match holding_victims.contains(&number) {
-            true => ("trap '' TERM; kill -9 $PPID;", "5"),
+            true => ("trap '' TERM; kill -9 $wrapper;", "5"),
             false => ("", "0.05"),
         };
         let write = format!("echo $seen {number} > next{number}; mv next{number} file");
         start(
             kv,
             "--ttl 4s",
-            &format!("seen=$(cat file); {kill} (sleep {pause}; {write}) & wait"),
+            &format!("{FIND_WRAPPER}; seen=$(cat file); {kill} (sleep {pause}; {write}) & wait"),
         )
     };
     let workers: Vec<_> = (0..20).map(update).collect();

@@ -113,3 +113,13 @@ fn a_wrong_name_lease_or_store_is_bad_input() {
         "released\n"
     );
 }
+
+#[test]
+fn a_check_that_cannot_print_its_lease_gives_the_lock_back() {
+    let kv = Kv::new();
+    let closed_pipe = "mkfifo pipe; exec 3<>pipe 4>pipe 3<&-; kv lock check job >&4";
+    for script in ["kv lock check job --json > /dev/full", closed_pipe] {
+        kv.shell(script).fails(2, &["stdout", "given back"]);
+        assert_eq!(kv.json(0, "lock status job")["held"], false);
+    }
+}

@@ -3,7 +3,10 @@
 mod flows;
 mod harness;
 mod keys;
+mod lock_outages;
 mod lock_run;
+mod lock_signals;
+mod lock_tree;
 mod locks;
 mod manual;
 mod sync;

@@ -1,7 +1,8 @@
 //! What callers rely on in the types, and what operations tell a tracing subscriber.
 
+use crate::link::Fate;
 use crate::steps::*;
-use kv_lock::{Election, Fenced, Lease, Lock, Monitor, Release, Renewal, Status};
+use kv_lock::{Election, Fenced, Lease, Lock, Loss, Monitor, Release, Renewal, Status};
 use std::fmt::{Debug, Write};
 use std::future::pending;
 use std::sync::{Arc, Mutex};
@@ -33,7 +34,11 @@ async fn handles_and_futures_move_between_threads() {
         assert_eq!(lease.renew(&store).await?, Renewal::Renewed);
         assert_eq!(lease.release(&store).await?, Release::Released);
 
+        lock.run(|_| sleep(ms(0))).await?;
         let election = Election::new(lock.clone())?;
+        election
+            .lead_until("a", pending::<()>(), |_| sleep(ms(0)))
+            .await?;
         let office = election.campaign("a").await?;
         election.observe().recv().await;
         assert!(lock.force_release().await? && election.leader().await?.is_none());
@@ -122,4 +127,54 @@ async fn a_stores_operations_have_spans_that_show_keys_but_no_values() {
         assert!(text.contains(expected), "no {expected} in {text}");
     }
     assert!(!text.contains("hunter2"), "{text}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_loss_is_logged_once_whoever_notices_it_first() {
+    let (transcript, _recording) = Transcript::start();
+    let logged = |loss: Loss| {
+        transcript
+            .0
+            .lock()
+            .unwrap()
+            .matches(&loss.to_string())
+            .count()
+    };
+    let (link, lock) = remote_job(&kv_memory::open());
+    let pool = lock.clone().limit(20).unwrap();
+    let mut holders = Vec::new();
+    for _ in 0..20 {
+        let guard = pool.acquire().await.unwrap();
+        holders.push(async move { guard.while_held(pending::<()>()).await });
+    }
+    link.set(Fate::Refused);
+    futures::future::join_all(holders).await;
+    link.set(Fate::Served);
+    sleep(TTL).await;
+    assert_eq!(logged(Loss::Lapsed), 20);
+
+    for (losses, notices) in [(1, true), (2, false)] {
+        let guard = lock.acquire().await.unwrap();
+        lock.force_release().await.unwrap();
+        if notices {
+            guard.lost().await;
+        }
+        assert_eq!(guard.release().await.unwrap(), Release::Expired);
+        assert_eq!(logged(Loss::Removed), losses);
+    }
+    lock.acquire().await.unwrap().release().await.unwrap();
+    assert_eq!(logged(Loss::GivenUp), 0);
+}
+
+#[tokio::test]
+async fn a_token_fences_a_transaction() {
+    let store = kv_memory::open();
+    let (lock, state) = (job(&store), store.cluster());
+    let former = lease_of(&lock).await.token();
+    lock.force_release().await.unwrap();
+    let current = lease_of(&lock).await.token();
+    for (token, is_applied) in [(former, true), (current, true), (former, false)] {
+        let write = state.transaction().fenced_by("fence", token).put("a", "1");
+        assert_eq!(write.await.unwrap().is_applied(), is_applied);
+    }
 }

@@ -6,12 +6,16 @@ use std::future::pending;
 use tokio::time::{Instant, sleep};
 
 #[tokio::test(start_paused = true)]
-async fn a_guard_renews_with_one_request_every_third_of_its_ttl() {
+async fn a_guard_makes_two_requests_a_second_and_writes_every_third_of_its_ttl() {
     let (link, lock) = remote_job(&kv_memory::open());
     let guard = lock.acquire().await.unwrap();
     link.take_work();
-    sleep(TTL * 10 + secs(1)).await;
-    assert_eq!(link.take_work(), 30);
+    let (mut monitor, started) = (guard.monitor(), Instant::now());
+    for _ in 0..30 {
+        monitor.renewed().await.unwrap();
+    }
+    assert_about(started.elapsed(), TTL * 10);
+    assert_eq!(link.take_work(), 600);
     assert!(guard.is_held());
     let status = lock.status().await.unwrap();
     assert_eq!(status.holder().unwrap().token(), Some(guard.token()));
@@ -213,5 +217,36 @@ async fn an_uncontended_handle_takes_and_releases_in_two_round_trips() {
         lock.acquire().await.unwrap().release().await.unwrap();
         assert_about(started.elapsed(), secs(round_trips));
         assert_eq!(link.take_work() as u64, round_trips + 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_restores_a_grant_that_its_lease_has_shortened() {
+    let store = kv_memory::open();
+    let guard = job(&store).acquire().await.unwrap();
+    let shorter = guard.lease().with_ttl(secs(2)).unwrap();
+    assert_eq!(shorter.renew(&store).await.unwrap(), Renewal::Renewed);
+    sleep(secs(5)).await;
+    assert_eq!(guard.release().await.unwrap(), Release::Released);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_patient_release_rides_out_an_outage_and_no_longer_than_it_says() {
+    for fault in [Fate::Refused, Fate::ReadOnly, Fate::ReplyLost] {
+        let store = kv_memory::open();
+        let (link, lock) = remote_job(&store);
+        let guard = lock.acquire().await.unwrap();
+        link.set(fault);
+        let mend = async {
+            sleep(secs(5)).await;
+            link.set(Fate::Served);
+        };
+        let (release, ()) = tokio::join!(guard.release_within(secs(10)), mend);
+        assert_eq!(release.unwrap(), Release::Released, "{fault:?}");
+
+        let (guard, started) = (lock.acquire().await.unwrap(), Instant::now());
+        link.set(fault);
+        guard.release_within(secs(10)).await.unwrap_err();
+        assert!((secs(10)..=secs(11)).contains(&started.elapsed()));
     }
 }

@@ -3,11 +3,10 @@
 use futures::future::pending;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, stream};
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
-use kv_core::{
-    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope,
-    Store, StoreId,
+use kv_core::backend::{
+    Committed, Disruption, Inner, Layer, Reply, Scan, Subscription, Transaction,
 };
+use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Result, Scope, Store};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,6 +19,8 @@ use tokio::time::sleep;
 pub(crate) enum Fate {
     Served,
     Refused,
+    /// The server is a replica.
+    ReadOnly,
     /// It never arrives, and nothing is heard.
     Hangs,
     /// It is applied, and the connection then breaks.
@@ -42,7 +43,8 @@ pub(crate) enum Events {
 
 #[derive(Debug)]
 pub(crate) struct Link {
-    inner: Arc<dyn Backend>,
+    /// Those that the store had at the last commit.
+    disruptions: Mutex<Vec<Disruption>>,
     usual: Mutex<Fate>,
     next_writes: Mutex<VecDeque<Fate>>,
     events: watch::Sender<Events>,
@@ -53,20 +55,20 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) fn to(store: &Store) -> (Arc<Self>, Store) {
         let link = Arc::new(Self {
-            inner: store.backend().clone(),
+            disruptions: Mutex::default(),
             usual: Mutex::new(Fate::Served),
             next_writes: Mutex::default(),
             events: watch::Sender::new(Events::Flow),
             work: Arc::default(),
         });
-        (link.clone(), Store::new(link, store.options().clone()))
+        (link.clone(), Over(link).over(store))
     }
 
     /// The fate of every request from now on. Events flow only while requests get answers.
     pub(crate) fn set(&self, fate: Fate) {
         *self.usual.lock().unwrap() = fate;
         self.set_events(match fate {
-            Fate::Refused | Fate::Hangs => Events::Held,
+            Fate::Refused | Fate::ReadOnly | Fate::Hangs => Events::Held,
             _ => Events::Flow,
         });
     }
@@ -99,6 +101,7 @@ async fn carry<T>(
     match fate {
         Fate::Served => send.await,
         Fate::Refused => Err(Error::new(ErrorKind::Unavailable, "connection refused")),
+        Fate::ReadOnly => Err(Error::new(ErrorKind::ReadOnly, "this is a replica")),
         Fate::Hangs => pending().await,
         Fate::ReplyLost => send.await.and(broken),
         Fate::RequestLost | Fate::Straggles(_) => broken,
@@ -114,47 +117,72 @@ async fn carry<T>(
     }
 }
 
-impl Backend for Link {
-    fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        let get = async move { self.inner.get(scope, key).await };
-        Reply::later(carry(self.usual(), ErrorKind::Unavailable, get))
+#[derive(Debug)]
+struct Over(Arc<Link>);
+
+impl Layer for Over {
+    fn get<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        key: &'a str,
+    ) -> Reply<'a, Option<Entry>> {
+        let get = async move { inner.get(scope, key).await };
+        Reply::later(carry(self.0.usual(), ErrorKind::Unavailable, get))
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        let usual = self.usual();
-        let fate = self
-            .next_writes
-            .lock()
-            .unwrap()
-            .pop_front()
-            .unwrap_or(usual);
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        it: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
+        let (mut fate, mut broken) = (self.0.usual(), ErrorKind::Unavailable);
+        if it.writes() {
+            fate = self
+                .0
+                .next_writes
+                .lock()
+                .unwrap()
+                .pop_front()
+                .unwrap_or(fate);
+            broken = ErrorKind::OutcomeUnknown;
+        }
         if let Fate::Straggles(delay) = fate {
-            let (inner, scope, key) = (self.inner.clone(), scope.clone(), key.to_owned());
-            let write = write.clone().into_owned();
+            let (inner, scope, it) = (inner.clone(), scope.clone(), it.clone().into_owned());
             tokio::spawn(async move {
                 sleep(delay).await;
-                inner.apply(&scope, &key, write).await
+                inner.commit(&scope, it).await
             });
         }
-        let apply = async move { self.inner.apply(scope, key, write).await };
-        Reply::later(carry(fate, ErrorKind::OutcomeUnknown, apply))
+        let commit = async move {
+            let committed = inner.commit(scope, it).await;
+            *self.0.disruptions.lock().unwrap() = inner.disruptions(scope);
+            committed
+        };
+        Reply::later(carry(fate, broken, commit))
     }
 
-    fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
-        let (inner, work) = (self.inner.clone(), self.work.clone());
+    fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
+        let (inner, work) = (inner.clone(), self.0.work.clone());
         let items = async move {
             let items: Vec<_> = inner.scan(scan).collect().await;
             work.fetch_add(items.len(), Ordering::Relaxed);
             Ok(stream::iter(items))
         };
-        let items = carry(self.usual(), ErrorKind::Unavailable, items);
+        let items = carry(self.0.usual(), ErrorKind::Unavailable, items);
         items.try_flatten_stream().boxed()
     }
 
-    fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
-        let (events, work) = (self.events.subscribe(), self.work.clone());
+    fn watch<'a>(
+        &'a self,
+        inner: &'a Inner,
+        filter: Filter,
+        after: Option<Cursor>,
+    ) -> Reply<'a, Subscription> {
+        let (events, work) = (self.0.events.subscribe(), self.0.work.clone());
         let subscribe = async move {
-            let (start, updates) = self.inner.watch(filter, after).await?.into_parts();
+            let (start, updates) = inner.watch(filter, after).await?.into_parts();
             let updates = updates.filter_map(move |update| {
                 let (mut events, work) = (events.clone(), work.clone());
                 async move {
@@ -166,22 +194,10 @@ impl Backend for Link {
             });
             Ok(Subscription::new(start, updates))
         };
-        Reply::later(carry(self.usual(), ErrorKind::Unavailable, subscribe))
+        Reply::later(carry(self.0.usual(), ErrorKind::Unavailable, subscribe))
     }
 
-    fn id(&self) -> StoreId {
-        self.inner.id()
-    }
-
-    fn info(&self) -> Reply<'_, Info> {
-        self.inner.info()
-    }
-
-    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
-        self.inner.maintain(maintenance)
-    }
-
-    fn destroy(&self) -> Reply<'_, ()> {
-        self.inner.destroy()
+    fn disruptions(&self, _: &Inner, _: &Scope) -> Vec<Disruption> {
+        self.0.disruptions.lock().unwrap().clone()
     }
 }

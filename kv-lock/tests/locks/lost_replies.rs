@@ -65,7 +65,8 @@ async fn the_look_out_for_a_lost_write_ends_after_a_minute_unless_the_store_is_d
     sleep(secs(600)).await;
     link.set(Fate::Served);
     sleep(secs(2)).await;
-    assert_eq!((tasks(), keys(&store).await), (idle, Vec::new()));
+    assert_eq!(tasks(), idle);
+    assert_eq!(keys(&store).await, ["long.3.job.86400000"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -234,3 +234,26 @@ async fn a_hand_over_costs_the_store_as_much_with_200_waiters_as_with_two() {
         "{few} with 2, {many} with 200"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_outlasts_a_server_that_is_a_replica_for_a_while() {
+    let store = kv_memory::open();
+    let holder = job(&store).acquire().await.unwrap();
+    let (link, lock) = remote_job(&store);
+    let waiter = queue(&lock).await;
+    link.set(Fate::ReadOnly);
+    sleep(secs(15)).await;
+    drop(holder);
+    link.set(Fate::Served);
+    drop(timeout(secs(2), waiter).await.unwrap().unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_waiter_takes_over_when_a_dead_holder_expires() {
+    let lock = job(&kv_memory::open());
+    let started = Instant::now();
+    lease_of(&lock).await;
+    sleep(secs(20)).await;
+    let (_guard, granted) = queue(&lock).await.await.unwrap();
+    assert_about(granted - started, TTL);
+}

@@ -65,6 +65,8 @@ async fn the_limit_stands_for_as_long_as_the_longest_permit() {
     sleep(secs(3000)).await;
     assert!(is_refused(&job(&store)).await && is_refused(&pool(&store, 2)).await);
     sleep(secs(601)).await;
+    assert_eq!(keys(&store).await, ["long.3.job.3600000"]);
+    sleep(secs(26 * 3600)).await;
     assert_eq!(keys(&store).await, Vec::<String>::new());
 }
 

@@ -1,11 +1,12 @@
 //! Clients that take, hold, drop and cancel at random, over links that fail at random.
 
 use crate::link::Fate;
+use crate::mishaps::Mishaps;
 use crate::steps::*;
 use fastrand::Rng;
 use futures::future::join_all;
 use kv_core::Store;
-use kv_lock::{Guard, Lock, Monitor, Token};
+use kv_lock::{Cause, Guard, Lock, Monitor, Token};
 use std::cell::RefCell;
 use tokio::time::{sleep, timeout};
 
@@ -42,6 +43,7 @@ async fn take_somehow(lock: &Lock, random: &mut Rng) -> Option<Guard> {
 async fn client(store: &Store, limit: u32, grants: &Grants, mut random: Rng) {
     let (link, lock) = remote_job(store);
     let lock = lock.ttl(secs(1)).unwrap().limit(limit).unwrap();
+    let lock = lock.longest_ttl(secs(1)).unwrap();
     for _ in 0..ROUNDS {
         link.next_writes((0..8).map(|_| some_fate(&mut random)));
         link.set(some_fate(&mut random));
@@ -86,5 +88,31 @@ async fn no_mix_of_faults_admits_too_many_or_leaves_anything_behind() {
         );
         sleep(secs(120)).await;
         assert_eq!(keys(&store).await, Vec::<String>::new());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_mix_of_faults_and_lost_writes_admits_too_many() {
+    for seed in 0..40 {
+        println!("seed {seed}");
+        fastrand::seed(seed);
+        let (mut random, limit) = (Rng::with_seed(seed), [1, 1, 2, 3][seed as usize % 4]);
+        let (mishaps, store) = Mishaps::open();
+        let grants = Grants::default();
+        let clients = join_all((0..CLIENTS).map(|_| client(&store, limit, &grants, random.fork())));
+        let restarts = async {
+            loop {
+                let snapshot = records(&store).await;
+                sleep(ms(random.u64(..80).pow(2))).await;
+                let kept = if random.bool() { &snapshot[..] } else { &[] };
+                mishaps.go_back_to(kept).await;
+                mishaps.report(Cause::Restart);
+            }
+        };
+        tokio::select! {
+            _ = clients => {}
+            () = restarts => {}
+        }
+        assert!(grants.borrow().len() >= 10, "too few were served");
     }
 }

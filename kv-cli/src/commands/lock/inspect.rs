@@ -1,8 +1,9 @@
 //! Looking at locks, and breaking them.
 
-use super::{Locks, help};
+use super::{Locks, help, withheld};
 use crate::exit::{self, Outcome};
 use crate::output::{Output, Record};
+use kv_lock::Holder;
 
 /// Show who holds a lock, and how many wait
 #[derive(Debug, clap::Args)]
@@ -16,7 +17,9 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        print(&locks.open(&self.name).await?.status().await?, output)
+        let lock = locks.open(&self.name).await?;
+        let status = lock.status().await?;
+        print(&status, lock.unknown_holder().await?, output)
     }
 }
 
@@ -32,7 +35,7 @@ impl List {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
         let store = locks.settings.open().await?;
         for status in kv_lock::list(&store, locks.namespace()).await? {
-            print(&status, output)?;
+            print(&status, None, output)?;
         }
         Ok(exit::Status::DONE)
     }
@@ -41,7 +44,8 @@ impl List {
 /// Remove a lock's holders by force
 #[derive(Debug, clap::Args)]
 #[command(after_help = help!("\
-A holder that is still running notices only at its next renewal, and may overlap its successor.
+A holder that is still running notices within a second, and may overlap its successor until then.
+It also ends the wait that follows a restart, failover or clock step of the store.
 
 Examples:
   kv lock break nightly"))]
@@ -58,7 +62,7 @@ impl Break {
     }
 }
 
-fn print(status: &kv_lock::Status, output: &mut Output) -> Outcome {
+fn print(status: &kv_lock::Status, unknown: Option<Holder>, output: &mut Output) -> Outcome {
     let (name, waiters) = (status.name().id(), status.waiters());
     let mut record = Record::of("name", name).with("held", status.is_held());
     let mut state = "free".to_owned();
@@ -69,12 +73,13 @@ fn print(status: &kv_lock::Status, output: &mut Output) -> Outcome {
             .with("expires_at", first.expires_at())
             .with("holders", status.holders().len())
             .with("limit", status.limit());
-        let owners: Vec<_> = status
-            .holders()
-            .iter()
-            .map(kv_lock::Holder::owner)
-            .collect();
+        let owners: Vec<_> = status.holders().iter().map(Holder::owner).collect();
         state = format!("held by {}", owners.join(", "));
+    } else if let Some(unknown) = unknown {
+        record = record
+            .with("reason", unknown.disruption().map(|it| it.to_string()))
+            .with("expires_at", unknown.expires_at());
+        state = withheld(&unknown);
     }
     let text = format_args!("{name}: {state}; {waiters} waiting");
     output.answer(record.with("waiters", waiters), text)

@@ -1,9 +1,10 @@
 //! A lock that is held across commands, by its lease.
 
-use super::{Locks, help};
-use crate::exit::{Outcome, Status};
+use super::{Locks, LongestTtl, help, withheld};
+use crate::exit::{Failure, Outcome, Status};
 use crate::output::{Output, Record};
 use crate::parse;
+use kv_core::Store;
 use kv_lock::{Lease, Renewal, RunMode};
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub(super) struct Check {
     /// How long the lock lasts without renewal
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl, default_value = "120s")]
     ttl: Duration,
+    #[command(flatten)]
+    longest: LongestTtl,
     /// Succeed without a lease, neither taking nor disturbing the lock
     #[arg(long)]
     test_mode: bool,
@@ -29,7 +32,8 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let lock = locks.open(&self.name).await?.ttl(self.ttl)?;
+        let (store, lock) = locks.open_with_store(&self.name).await?;
+        let lock = self.longest.apply(lock.ttl(self.ttl)?)?;
         let mode = if self.test_mode {
             RunMode::Test { ignore_lock: true }
         } else {
@@ -40,21 +44,42 @@ impl Check {
                 let record = Record::of("state", "idle")
                     .with("lease", idle.lease())
                     .with("token", idle.token());
-                match idle.lease() {
-                    Some(lease) => output.answer(record, lease),
-                    None => output.confirm(record),
+                let Some(lease) = idle.lease() else {
+                    return output.confirm(record);
+                };
+                let printed = output.answer(record, lease);
+                match printed.and_then(|status| output.flush().and(Ok(status))) {
+                    Err(failure) => Err(give_back(lease, &store, failure).await),
+                    done => done,
                 }
             }
             kv_lock::Check::Running(holder) => {
-                let record = Record::of("state", "running")
+                let (name, until) = (self.name, holder.expires_at());
+                let mut record = Record::of("state", "running")
                     .with("owner", holder.owner())
                     .with("last_update", holder.last_update())
-                    .with("expires_at", holder.expires_at());
-                let (name, owner, until) = (self.name, holder.owner(), holder.expires_at());
-                let reason = format_args!("{name:?} is held by {owner} until {until}");
+                    .with("expires_at", until);
+                let mut reason = format!("{name:?} is held by {} until {until}", holder.owner());
+                if let Some(cause) = holder.disruption() {
+                    record = record.with("reason", cause.to_string());
+                    reason = format!("{name:?} {}", withheld(&holder));
+                }
                 output.refuse(record, reason).and(Ok(Status::BUSY))
             }
         }
+    }
+}
+
+/// Releases a lock whose lease nobody has got.
+async fn give_back(lease: &Lease, store: &Store, unprinted: Failure) -> Failure {
+    // Success would tell a script that it holds the lock.
+    let failure = match unprinted.status() {
+        Status::DONE => Failure::bad_input("cannot write to stdout: its reader has left"),
+        _ => unprinted,
+    };
+    match lease.release(store).await {
+        Ok(_) => failure.and("the lock was given back"),
+        Err(error) => failure.and(error.context("the lock stays until its TTL ends")),
     }
 }
 

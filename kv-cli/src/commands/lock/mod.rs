@@ -6,10 +6,12 @@ mod run;
 
 use crate::exit::{Failure, Outcome};
 use crate::output::Output;
+use crate::parse;
 use crate::settings::Settings;
 use kv_connect::BackendKind;
 use kv_core::Store;
-use kv_lock::{DEFAULT_NAMESPACE, LockName};
+use kv_lock::{DEFAULT_NAMESPACE, DEFAULT_TTL, Holder, LockName};
+use std::time::Duration;
 
 /// The end of a lock command's help.
 macro_rules! help {
@@ -73,6 +75,27 @@ impl Lock {
     }
 }
 
+#[derive(Debug, clap::Args)]
+struct LongestTtl {
+    /// The longest TTL that anyone gives this lock: how long to wait if the store may have lost it
+    /// [default: 120s or --ttl, if that is more]
+    #[arg(long, value_name = "DURATION", value_parser = parse::ttl)]
+    longest_ttl: Option<Duration>,
+}
+
+impl LongestTtl {
+    fn apply(&self, lock: kv_lock::Lock) -> Outcome<kv_lock::Lock> {
+        Ok(lock.longest_ttl(self.longest_ttl.unwrap_or(DEFAULT_TTL))?)
+    }
+}
+
+/// Follows the name of a lock that nobody gets just after a disruption.
+fn withheld(unknown: &Holder) -> String {
+    let cause = unknown.disruption().map(|cause| format!(": {cause}"));
+    let (until, cause) = (unknown.expires_at(), cause.unwrap_or_default());
+    format!("may have a holder until {until}{cause}. If it has none, `kv lock break` ends the wait")
+}
+
 /// Where the locks are.
 #[derive(Clone, Copy)]
 struct Locks<'a> {
@@ -86,10 +109,15 @@ impl<'a> Locks<'a> {
     }
 
     async fn open(self, id: &str) -> Outcome<kv_lock::Lock> {
+        Ok(self.open_with_store(id).await?.1)
+    }
+
+    async fn open_with_store(self, id: &str) -> Outcome<(Store, kv_lock::Lock)> {
         // A bad name is refused before a store is opened.
         let name = LockName::new(self.namespace(), id)?;
         let store = self.settings.open().await?;
-        Ok(kv_lock::Lock::in_namespace(&store, name.namespace(), id)?)
+        let lock = kv_lock::Lock::in_namespace(&store, name.namespace(), id)?;
+        Ok((store, lock))
     }
 
     /// Opens the store for a lease, which names its own namespace.

@@ -1,23 +1,30 @@
-use super::{Locks, help};
+use super::{Locks, LongestTtl, help, withheld};
 use crate::exit::{Failure, Outcome, Status};
-use crate::signals::Interrupts;
+use crate::signals::{Interrupts, Signal};
 use crate::supervisor::{Ending, Job};
 use crate::{output, parse};
+use futures::FutureExt;
 use kv_core::parse_duration;
 use kv_lock::{Guard, Lock, MAX_LIMIT, Release};
-use rustix::process::Signal;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::pin::pin;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 const LONGEST_DEFAULT_GRACE: Duration = Duration::from_secs(10);
+/// How long a release that meets an outage keeps trying, unless the lock expires first.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(30);
+const RELEASE_AFTER_SIGNAL: Duration = Duration::from_secs(2);
+/// How often to look for a successor while a command that has lost its lock winds down.
+const SUCCESSOR_CHECK: Duration = Duration::from_millis(50);
 
 /// Wait for a lock, and hold it while a command runs
 #[derive(Debug, clap::Args)]
 #[command(after_help = help!("\
-The command runs without a shell, with KV_LOCK_NAME and KV_LOCK_TOKEN set. Its whole process group
-is gone before the lock is released or can expire. TERM, INT, HUP and QUIT are passed on.
+The command runs without a shell, with KV_LOCK_NAME and KV_LOCK_TOKEN set. Its whole process tree
+is gone before the lock is released or can expire. Signals are passed on. If the store is down when
+the command ends, the release keeps trying for 30s.
 
 Exit status: the command's own, or 128 + a signal; 69 store unavailable; 75 busy; 76 lock lost;
 126 cannot execute; 127 not found.
@@ -32,6 +39,8 @@ pub(super) struct Run {
     /// How long the lock outlasts a holder that has died; it is renewed while the command runs
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl, default_value = "120s")]
     ttl: Duration,
+    #[command(flatten)]
+    longest: LongestTtl,
     /// Do not wait if the lock is busy
     #[arg(short = 'n', long, conflicts_with = "wait")]
     no_wait: bool,
@@ -56,21 +65,34 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn run(self, locks: Locks<'_>) -> Outcome {
         let grace = self.grace()?;
-        let mut interrupts = Interrupts::catch()?;
+        let mut interrupts = Interrupts::catch_all()?;
         let lock = tokio::select! {
             lock = locks.open(&self.name) => lock?.ttl(self.ttl)?.limit(self.limit)?,
             signal = interrupts.next() => return Err(interrupted(signal)),
         };
+        let lock = self.longest.apply(lock)?;
         let guard = self.acquire(&lock, &mut interrupts).await?;
         let environment = [
             ("KV_LOCK_NAME", self.name.clone()),
             ("KV_LOCK_TOKEN", guard.token().to_string()),
         ];
-        let ending = match Job::prepare(&self.command, environment, guard.monitor(), grace) {
-            Ok(job) => job.run(&mut interrupts).await,
+        let started = match interrupts.next().now_or_never() {
+            Some(signal) => Err(interrupted(signal)),
+            None => Job::start(&self.command, environment, guard.monitor(), grace),
+        };
+        let ending = match started {
+            Ok(job) => job.run(&mut interrupts, self.successor(&lock)).await,
             Err(failure) => Ending::Finished(failure.report()),
         };
-        self.release(guard, ending, grace).await
+        self.release(guard, ending, grace, &mut interrupts).await
+    }
+
+    /// Resolves once a lock that we have lost has no room left for us.
+    async fn successor(&self, lock: &Lock) {
+        let is_full = |status: kv_lock::Status| status.holders().len() >= self.limit as usize;
+        while !lock.status().await.is_ok_and(is_full) {
+            sleep(SUCCESSOR_CHECK).await;
+        }
     }
 
     fn grace(&self) -> Outcome<Duration> {
@@ -90,11 +112,15 @@ impl Run {
         if let Some(guard) = lock.try_acquire().await.map_err(never_started)? {
             return Ok(guard);
         }
-        if self.no_wait || self.wait == Some(Duration::ZERO) {
-            return Err(self.busy());
-        }
-        if io::stderr().is_terminal() {
+        let gives_up = self.no_wait || self.wait == Some(Duration::ZERO);
+        // A wait with no holder in sight needs its reason, in a log too.
+        if let Ok(Some(unknown)) = lock.unknown_holder().await {
+            output::warn(format_args!("{:?} {}", self.name, withheld(&unknown)));
+        } else if !gives_up && io::stderr().is_terminal() {
             output::warn(format_args!("waiting for the lock {:?}", self.name));
+        }
+        if gives_up {
+            return Err(self.busy());
         }
         let patience = self.wait.unwrap_or(Duration::MAX);
         let mut interrupt = None;
@@ -118,7 +144,13 @@ impl Run {
         }
     }
 
-    async fn release(&self, guard: Guard, ending: Ending, grace: Duration) -> Outcome {
+    async fn release(
+        &self,
+        guard: Guard,
+        ending: Ending,
+        grace: Duration,
+        interrupts: &mut Interrupts,
+    ) -> Outcome {
         let lost = |how: &str| {
             let message = format!("the lock {:?} was lost: {how}", self.name);
             Err(Failure::new(Status::LOCK_LOST, message))
@@ -135,10 +167,18 @@ impl Run {
                 return lost("it was broken or could not be renewed, so the command was stopped");
             }
         };
-        match guard.release().await {
-            Ok(Release::Released) => {}
-            Ok(_) => return lost("it was broken while the command ran"),
-            Err(error) => output::warn(error.context("the lock stays until its TTL ends")),
+        let stays = "the lock stays until its TTL ends";
+        let mut release = pin!(guard.release_within(RELEASE_PATIENCE));
+        let release = tokio::select! {
+            release = &mut release => Ok(release),
+            // Signals that were meant for the command may still be coming.
+            _ = interrupts.next() => timeout(RELEASE_AFTER_SIGNAL, release).await,
+        };
+        match release {
+            Ok(Ok(Release::Released)) => {}
+            Ok(Ok(_)) => return lost("it was broken while the command ran"),
+            Ok(Err(error)) => output::warn(error.context(stays)),
+            Err(_) => output::warn(format_args!("{stays}: its release was interrupted")),
         }
         Ok(status)
     }

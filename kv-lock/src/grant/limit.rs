@@ -6,32 +6,25 @@
 //! fail, or finds the new limit and is given back.
 
 use crate::LockName;
-use crate::hold::Hold;
-use crate::record::Record;
+use crate::record::{Record, Stored, ttl_of};
 use kv_core::{Conditional, Entry, Error, Result, ScopedStore};
 use std::time::Duration;
 
-pub(crate) enum Agreement {
-    /// The main key is free, or holds this record with the caller's limit.
-    Agreed(Option<Entry>),
-    /// The lock is in use with this other limit.
-    Refused(u32),
-}
-
-/// Compares `limit` with what the main key was just seen to hold.
+/// Compares `limit` with what the main key was just seen to hold. It gives that entry, if it has the
+/// same limit, or else the other limit with which the lock is in use.
 pub(crate) async fn agree(
     scoped: &ScopedStore,
     name: &LockName,
     limit: u32,
     mut main: Option<Entry>,
-) -> Result<Agreement> {
+) -> Result<Result<Option<Entry>, u32>> {
     while let Some(entry) = &main {
         let theirs = Record::decode(entry.value())?.limit;
         if theirs == limit {
             break;
         }
         if theirs == 1 || has_permits(scoped, name, theirs).await? {
-            return Ok(Agreement::Refused(theirs));
+            return Ok(Err(theirs));
         }
         let removal = scoped.delete(name.main_key()).if_revision(entry.revision());
         main = match removal.await? {
@@ -39,7 +32,7 @@ pub(crate) async fn agree(
             Conditional::Rejected(current) => current,
         };
     }
-    Ok(Agreement::Agreed(main))
+    Ok(Ok(main))
 }
 
 async fn has_permits(scoped: &ScopedStore, name: &LockName, limit: u32) -> Result<bool> {
@@ -52,31 +45,26 @@ async fn has_permits(scoped: &ScopedStore, name: &LockName, limit: u32) -> Resul
 }
 
 /// Makes the limit outlive a permit that was just written, or gives the other limit in its way.
-pub(crate) async fn declare(permit: &Hold) -> Result<Option<u32>> {
-    let Hold { scoped, name, .. } = permit;
+pub(crate) async fn declare(permit: &Stored) -> Result<Option<u32>> {
+    let Stored { scoped, name, .. } = permit;
     let (limit, ttl) = (permit.record.limit, permit.ttl.as_duration());
     let mut main = scoped.get(name.main_key()).await?;
     loop {
         let declared = match agree(scoped, name, limit, main).await? {
-            Agreement::Agreed(declared) => declared,
-            Agreement::Refused(theirs) => return Ok(Some(theirs)),
+            Ok(declared) => declared,
+            Err(theirs) => return Ok(Some(theirs)),
         };
         let revision = declared.as_ref().map(Entry::revision);
         let longest = declared.as_ref().map_or(Duration::ZERO, ttl_of);
         if revision > Some(permit.revision()) && longest >= ttl {
             return Ok(None);
         }
-        let put = scoped.put(name.main_key(), Record::new("", limit).encode());
+        let put = scoped.put(name.main_key(), Record::new("", limit)?.encode());
         match put.ttl(ttl.max(longest)).if_unchanged(revision).await? {
             Conditional::Applied(_) => return Ok(None),
             Conditional::Rejected(current) => main = current,
         }
     }
-}
-
-fn ttl_of(entry: &Entry) -> Duration {
-    let deadline = entry.expires_at().unwrap_or(entry.written_at());
-    deadline.saturating_duration_since(entry.written_at())
 }
 
 pub(crate) fn disagreement(name: &LockName, ours: u32, theirs: u32) -> Error {

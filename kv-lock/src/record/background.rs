@@ -2,12 +2,13 @@
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kv_core::Result;
+use kv_core::backend::Backoff;
+use kv_core::{Error, ErrorKind, Result};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 /// Runs a future in the caller's task and, if it is dropped midway, to its end in a new one. The
 /// output is then dropped, which lets it undo what was done.
@@ -49,22 +50,9 @@ impl<T: Send + 'static> Drop for RunToEnd<T> {
     }
 }
 
-/// Pauses between tries that grow from 20 ms to a second. The jitter spreads clients out.
-#[derive(Debug)]
-pub(crate) struct Backoff {
-    millis: u64,
-}
-
-impl Backoff {
-    pub(crate) fn new() -> Self {
-        Self { millis: 20 }
-    }
-
-    pub(crate) async fn pause(&mut self) {
-        let millis = fastrand::u64(self.millis / 2..=self.millis);
-        self.millis = (self.millis * 2).min(1000);
-        sleep(Duration::from_millis(millis)).await;
-    }
+/// Whether waiting may help. A server that takes no writes may be a replica for a while.
+pub(crate) fn is_outage(error: &Error) -> bool {
+    error.is_transient() || error.kind() == ErrorKind::ReadOnly
 }
 
 /// Repeats a clean-up until it reports that it is done, fails for good, or `ttl` has made it moot.
@@ -73,11 +61,11 @@ where
     F: Future<Output = Result<bool>>,
 {
     let tries = async {
-        let mut backoff = Backoff::new();
+        let mut backoff = Backoff::for_outage();
         loop {
             match clean_up().await {
                 Ok(true) => return,
-                Err(error) if !error.is_transient() => {
+                Err(error) if !is_outage(&error) => {
                     return tracing::warn!(%error, "a lock's record is left to expire");
                 }
                 Ok(false) | Err(_) => backoff.pause().await,

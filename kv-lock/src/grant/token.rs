@@ -29,6 +29,13 @@ impl Token {
     }
 }
 
+/// For [`Transaction::fenced_by`](kv_core::request::Transaction::fenced_by).
+impl From<Token> for u64 {
+    fn from(token: Token) -> Self {
+        token.0
+    }
+}
+
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

@@ -1,6 +1,5 @@
-use crate::hold::Hold;
 use crate::name::Slot;
-use crate::record::{Nonce, Record};
+use crate::record::{Nonce, Record, Stored};
 use crate::{LockName, Token};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use kv_core::{Error, Result, Store, StoreId, Ttl};
@@ -84,7 +83,7 @@ impl fmt::Display for Release {
 }
 
 enum Found {
-    Ours(Box<Hold>),
+    Ours(Box<Stored>),
     Nothing,
     Another,
 }
@@ -115,7 +114,7 @@ impl Lease {
     pub async fn renew(&self, store: &Store) -> Result<Renewal> {
         let renewal = async {
             match self.find(store).await? {
-                Found::Ours(hold) => hold.renew().await,
+                Found::Ours(grant) => grant.renew().await,
                 Found::Nothing => Ok(Renewal::Expired),
                 Found::Another => Ok(Renewal::Taken),
             }
@@ -127,7 +126,7 @@ impl Lease {
     pub async fn release(&self, store: &Store) -> Result<Release> {
         let release = async {
             match self.find(store).await? {
-                Found::Ours(hold) => hold.release().await,
+                Found::Ours(grant) => grant.release().await,
                 Found::Nothing => Ok(Release::Expired),
                 Found::Another => Ok(Release::NotOwned),
             }
@@ -150,8 +149,8 @@ impl Lease {
             return Ok(Found::Another);
         }
         let place = (self.name.clone(), self.slot);
-        let hold = Hold::new(scoped, place, record, entry.revision(), self.ttl);
-        Ok(Found::Ours(Box::new(hold)))
+        let grant = Stored::new(scoped, place, record, entry.revision(), self.ttl);
+        Ok(Found::Ours(Box::new(grant)))
     }
 }
 

@@ -1,26 +1,39 @@
 //! Renewing and removing one record, and never its successor.
 
+use super::Record;
+use crate::grant::{limit, recovery};
 use crate::name::Slot;
-use crate::record::Record;
-use crate::{Lease, LockName, Release, Renewal, Token, limit};
+use crate::{Lease, Lock, LockName, Release, Renewal, Token};
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Ttl};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A record that is known to have been stored. Each write is conditional on a revision at which it
 /// was seen.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct Stored {
     pub(crate) scoped: ScopedStore,
     pub(crate) name: LockName,
     pub(crate) slot: Slot,
     pub(crate) record: Record,
     pub(crate) token: Token,
     pub(crate) ttl: Ttl,
-    key: String,
+    pub(crate) key: String,
     revision: AtomicU64,
 }
 
-impl Hold {
+impl Stored {
+    /// With the TTL that `lock` gives the slot.
+    pub(crate) fn of(lock: &Lock, slot: Slot, record: Record, revision: Revision) -> Self {
+        let place = (lock.name.clone(), slot);
+        Self::new(
+            lock.scoped.clone(),
+            place,
+            record,
+            revision,
+            lock.ttl_of(slot),
+        )
+    }
+
     pub(crate) fn new(
         scoped: ScopedStore,
         (name, slot): (LockName, Slot),
@@ -47,10 +60,11 @@ impl Hold {
     /// Restarts the TTL.
     pub(crate) async fn renew(&self) -> Result<Renewal> {
         let renewal = self.rewrite(&self.record).await?;
-        if let (Renewal::Renewed, Slot::Permit(_)) = (renewal, self.slot)
-            && limit::declare(self).await?.is_some()
-        {
-            return Ok(Renewal::Taken);
+        if renewal == Renewal::Renewed {
+            if matches!(self.slot, Slot::Permit(_)) && limit::declare(self).await?.is_some() {
+                return Ok(Renewal::Taken);
+            }
+            recovery::note_ttl(self).await?;
         }
         Ok(renewal)
     }
@@ -131,15 +145,15 @@ impl Hold {
 /// Whether a conditional write may have been applied without our hearing of it. Such a write is
 /// sent once more, since the answer shows what became of the first.
 #[derive(Default)]
-pub(crate) struct Doubt(Option<Error>);
+pub(super) struct Doubt(Option<Error>);
 
 impl Doubt {
-    pub(crate) fn is_raised(&self) -> bool {
+    pub(super) fn is_raised(&self) -> bool {
         self.0.is_some()
     }
 
     /// Gives the error to report, unless the write should be sent again.
-    pub(crate) fn allow_resend(&mut self, error: Error) -> Result<()> {
+    pub(super) fn allow_resend(&mut self, error: Error) -> Result<()> {
         match &self.0 {
             Some(unknown) => Err(unknown.clone()),
             None if error.kind() == ErrorKind::OutcomeUnknown => {

@@ -4,14 +4,11 @@
 //! listing them. That the tail exists tells newcomers to queue; the last waiter removes it. The
 //! queue only decides whose turn it is: exclusion never rests on it.
 
-use crate::background::persist;
-use crate::claim::{Claim, Creation};
-use crate::hold::Hold;
 use crate::name::Slot;
-use crate::record::{Record, damaged};
+use crate::record::{Claim, Record, Stored, damaged, persist};
 use crate::{Lock, MAX_TICKET_TTL};
 use futures::future::try_join;
-use kv_core::{Conditional, Error, ErrorKind, Result, Revision};
+use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
@@ -24,14 +21,16 @@ const TAIL_RENEWAL: Duration = Duration::from_secs(30);
 
 /// Dropping it leaves the queue in the background.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(super) struct Ticket {
     claim: Claim,
-    pub(crate) number: i64,
+    pub(super) number: i64,
     /// Whether nobody is known to be ahead.
-    pub(crate) first: bool,
+    pub(super) first: bool,
     /// Whether the previous number had no ticket when we came. Its owner may have been slow to
     /// write it, and so be ahead without our knowing.
-    pub(crate) follows_gap: bool,
+    pub(super) follows_gap: bool,
+    /// When the last write of the ticket was answered.
+    pub(super) written: Instant,
     tail_revision: Revision,
     tail_written: Instant,
     /// Where to leave the queue, until that has begun.
@@ -39,19 +38,19 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    pub(crate) async fn draw(lock: &Lock) -> Result<Self> {
+    pub(super) async fn draw(lock: &Lock) -> Result<Self> {
         loop {
             let tail_written = Instant::now();
             let next = lock.scoped.increment(lock.name.tail_key()).ttl(TAIL_TTL);
             let (number, tail_revision) = next.with_revision().await.map_err(of_tail)?;
-            let record = Record::new(&lock.owner, lock.limit);
-            let creation = lock.target(Slot::Ticket(number)).claim(record).await?;
-            if let Creation::Claimed(claim) = creation {
+            let record = Record::new(&lock.owner, lock.limit)?;
+            if let Ok(claim) = Claim::create(lock, Slot::Ticket(number), record).await? {
                 return Ok(Self {
                     claim,
                     number,
                     first: number == 1,
                     follows_gap: false,
+                    written: Instant::now(),
                     tail_revision,
                     tail_written,
                     runtime: Some(Handle::current()),
@@ -60,13 +59,24 @@ impl Ticket {
         }
     }
 
-    pub(crate) fn renewal_due(&self) -> Instant {
-        self.claim.renewal_due()
+    pub(super) fn renewal_due(&self) -> Instant {
+        self.claim.countdown.renewal_due()
+    }
+
+    /// The ticket's entry, if the store has it as it was last written.
+    pub(super) async fn read(&self) -> Result<Option<Entry>> {
+        let stored = &self.claim.stored;
+        let entry = stored.scoped.get(&stored.key).await?;
+        Ok(entry.filter(|entry| entry.revision() == stored.revision()))
     }
 
     /// Renews whatever is due, and tells whether the ticket still stands.
-    pub(crate) async fn refresh(&mut self) -> Result<bool> {
+    pub(super) async fn refresh(&mut self) -> Result<bool> {
+        let before = self.claim.stored.revision();
         let stands = self.claim.refresh().await?;
+        if self.claim.stored.revision() != before {
+            self.written = Instant::now();
+        }
         if stands && self.tail_written.elapsed() >= TAIL_RENEWAL {
             self.uphold_tail().await?;
         }
@@ -74,8 +84,8 @@ impl Ticket {
     }
 
     /// Renews the tail, and restores it if someone who overlooked this ticket removed it.
-    pub(crate) async fn uphold_tail(&mut self) -> Result<()> {
-        let Hold { scoped, name, .. } = &*self.claim.hold;
+    pub(super) async fn uphold_tail(&mut self) -> Result<()> {
+        let Stored { scoped, name, .. } = &*self.claim.stored;
         let (sent, mut shortfall) = (Instant::now(), 0);
         loop {
             let raise = scoped.increment(name.tail_key()).by(shortfall);
@@ -91,11 +101,11 @@ impl Ticket {
 
     /// Leaves the queue in the background. The task ends after one try, and hands any further
     /// tries to another.
-    pub(crate) fn leave(&mut self) -> Option<JoinHandle<()>> {
+    pub(super) fn leave(&mut self) -> Option<JoinHandle<()>> {
         let runtime = self.runtime.take()?;
         self.claim.detach();
         let departure = Departure {
-            ticket: self.claim.hold.clone(),
+            ticket: self.claim.stored.clone(),
             number: self.number,
             in_turn: self.first && !self.follows_gap,
             tail: self.first.then_some(self.tail_revision),
@@ -123,7 +133,7 @@ impl Drop for Ticket {
 }
 
 struct Departure {
-    ticket: Arc<Hold>,
+    ticket: Arc<Stored>,
     number: i64,
     in_turn: bool,
     /// The tail's revision, if it may be removed unless someone has queued since.
@@ -144,7 +154,7 @@ impl Departure {
     }
 
     async fn remove_tail(&self) -> Result<()> {
-        let Hold { scoped, name, .. } = &*self.ticket;
+        let Stored { scoped, name, .. } = &*self.ticket;
         let mut seen = self.tail;
         while let Some(revision) = seen {
             seen = match scoped.delete(name.tail_key()).if_revision(revision).await? {

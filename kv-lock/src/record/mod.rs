@@ -1,10 +1,20 @@
-//! What a lock's keys hold: `kv-lock/1 `, one line of JSON and, in an election, a line feed and
+//! What a grant or a ticket is stored as: `kv-lock/1 `, one line of JSON and, in an election, a line feed and
 //! the payload.
+
+mod background;
+mod claim;
+mod countdown;
+mod stored;
+
+pub(crate) use background::{is_outage, persist};
+pub(crate) use claim::Claim;
+pub(crate) use countdown::Countdown;
+pub(crate) use stored::Stored;
 
 use crate::Token;
 use kv_core::{Entry, Error, ErrorKind, Result, Value};
 use serde::{Deserialize, Serialize};
-use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 const FORMAT: &[u8] = b"kv-lock/";
 const VERSION: &[u8] = b"1 ";
@@ -12,14 +22,18 @@ const VERSION: &[u8] = b"1 ";
 const OVERHEAD_BYTES: usize = 200;
 
 /// Tells one attempt to take a key from every other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Nonce(pub(crate) u64, pub(crate) u64);
 
 impl Nonce {
-    pub(crate) fn random() -> Self {
-        // The standard hasher's keys come from the operating system, and no caller can seed them.
-        let keyed = RandomState::new();
-        Self(keyed.hash_one(0_u8), keyed.hash_one(1_u8))
+    fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).map_err(|cause| {
+            let message = format!("the system gives no random numbers: {cause}");
+            Error::new(ErrorKind::Other, message)
+        })?;
+        let number = u128::from_ne_bytes(bytes);
+        Ok(Self((number >> 64) as u64, number as u64))
     }
 }
 
@@ -44,16 +58,16 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn new(owner: &str, limit: u32) -> Self {
-        Self {
-            nonce: Nonce::random(),
+    pub(crate) fn new(owner: &str, limit: u32) -> Result<Self> {
+        Ok(Self {
+            nonce: Nonce::random()?,
             owner: owner.to_owned(),
             limit,
             token: None,
             ticket: None,
             out_of_turn: false,
             payload: None,
-        }
+        })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -68,11 +82,11 @@ impl Record {
         bytes
     }
 
-    /// Checks that the record stays within `limit` bytes whatever is added to it, or it could be
+    /// Checks that a record stays within `limit` bytes whatever is added to it, or it could be
     /// stored and then never renewed.
-    pub(crate) fn check_size(&self, limit: usize) -> Result<()> {
-        let quoted_owner = serde_json::to_string(&self.owner).map_or(0, |json| json.len());
-        let payload = self.payload.as_ref().map_or(0, |payload| payload.len());
+    pub(crate) fn check_size(owner: &str, payload: Option<&Value>, limit: usize) -> Result<()> {
+        let quoted_owner = serde_json::to_string(owner).map_or(0, |json| json.len());
+        let payload = payload.map_or(0, |payload| payload.len());
         let (bytes, room) = (quoted_owner + payload, limit.saturating_sub(OVERHEAD_BYTES));
         if bytes > room {
             return Err(Error::invalid(format!(
@@ -106,6 +120,12 @@ impl Record {
     pub(crate) fn read_own(entry: &Entry, nonce: Nonce) -> Option<Self> {
         Self::read(entry).ok().filter(|found| found.nonce == nonce)
     }
+}
+
+/// The TTL that `entry` was written with.
+pub(crate) fn ttl_of(entry: &Entry) -> Duration {
+    let deadline = entry.expires_at().unwrap_or(entry.written_at());
+    deadline.saturating_duration_since(entry.written_at())
 }
 
 pub(crate) fn damaged() -> Error {

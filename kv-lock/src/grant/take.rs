@@ -1,0 +1,198 @@
+//! Taking a lock without waiting.
+
+use super::limit;
+use super::recovery::Recovery;
+use crate::name::Slot;
+use crate::record::{Claim, Record};
+use crate::status::{Entries, under};
+use crate::{Holder, Lock};
+use futures::future::{join, try_join};
+use kv_core::{Entry, Error, ErrorKind, Result};
+use std::sync::atomic::Ordering;
+
+/// How many grants in a row may lapse on their way to a caller who does not wait.
+const LAPSES: usize = 3;
+
+pub(crate) enum Attempt {
+    Granted(Claim),
+    /// These holders are in the way, or else the slots that were to be left alone.
+    Busy(Entries),
+    Recovering(Recovery),
+    /// The grant's deadline passed before it could be returned.
+    Lapsed,
+}
+
+/// What a newcomer does if a queue's tail exists.
+#[derive(Clone, Copy)]
+pub(crate) enum IfQueued {
+    /// It looks whether anyone still waits.
+    Look,
+    /// It gives way, since it is about to join the queue anyway.
+    Yield,
+}
+
+impl Lock {
+    /// Takes the lock if it is free and nobody waits, or gives whoever is known to be in the way.
+    pub(crate) async fn take_in_turn(
+        &self,
+        if_queued: IfQueued,
+    ) -> Result<Result<Claim, Option<Holder>>> {
+        for _ in 0..LAPSES {
+            let holder = match (self.survey().await?, if_queued) {
+                ((Some(holder), _), _) => Some(Holder::read(&holder)?),
+                ((None, true), IfQueued::Yield) => return Ok(Err(None)),
+                ((None, true), IfQueued::Look) => match self.status().await?.in_the_way() {
+                    Some(next) => self.unknown_holder().await?.or(Some(next)),
+                    None => None,
+                },
+                ((None, false), _) => None,
+            };
+            if holder.is_some() {
+                return Ok(Err(holder));
+            }
+            match self.take(None, |_| false).await? {
+                Attempt::Granted(claim) => return Ok(Ok(claim)),
+                Attempt::Busy(held) => {
+                    let holder = held.values().next().map(Holder::read);
+                    return holder.transpose().map(Err);
+                }
+                Attempt::Recovering(recovery) => return Ok(Err(Some(recovery.holder))),
+                Attempt::Lapsed => {}
+            }
+        }
+        Err(self.too_slow())
+    }
+
+    /// Like [`Self::take_in_turn`], in one round trip if this handle last met nobody.
+    pub(crate) async fn take_quickly(&self, if_queued: IfQueued) -> Result<Option<Claim>> {
+        if let Some(claim) = self.take_optimistically().await? {
+            return Ok(Some(claim));
+        }
+        let claim = Box::pin(self.take_in_turn(if_queued)).await?.ok();
+        // An election's observers would see a grant that is given back as a leader.
+        let is_plain = self.limit == 1 && self.payload.is_none();
+        let uncontended = &self.learned.uncontended;
+        uncontended.store(is_plain && claim.is_some(), Ordering::Relaxed);
+        Ok(claim)
+    }
+
+    /// Takes the lock and looks for a queue in the same round trip, giving the lock back if there
+    /// is one. That delays the first waiter, so it is tried only if this handle last met nobody.
+    async fn take_optimistically(&self) -> Result<Option<Claim>> {
+        if !self.learned.uncontended.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let claim = Claim::create(self, Slot::Main, self.record(None)?);
+        let (claim, tail) = join(claim, self.scoped.get(self.name.tail_key())).await;
+        if let Ok(mut claim) = claim? {
+            if tail?.is_some() {
+                claim.release().await?;
+            } else if let Attempt::Granted(claim) = self.confirm(claim).await? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The holder, unless this is a semaphore, and whether anyone may be waiting. It is the first
+    /// step of every new handle.
+    async fn survey(&self) -> Result<(Option<Entry>, bool)> {
+        let largest = self.scoped.store().options().get_max_value_bytes();
+        Record::check_size(&self.owner, self.payload.as_ref(), largest)?;
+        let main = self.scoped.get(self.name.main_key());
+        let (main, tail) = try_join(main, self.scoped.get(self.name.tail_key())).await?;
+        Ok((self.sole_holder(main).await?, tail.is_some()))
+    }
+
+    async fn sole_holder(&self, main: Option<Entry>) -> Result<Option<Entry>> {
+        match limit::agree(&self.scoped, &self.name, self.limit, main).await? {
+            Ok(main) => Ok(main.filter(|_| self.limit == 1)),
+            Err(theirs) => Err(limit::disagreement(&self.name, self.limit, theirs)),
+        }
+    }
+
+    /// Takes the lock if it is free, whoever waits, but in no slot that `is_reserved`.
+    pub(crate) async fn take(
+        &self,
+        ticket: Option<i64>,
+        is_reserved: impl Fn(Slot) -> bool,
+    ) -> Result<Attempt> {
+        if let Some(recovery) = self.recovery().await? {
+            return Ok(Attempt::Recovering(recovery));
+        }
+        if self.limit > 1 {
+            return Box::pin(self.take_permit(ticket, is_reserved)).await;
+        }
+        while !is_reserved(Slot::Main) {
+            match Claim::create(self, Slot::Main, self.record(ticket)?).await? {
+                Ok(claim) => return self.confirm(claim).await,
+                Err(entry) => {
+                    if let Some(holder) = self.sole_holder(Some(entry)).await? {
+                        return Ok(Attempt::Busy([(Slot::Main, holder)].into()));
+                    }
+                }
+            }
+        }
+        Ok(Attempt::Busy(Entries::new()))
+    }
+
+    async fn take_permit(
+        &self,
+        ticket: Option<i64>,
+        is_reserved: impl Fn(Slot) -> bool,
+    ) -> Result<Attempt> {
+        let mut held = under(&self.scoped, &self.name.permit_prefix()).await?;
+        let is_free = |slot: &Slot| !held.contains_key(slot) && !is_reserved(*slot);
+        let mut free: Vec<_> = (0..self.limit).map(Slot::Permit).filter(is_free).collect();
+        // Callers who arrive together would otherwise all collide on each slot in turn.
+        fastrand::shuffle(&mut free);
+
+        for slot in free {
+            match Claim::create(self, slot, self.record(ticket)?).await? {
+                Err(entry) => drop(held.insert(slot, entry)),
+                Ok(mut claim) => {
+                    let Some(theirs) = limit::declare(&claim.stored).await? else {
+                        return self.confirm(claim).await;
+                    };
+                    claim.release().await?;
+                    return Err(limit::disagreement(&self.name, self.limit, theirs));
+                }
+            }
+        }
+        Ok(Attempt::Busy(held))
+    }
+
+    /// Makes sure that a grant is good: its own reply may be the first news of a disruption, may
+    /// have been slow, or may have come to a process that was paused.
+    async fn confirm(&self, mut claim: Claim) -> Result<Attempt> {
+        let refusal = match self.recovery().await? {
+            Some(recovery) => Attempt::Recovering(recovery),
+            None => {
+                self.note_grant(&claim.stored).await?;
+                if claim.refresh().await? && !claim.countdown.is_over() {
+                    return Ok(Attempt::Granted(claim));
+                }
+                Attempt::Lapsed
+            }
+        };
+        claim.release().await?;
+        Ok(refusal)
+    }
+
+    fn record(&self, ticket: Option<i64>) -> Result<Record> {
+        Ok(Record {
+            ticket,
+            payload: self.payload.clone(),
+            ..Record::new(&self.owner, self.limit)?
+        })
+    }
+
+    pub(crate) fn too_slow(&self) -> Error {
+        let message = format!(
+            "the lock {} expired before the store's answer arrived; its TTL of {:?} is too short",
+            self.name,
+            self.ttl.as_duration()
+        );
+        Error::new(ErrorKind::Unavailable, message)
+    }
+}
