@@ -1,15 +1,15 @@
 //! The format of `kv export` and `kv import`: JSON Lines.
 //!
 //! ```text
-//! {"format":"kv-export","version":1}
+//! {"format":"kv-export","version":1,"revision":1861718400000000}
 //! {"scope":"cluster","key":"greeting","value":"hello","expires_at":null}
 //! {"end":true,"entries":1}
 //! ```
 //!
-//! The last line tells a whole export from one that stopped at a line break.
+//! `revision` is optional: the source's highest, which no lock token there exceeds. The last line
+//! tells a whole export from one that stopped at a line break.
 
 use crate::output::Record;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, check_key};
 use kv_core::{Error, Item, Result, Scope, ScopeKind, ScopeSet, Timestamp, Value};
 use serde::Deserialize;
@@ -38,7 +38,7 @@ pub(crate) fn header() -> Record {
 }
 
 pub(crate) fn entry(item: &Item) -> Record {
-    // Tokens start afresh in another store, where an old stamp would refuse every holder.
+    // In a store that was allowed lower tokens, an old stamp would refuse every holder.
     let reset = kv_lock::reset_stamp(item.value()).map(Value::from);
     Record::of("scope", item.scope())
         .with("key", item.key())
@@ -64,6 +64,8 @@ pub(crate) struct Entry {
 struct Header {
     format: String,
     version: u64,
+    #[serde(default)]
+    revision: u64,
 }
 
 /// An entry or the trailer. A misspelt `expires_at` must not make an entry permanent.
@@ -85,6 +87,7 @@ pub(crate) struct Reader<R> {
     source: R,
     line: u64,
     entries: u64,
+    revision: u64,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -94,9 +97,15 @@ impl<R: BufRead> Reader<R> {
             source,
             line: 0,
             entries: 0,
+            revision: 0,
         };
-        reader.header().map_err(|error| reader.located(error))?;
+        reader.revision = reader.header().map_err(|error| reader.located(error))?;
         Ok(reader)
+    }
+
+    /// The source's highest revision, or 0 if the export does not say.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// The next entry, or `None` at the proper end of the export.
@@ -108,11 +117,15 @@ impl<R: BufRead> Reader<R> {
         error.context(format_args!("line {}", self.line))
     }
 
-    fn header(&mut self) -> Result<()> {
+    fn header(&mut self) -> Result<u64> {
         let text = (self.text()?).ok_or_else(|| Error::invalid("the input is empty"))?;
         match parse::<Header>(&text) {
-            Ok(Header { format, version }) if format == FORMAT => match version {
-                VERSION => Ok(()),
+            Ok(Header {
+                format,
+                version,
+                revision,
+            }) if format == FORMAT => match version {
+                VERSION => Ok(revision),
                 _ => Err(Error::invalid(format!(
                     "the export has version {version}, and this kv reads version {VERSION}: \
                      upgrade kv"
@@ -184,17 +197,7 @@ impl Line {
         }
         let key = self.key.ok_or_else(|| missing("key"))?;
         check_key(&key)?;
-        let value = match (self.value, self.value_base64) {
-            (Some(text), None) => text.into_bytes(),
-            (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
-                .map_err(|cause| Error::invalid(format!("\"value_base64\" is damaged: {cause}")))?,
-            (None, None) => return Err(missing("value")),
-            (Some(_), Some(_)) => {
-                return Err(Error::invalid(
-                    r#"give "value" or "value_base64", not both"#,
-                ));
-            }
-        };
+        let value = crate::parse::value(self.value, self.value_base64.as_deref())?;
         if value.len() > DEFAULT_MAX_VALUE_BYTES {
             return Err(too_large("value", DEFAULT_MAX_VALUE_BYTES));
         }

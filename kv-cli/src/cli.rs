@@ -1,8 +1,9 @@
 //! The command line as a whole, and what is said when it is wrong.
 
+use crate::applicable;
 use crate::commands::Command;
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::escape;
+use crate::output::{self, escape};
 use crate::settings::Settings;
 use clap::builder::Str;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -37,17 +38,31 @@ impl Cli {
     pub(crate) fn from_arguments() -> Outcome<Self> {
         let matches = match definition().try_get_matches() {
             Err(error) if error.use_stderr() => without_overridden_variables().try_get_matches(),
+            Err(_) => for_help().try_get_matches(),
             parsed => parsed,
         };
         let matches = matches.map_err(explain)?;
         let mut cli = Self::from_arg_matches(&matches).map_err(explain)?;
-        cli.settings.store_is_flag = is_flag(&matches, "store");
+        let ids = matches.ids().map(clap::Id::as_str);
+        cli.settings.sources = ids
+            .filter_map(|id| Some((id.to_owned(), matches.value_source(id)?)))
+            .collect();
+        let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
+        let command = Vec::from_iter(levels.map(|(name, _)| name)).join(" ");
+        applicable::check(&command, &cli.settings)?;
         Ok(cli)
     }
 }
 
 fn definition() -> clap::Command {
     with_signed_amounts(Cli::command())
+}
+
+/// Only help needs every subcommand built.
+fn for_help() -> clap::Command {
+    let mut command = definition();
+    command.build();
+    applicable::hide_refused(command, "")
 }
 
 /// Makes `--ttl -5s` a wrong duration, which the error names, rather than an unknown option.
@@ -100,6 +115,12 @@ fn explain(mut error: clap::Error) -> Failure {
             error.insert(ContextKind::InvalidArg, ContextValue::String(variable));
         }
     }
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(word)) = error.get(kind) {
+            let shown = ContextValue::String(escape::line(abridge(word).as_bytes()));
+            error.insert(kind, shown);
+        }
+    }
     let text = without_urls(&error.render().to_string());
     let mut paragraphs = (text.trim_start_matches("error: ").split("\n\n")).map(|paragraph| {
         paragraph
@@ -140,6 +161,9 @@ fn without_urls(text: &str) -> String {
 }
 
 fn abridge(value: &str) -> String {
+    if output::is_content(value) {
+        return "…".to_owned();
+    }
     match value.char_indices().nth(60) {
         Some((end, _)) => format!("{}…", &value[..end]),
         None => value.to_owned(),

@@ -51,8 +51,8 @@ impl From<ErrorKind> for Status {
     fn from(kind: ErrorKind) -> Self {
         use ErrorKind::*;
         match kind {
-            InvalidInput | NotAnInteger | Overflow | Decode => Self::BAD_INPUT,
-            Conflict => Self::NO,
+            InvalidInput | NotAnInteger | Overflow | Decode | NotFound => Self::BAD_INPUT,
+            Conflict | Superseded => Self::NO,
             OutcomeUnknown => Self::OUTCOME_UNKNOWN,
             Lagged => Self::LAGGED,
             _ => Self::UNAVAILABLE,
@@ -67,7 +67,7 @@ impl From<Status> for ExitCode {
 }
 
 /// Why a command stopped early.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Failure {
     status: Status,
     lines: Vec<String>,

@@ -6,6 +6,7 @@
 //! kv lock run nightly -- ./backup.sh
 //! ```
 
+mod applicable;
 mod archive;
 mod cli;
 mod commands;
@@ -15,6 +16,7 @@ mod parse;
 mod settings;
 mod signals;
 mod supervisor;
+mod tokens;
 
 use crate::cli::Cli;
 use crate::exit::{Failure, Outcome};

@@ -2,7 +2,9 @@
 
 use crate::exit::{Failure, Outcome, Status};
 use crate::parse;
-use kv_core::{Bucket, Options, Scope, ScopeSet, ScopedStore, Store};
+use clap::parser::ValueSource;
+use kv_core::{Access, Bucket, ErrorKind, Options, Scope, ScopeKind, ScopeSet, ScopedStore, Store};
+use std::collections::HashMap;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -15,9 +17,6 @@ pub(crate) struct Settings {
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "KV_STORE", hide_env_values = true)]
     store: Option<String>,
-    /// Whether the URL came from `--store`, rather than from its variable.
-    #[arg(skip)]
-    pub(crate) store_is_flag: bool,
     /// The bucket within the store
     #[arg(long, global = true, value_name = "NAME", default_value = "kv")]
     #[arg(env = "KV_BUCKET", hide_env_values = true)]
@@ -41,28 +40,86 @@ pub(crate) struct Settings {
     /// Print one JSON object per line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Where each option's value came from.
+    #[arg(skip)]
+    pub(crate) sources: HashMap<String, ValueSource>,
 }
 
 impl Settings {
+    pub(crate) fn is_flag(&self, option: &str) -> bool {
+        self.sources.get(option) == Some(&ValueSource::CommandLine)
+    }
+
+    pub(crate) fn is_variable(&self, option: &str) -> bool {
+        self.sources.get(option) == Some(&ValueSource::EnvVariable)
+    }
+
+    /// Opens the bucket, and creates it if it is missing.
     pub(crate) async fn open(&self) -> Outcome<Store> {
-        let mut builder = kv_connect::Builder::new(self.url()?).options(self.options()?);
+        self.create_default_folder()?;
+        (self.connect(Access::Create).await?).map_err(|missing| self.blame(missing))
+    }
+
+    /// For a command that writes nothing. A missing bucket answers as an empty one.
+    pub(crate) async fn open_to_read(&self) -> Outcome<Store> {
+        self.open_or_empty(Access::ReadOnly).await
+    }
+
+    /// For a command that changes only what exists. A missing bucket answers as an empty one.
+    pub(crate) async fn open_existing(&self) -> Outcome<Store> {
+        self.open_or_empty(Access::Existing).await
+    }
+
+    /// For a command about a whole bucket, which a mistyped name must not satisfy.
+    pub(crate) async fn require(&self, access: Access) -> Outcome<Store> {
+        self.connect(access).await?.map_err(|_| {
+            let message = format!("there is no bucket {:?}", self.bucket.as_str());
+            self.blame(kv_core::Error::new(ErrorKind::NotFound, message))
+        })
+    }
+
+    async fn open_or_empty(&self, access: Access) -> Outcome<Store> {
+        match self.connect(access).await? {
+            Ok(store) => Ok(store),
+            Err(_) => self.empty_store().await,
+        }
+    }
+
+    /// The inner error says that the bucket is missing.
+    pub(crate) async fn connect(&self, access: Access) -> Outcome<kv_core::Result<Store>> {
+        let options = self.options()?.access(access);
+        let mut builder = kv_connect::Builder::new(self.url()?).options(options);
         if let Some(path) = &self.credentials {
             builder = builder.credentials_file(path);
         }
-        builder.open().await.map_err(|error| self.blame(error))
+        match builder.open().await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.blame(error)),
+            opened => Ok(opened),
+        }
     }
 
-    pub(crate) async fn open_scope(&self) -> Outcome<ScopedStore> {
-        Ok(self.open().await?.scope(self.scope.clone()))
+    pub(crate) async fn empty_store(&self) -> Outcome<Store> {
+        let builder = kv_connect::Builder::new("memory:").options(self.options()?);
+        Ok(builder.open().await?)
+    }
+
+    /// `store` in the chosen scope.
+    pub(crate) fn scoped(&self, store: Store) -> ScopedStore {
+        store.scope(self.scope.clone())
     }
 
     /// The chosen scope and, with `all`, every other one but the namespaces.
-    pub(crate) fn scopes(&self, all: bool) -> ScopeSet {
-        if all {
-            ScopeSet::all().with_scope(self.scope.clone())
-        } else {
-            self.scope.clone().into()
+    pub(crate) fn scopes(&self, all: bool) -> Outcome<ScopeSet> {
+        if !all {
+            return Ok(self.scope.clone().into());
         }
+        let narrows = self.is_flag("scope") || self.is_flag("instance");
+        if narrows && self.scope.kind() != ScopeKind::Namespace {
+            return Err(Failure::bad_input(
+                "--all-scopes covers that scope already: leave out one or the other",
+            ));
+        }
+        Ok(ScopeSet::all().with_scope(self.scope.clone()))
     }
 
     pub(crate) fn options(&self) -> Outcome<Options> {
@@ -83,10 +140,22 @@ impl Settings {
         self.store.clone().map_or_else(default_url, Ok)
     }
 
+    pub(crate) fn create_default_folder(&self) -> Outcome<()> {
+        if self.store.is_some() {
+            return Ok(());
+        }
+        let folder = default_folder()?;
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder);
+        created.map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))
+    }
+
     /// Says where the URL came from that `error` is about.
     pub(crate) fn blame(&self, error: kv_core::Error) -> Failure {
         let origin = match self.store {
-            Some(_) if self.store_is_flag => "--store",
+            Some(_) if self.is_flag("store") => "--store",
             Some(_) => "KV_STORE",
             None => "the default store",
         };
@@ -94,22 +163,18 @@ impl Settings {
     }
 }
 
-/// Names `kv/store.db` in the user's data directory, and creates its folder.
-fn default_url() -> Outcome<String> {
-    let unusable = |cause: String| {
-        Failure::new(
-            Status::UNAVAILABLE,
-            format_args!("the default store: {cause}"),
-        )
-        .and("name another with --store or KV_STORE")
-    };
+fn default_folder() -> Outcome<PathBuf> {
     let data = dirs::data_local_dir().ok_or_else(|| unusable("HOME is not set".into()))?;
-    let folder = data.join("kv");
-    (DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder))
-    .map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))?;
+    Ok(data.join("kv"))
+}
+
+fn unusable(cause: String) -> Failure {
+    let cause = format_args!("the default store: {cause}");
+    Failure::new(Status::UNAVAILABLE, cause).and("name another with --store or KV_STORE")
+}
+
+fn default_url() -> Outcome<String> {
+    let folder = default_folder()?;
     let path = folder.to_string_lossy();
     let path = path.replace('%', "%25").replace('?', "%3F");
     Ok(format!("sqlite://{path}/store.db"))

@@ -34,7 +34,10 @@ impl BackendKind {
             (_, "nats" | "tls") => Ok(Self::Nats),
             // Without the slashes, what comes before a colon may be a user or a token.
             _ if rest.starts_with("//") && scheme.len() <= 32 && scheme.chars().all(in_scheme) => {
-                let message = format!("no backend has the scheme {scheme:?}: use {FORMS}");
+                let message = format!(
+                    "no backend has the scheme {}: use {FORMS}",
+                    kv_core::quote(&scheme)
+                );
                 Err(Error::invalid(message))
             }
             _ => Err(Error::invalid(format!("a store URL starts with {FORMS}"))),

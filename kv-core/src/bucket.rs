@@ -15,7 +15,8 @@ impl Bucket {
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         if name.is_empty() || !name.chars().all(allowed) {
             return Err(Error::invalid(format!(
-                "{name:?} is not a bucket name: use 1 to {MAX_BUCKET_BYTES} of A-Z, a-z, 0-9, _ and -"
+                "{} is not a bucket name: use 1 to {MAX_BUCKET_BYTES} of A-Z, a-z, 0-9, _ and -",
+                crate::quote(&name)
             )));
         }
         Ok(Self(name.into()))

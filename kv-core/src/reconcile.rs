@@ -1,11 +1,12 @@
 use crate::backend::{self, Action, Condition, Outcome, Transaction, TtlRule, Write};
 use crate::scoped_store::BULK_CONCURRENCY;
-use crate::{Entry, Error, ErrorKind, Result, Revision, ScopedStore, Value, quote};
+use crate::{Entry, Error, ErrorKind, Result, Revision, ScopedStore, Ttl, Value, quote};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use std::collections::{BTreeMap, btree_map};
+use std::time::Duration;
 use tracing::{Instrument, debug_span};
 
 /// How many faulty entries an error names.
@@ -14,7 +15,7 @@ const NAMED_FAULTS: usize = 20;
 /// Makes the keys under a prefix equal to a list of entries. See [`ScopedStore::reconcile`].
 ///
 /// Everything is checked before the first write. Identical values are left alone, deadline and
-/// all; new and changed ones are written without a TTL; then unlisted keys are pruned. Each write
+/// all; new and changed ones are written without a TTL, unless one is set; then unlisted keys are pruned. Each write
 /// is conditional on the revision that was seen. Changes that fit one transaction are made as one.
 /// More are made one by one, and running it again after a failure converges.
 #[must_use = "a reconcile does nothing unless it is awaited"]
@@ -26,6 +27,8 @@ pub struct Reconcile {
     allow_empty: bool,
     dry_run: bool,
     must_be_atomic: bool,
+    ttl: Option<Duration>,
+    is_spared: Box<dyn Fn(&str) -> bool + Send + Sync>,
 }
 
 impl std::fmt::Debug for Reconcile {
@@ -110,13 +113,13 @@ impl Step {
     }
 }
 
-fn as_transaction(steps: &[Step]) -> Transaction<'_> {
+fn as_transaction(steps: &[Step], ttl: TtlRule) -> Transaction<'_> {
     let steps = steps.iter().map(|step| {
-        let (key, action, seen) = match step {
-            Step::Put(key, value, seen) => (key, Action::Put(value.as_bytes().into()), *seen),
-            Step::Prune(key, seen) => (key, Action::Delete, Some(*seen)),
+        let (key, action, ttl, seen) = match step {
+            Step::Put(key, value, seen) => (key, Action::Put(value.as_bytes().into()), ttl, *seen),
+            Step::Prune(key, seen) => (key, Action::Delete, TtlRule::None, Some(*seen)),
         };
-        let write = Write::new(action, TtlRule::None).when(Condition::unchanged(seen));
+        let write = Write::new(action, ttl).when(Condition::unchanged(seen));
         backend::Step::new(key, write)
     });
     steps.collect()
@@ -143,6 +146,8 @@ impl Reconcile {
             allow_empty: false,
             dry_run: false,
             must_be_atomic: false,
+            ttl: None,
+            is_spared: Box::new(|_| false),
         }
     }
 
@@ -150,6 +155,18 @@ impl Reconcile {
     /// in `.` or `/`, so that `app` cannot take `apple` with it.
     pub fn prune(mut self, prune: bool) -> Self {
         self.prune = prune;
+        self
+    }
+
+    /// Keeps a prune away from the full keys for which `is_spared` holds.
+    pub fn spare(mut self, is_spared: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.is_spared = Box::new(is_spared);
+        self
+    }
+
+    /// Makes the new and changed values expire after this long.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
         self
     }
 
@@ -180,7 +197,9 @@ impl Reconcile {
             match wanted.remove(&key) {
                 Some(value) if value == *entry.value() => done.unchanged += 1,
                 Some(value) => steps.push(Step::Put(key, value, Some(entry.revision()))),
-                None if self.prune => prunes.push(Step::Prune(key, entry.revision())),
+                None if self.prune && !(self.is_spared)(&key) => {
+                    prunes.push(Step::Prune(key, entry.revision()))
+                }
                 None => {}
             }
         }
@@ -188,7 +207,7 @@ impl Reconcile {
         steps.extend(new.map(|(key, value)| Step::Put(key, value, None)));
         steps.append(&mut prunes);
 
-        let fits = as_transaction(&steps).check_shape();
+        let fits = as_transaction(&steps, self.ttl_rule()?).check_shape();
         match fits {
             Err(error) if self.must_be_atomic => {
                 let changes = steps.len();
@@ -208,7 +227,9 @@ impl Reconcile {
     async fn take_at_once(&self, steps: &mut Vec<Step>, done: &mut Reconciled) -> Result<()> {
         if self.dry_run {
             // Only the backend knows whether it takes a transaction of these keys.
-            let keys = as_transaction(steps).into_iter().map(|step| step.key);
+            let keys = as_transaction(steps, self.ttl_rule()?)
+                .into_iter()
+                .map(|step| step.key);
             let probe = keys.map(|key| backend::Step::check(key, Condition::Always));
             self.scoped.commit(probe.collect()).await?;
         } else {
@@ -221,7 +242,10 @@ impl Reconcile {
 
     async fn commit_all(&self, steps: &mut Vec<Step>, done: &mut Reconciled) -> Result<()> {
         loop {
-            let committed = self.scoped.commit(as_transaction(steps)).await?;
+            let committed = self
+                .scoped
+                .commit(as_transaction(steps, self.ttl_rule()?))
+                .await?;
             if committed.is_applied() {
                 return Ok(());
             }
@@ -233,6 +257,11 @@ impl Reconcile {
                 }
             }
         }
+    }
+
+    fn ttl_rule(&self) -> Result<TtlRule> {
+        let ttl = self.ttl.map(Ttl::new).transpose()?;
+        Ok(ttl.map_or(TtlRule::None, TtlRule::After))
     }
 
     fn validate(&mut self) -> Result<BTreeMap<String, Value>> {
@@ -299,7 +328,7 @@ impl Reconcile {
         if self.dry_run {
             return Ok(step.applied());
         }
-        let transaction = as_transaction(std::slice::from_ref(&step));
+        let transaction = as_transaction(std::slice::from_ref(&step), self.ttl_rule()?);
         match self.scoped.commit(transaction).await?.into_outcome() {
             Outcome::Rejected(now) => step.rejected(now.as_ref()),
             _ => Ok(step.applied()),

@@ -64,8 +64,9 @@ impl FromStr for ScopeKind {
         let named = |kind: &Self| kind.as_str().eq_ignore_ascii_case(name);
         Self::ALL.iter().copied().find(named).ok_or_else(|| {
             Error::invalid(format!(
-                "{name:?} is not a kind of scope: use execution:ID, workflow:ID, instance, \
-                 instance:ID, cluster or namespace:NAME"
+                "{} is not a kind of scope: use execution:ID, workflow:ID, instance, \
+                 instance:ID, cluster or namespace:NAME",
+                crate::quote(name)
             ))
         })
     }

@@ -73,7 +73,10 @@ impl FromStr for Timestamp {
 
     fn from_str(text: &str) -> Result<Self> {
         let time = humantime::parse_rfc3339(text).map_err(|cause| {
-            Error::invalid(format!("{text:?} is not an RFC 3339 time in UTC: {cause}"))
+            Error::invalid(format!(
+                "{} is not an RFC 3339 time in UTC: {cause}",
+                crate::quote(text)
+            ))
         })?;
         Ok(time.into())
     }
@@ -126,7 +129,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     };
     duration.ok_or_else(|| {
         Error::invalid(format!(
-            "{text:?} is not a duration: write it like 500ms, 30s, 5m or 2h, or as seconds"
+            "{} is not a duration: write it like 500ms, 30s, 5m or 2h, or as seconds",
+            crate::quote(text)
         ))
     })
 }

@@ -1,8 +1,7 @@
-use crate::RETRY_PAUSE;
+use kv_core::backend::{Backoff, checkpoints};
 use kv_core::limits::check_key;
 use kv_core::{
-    Conditional, Cursor, Entry, Error, ErrorKind, Result, Revision, Scope, ScopedStore, Store,
-    StoreId,
+    Conditional, Cursor, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Store, StoreId,
 };
 
 /// Starts a stored record, which goes on with the writer's id and the cursor.
@@ -19,8 +18,8 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The [namespace](Scope::namespace) that holds the checkpoints, each under its name.
-    pub const NAMESPACE: &str = "kv.checkpoints";
+    /// The [namespace](kv_core::Scope::namespace) that holds the checkpoints, each under its name.
+    pub const NAMESPACE: &str = checkpoints::NAMESPACE;
 
     /// The checkpoint of this name, which follows the rules for a key. It costs no I/O.
     pub fn new(store: &Store, name: impl Into<String>) -> Result<Self> {
@@ -28,7 +27,7 @@ impl Checkpoint {
         check_key(name.trim())
             .and_then(|()| check_key(&name))
             .map_err(|error| error.context("bad checkpoint name"))?;
-        let records = store.scope(Scope::namespace(Self::NAMESPACE)?);
+        let records = store.scope(checkpoints::scope());
         Ok(Self { records, name })
     }
 
@@ -62,10 +61,6 @@ impl Checkpoint {
 
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.context(format_args!("checkpoint {:?}", self.name))
-    }
-
-    pub(crate) fn scope(&self) -> &Scope {
-        self.records.scope()
     }
 }
 
@@ -111,6 +106,7 @@ pub(crate) struct Claim {
     /// Tells a save of ours whose answer was lost from someone else's.
     writer: StoreId,
     revision: Option<Revision>,
+    saved: Cursor,
 }
 
 impl Claim {
@@ -126,6 +122,7 @@ impl Claim {
             checkpoint,
             writer: StoreId::random(),
             revision: seen,
+            saved: cursor.clone(),
         };
         if claim.try_save(cursor).await? {
             return Ok(Some(claim));
@@ -145,6 +142,10 @@ impl Claim {
         &self.checkpoint
     }
 
+    pub(crate) fn saved(&self) -> &Cursor {
+        &self.saved
+    }
+
     /// Saves `cursor`, or gives `false` if someone else has written the checkpoint.
     async fn try_save(&mut self, cursor: &Cursor) -> Result<bool> {
         let Checkpoint { records, name } = &self.checkpoint;
@@ -154,6 +155,7 @@ impl Claim {
             let current = match put.await.map_err(|error| self.checkpoint.blame(error))? {
                 Conditional::Applied(revision) => {
                     self.revision = Some(revision);
+                    self.saved = cursor.clone();
                     return Ok(true);
                 }
                 Conditional::Rejected(current) => current.and_then(|entry| decode(&entry).ok()),
@@ -171,24 +173,21 @@ impl Claim {
             return Ok(());
         }
         let message = "another subscriber took it over, or it was moved or deleted";
-        let replaced = Error::new(ErrorKind::Conflict, message);
+        let replaced = Error::new(ErrorKind::Superseded, message);
         Err(self.checkpoint.blame(replaced))
     }
 
     /// Like [`Self::save_once`], but it waits out an outage, as the watch beside it does.
     pub(crate) async fn save(&mut self, cursor: &Cursor) -> Result<()> {
+        let mut backoff = Backoff::for_outage();
         loop {
             match self.save_once(cursor).await {
-                Err(error) if is_outage(&error) => {
+                Err(error) if error.is_transient() => {
                     tracing::debug!(target: "kv_events", %error, "saving again");
-                    tokio::time::sleep(RETRY_PAUSE).await;
+                    backoff.pause().await;
                 }
                 saved => return saved,
             }
         }
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    error.is_transient() && error.kind() != ErrorKind::Conflict
 }

@@ -3,6 +3,7 @@ use crate::pacing::Pacing;
 use futures::StreamExt;
 use futures::future::{self, Either};
 use futures::stream::{self, BoxStream};
+use kv_core::backend::checkpoints;
 use kv_core::{Cursor, Error, Event, Result, Update, Updates, Watch};
 use std::pin::pin;
 use tokio::time::{Instant, timeout_at};
@@ -14,6 +15,8 @@ use tokio::time::{Instant, timeout_at};
 pub struct Events {
     updates: Updates,
     claim: Option<Claim>,
+    /// The latest place between two of the store's commits. No other place is ever saved.
+    boundary: Cursor,
     /// Whether an event has been given out that the checkpoint must not pass yet.
     uncommitted: bool,
     pacing: Pacing,
@@ -22,6 +25,7 @@ pub struct Events {
 impl Events {
     pub(crate) fn new(watch: Watch, claim: Option<Claim>) -> Self {
         Self {
+            boundary: watch.cursor().clone(),
             updates: watch.with_progress(),
             claim,
             uncommitted: false,
@@ -48,10 +52,11 @@ impl Events {
                 None => self.updates.next().await,
             };
             let ended = || Error::invalid("the trigger has already ended with an error");
-            match update
-                .ok_or_else(ended)?
-                .map_err(|error| self.blame(error))?
-            {
+            let update = (update.ok_or_else(ended)?).map_err(|error| self.blame(error))?;
+            if !matches!(&update, Update::Event(event) if !event.ends_commit()) {
+                self.boundary = update.cursor().clone();
+            }
+            match update {
                 Update::Event(event) if !self.is_bookkeeping(&event) => {
                     self.uncommitted = true;
                     return Ok(event);
@@ -63,9 +68,25 @@ impl Events {
 
     /// Marks every event that was received as handled, by saving the checkpoint if there is one.
     ///
-    /// If the store is unavailable, it waits until the store is back.
+    /// The checkpoint never lies inside a transaction: it passes one with that transaction's
+    /// [last event](Event::ends_commit). If the store is unavailable, it waits until the store is
+    /// back.
     pub async fn commit(&mut self) -> Result<()> {
-        self.save().await?;
+        self.commit_until(future::pending::<()>()).await
+    }
+
+    /// Like [`Self::commit`], but once `stop` completes it makes only one more attempt.
+    pub async fn commit_until(&mut self, stop: impl Future) -> Result<()> {
+        if let Some(claim) = &mut self.claim {
+            let saved = match future::select(pin!(claim.save(&self.boundary)), pin!(stop)).await {
+                Either::Left((saved, _)) => Some(saved),
+                Either::Right(_) => None,
+            };
+            match saved {
+                Some(saved) => saved?,
+                None => claim.save_once(&self.boundary).await?,
+            }
+        }
         self.uncommitted = false;
         self.pacing = Pacing::new();
         Ok(())
@@ -90,57 +111,20 @@ impl Events {
         events.fuse().boxed()
     }
 
-    /// Runs `handler` for one event at a time, and commits each when the handler succeeds.
-    ///
-    /// It returns only with an error, the store's or the handler's. The event on which the handler
-    /// failed is not committed, so the checkpoint's next subscriber gets it again.
-    pub async fn handle<F, E>(self, handler: impl FnMut(Event) -> F) -> Result<(), E>
-    where
-        F: Future<Output = Result<(), E>>,
-        E: From<Error>,
-    {
-        self.handle_until(future::pending::<()>(), handler).await
-    }
-
-    /// Like [`Self::handle`], until `stop` completes. An event that is being handled then is
-    /// finished and committed first.
-    pub async fn handle_until<F, E>(
-        mut self,
-        stop: impl Future,
-        mut handler: impl FnMut(Event) -> F,
-    ) -> Result<(), E>
-    where
-        F: Future<Output = Result<(), E>>,
-        E: From<Error>,
-    {
-        let mut stop = pin!(async { drop(stop.await) });
-        loop {
-            let event = match future::select(stop.as_mut(), pin!(self.recv())).await {
-                Either::Left(_) => return Ok(()),
-                Either::Right((event, _)) => event?,
-            };
-            handler(event).await?;
-            if !self.commit_unless(stop.as_mut()).await? {
-                return Ok(());
-            }
+    /// Stops cleanly. If every event so far is committed, it moves the checkpoint past the other
+    /// writes that it has seen. That only spares history, so it is tried once and cannot fail.
+    pub async fn close(mut self) {
+        let claim = self.claim.as_mut().filter(|_| !self.uncommitted);
+        if let Some(claim) = claim.filter(|claim| *claim.saved() != self.boundary)
+            && let Err(error) = claim.save_once(&self.boundary).await
+        {
+            tracing::debug!(target: "kv_events", %error, "the last progress was not saved");
         }
-    }
-
-    /// Commits, and tells whether to go on. Once `stop` completes it makes one last attempt, since
-    /// waiting out an outage would hold up the stop.
-    async fn commit_unless(&mut self, stop: impl Future<Output = ()> + Unpin) -> Result<bool> {
-        if let Either::Left((committed, _)) = future::select(pin!(self.commit()), stop).await {
-            return committed.map(|()| true);
-        }
-        if let Some(claim) = &mut self.claim {
-            claim.save_once(self.updates.cursor()).await?;
-        }
-        Ok(false)
     }
 
     async fn save(&mut self) -> Result<()> {
         match &mut self.claim {
-            Some(claim) => claim.save(self.updates.cursor()).await,
+            Some(claim) => claim.save(&self.boundary).await,
             None => Ok(()),
         }
     }
@@ -152,8 +136,7 @@ impl Events {
 
     /// Delivering a checkpoint's write would lead to another one, without end.
     fn is_bookkeeping(&self, event: &Event) -> bool {
-        let scope = self.claim.as_ref().map(|claim| claim.checkpoint().scope());
-        scope == Some(event.scope())
+        self.claim.is_some() && checkpoints::is_scope(event.scope())
     }
 
     fn blame(&self, error: Error) -> Error {

@@ -1,6 +1,6 @@
-use crate::RETRY_PAUSE;
 use futures::stream::{self, BoxStream, FusedStream};
 use futures::{Stream, StreamExt, TryStreamExt};
+use kv_core::backend::Backoff;
 use kv_core::{
     Cursor, Error, ErrorKind, Event, Filter, Item, Listing, Result, Revision, Scope, Store, Watch,
 };
@@ -123,10 +123,11 @@ impl Round {
             Ok(followed) => return Ok(followed),
             Err(error) => error,
         };
+        let mut backoff = Backoff::for_outage();
         while failure.kind() == ErrorKind::Lagged || failure.is_transient() {
             tracing::debug!(target: "kv_events", error = %failure, "starting over");
             if failure.is_transient() {
-                tokio::time::sleep(RETRY_PAUSE).await;
+                backoff.pause().await;
             }
             match Self::start(self.store.clone(), self.filter.clone()).await {
                 Ok(round) => {

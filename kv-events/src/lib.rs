@@ -28,16 +28,15 @@
 mod checkpoint;
 mod events;
 mod follow;
+mod handling;
 mod pacing;
 mod trigger;
 
 pub use checkpoint::Checkpoint;
 pub use events::Events;
 pub use follow::{Follow, Followed};
+pub use handling::Recovery;
 pub use trigger::Trigger;
-
-/// How long to wait before asking a store again that has just failed.
-const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(200);
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/events.md")]

@@ -37,7 +37,9 @@ impl Trigger {
     ///
     /// Each event is then delivered at least once: after a crash, those that were not yet
     /// committed come again. A checkpoint serves one subscriber at a time. A new one takes it over,
-    /// and the old one gets a [`Conflict`](ErrorKind::Conflict) at its next save.
+    /// and the old one gets a [`Superseded`](ErrorKind::Superseded) error at its next save.
+    ///
+    /// The store keeps the events after a checkpoint, [up to a bound](kv_core::HistoryLimits::held).
     pub fn checkpoint(mut self, name: impl Into<String>) -> Self {
         self.checkpoint = Some(name.into());
         self

@@ -1,5 +1,6 @@
 //! Store URLs as tasks write them.
 
+use crate::spelling::abridged;
 use kv_connect::BackendKind;
 use kv_core::backend::{Host, StoreUrl};
 use kv_core::{Error, Result};
@@ -8,7 +9,9 @@ use std::fmt;
 /// A store's URL. Its `Debug` form leaves out credentials.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
+    kind: BackendKind,
     url: String,
+    without_secrets: String,
     /// The same for two spellings of one server's URL.
     server: String,
 }
@@ -33,12 +36,29 @@ impl Address {
             BackendKind::Nats => server(kind, &url.parse()?, 4222),
             _ => format!("{kind}:{}", url.split_once(':').unwrap_or_default().1),
         };
-        let url = url.to_owned();
-        Ok(Self { url, server })
+        let without_secrets = match kind {
+            BackendKind::Memory | BackendKind::Sqlite => url.to_owned(),
+            _ => url.parse::<StoreUrl>()?.to_string(),
+        };
+        Ok(Self {
+            kind,
+            url: url.to_owned(),
+            without_secrets,
+            server,
+        })
     }
 
     pub(crate) fn url(&self) -> &str {
         &self.url
+    }
+
+    /// A server's URL loses its user, password and parameters.
+    pub(crate) fn without_secrets(&self) -> &str {
+        &self.without_secrets
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.kind != BackendKind::Memory
     }
 
     pub(crate) fn is_same_server(&self, other: &Self) -> bool {
@@ -56,7 +76,7 @@ fn server(kind: BackendKind, url: &StoreUrl, default_port: u16) -> String {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.server)
+        f.write_str(&abridged(&self.server))
     }
 }
 

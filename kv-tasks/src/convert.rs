@@ -1,9 +1,11 @@
 //! Between a field's JSON and what a store takes. Messages repeat no value that could be a secret.
 
+use crate::json::Json;
+use crate::limits::MAX_LIST_ITEMS;
 use crate::spelling::unknown;
 use kv_core::limits::check_key;
 use kv_core::{Error, Result, Ttl, Value};
-use serde_json::Value as Json;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 pub(crate) fn mismatch(expected: &str, found: &Json) -> Error {
@@ -20,7 +22,7 @@ pub(crate) fn mismatch(expected: &str, found: &Json) -> Error {
 
 pub(crate) fn text(value: &Json) -> Result<String> {
     match value {
-        Json::String(text) => Ok(text.clone()),
+        Json::String(text) => Ok(text.to_string()),
         Json::Number(_) | Json::Bool(_) => Ok(value.to_string()),
         _ => Err(mismatch("text", value)),
     }
@@ -50,6 +52,11 @@ pub(crate) fn flag(value: &Json) -> Result<bool> {
     }
 }
 
+pub(crate) fn count(value: &Json) -> Result<NonZeroUsize> {
+    let count = text(value)?.trim().parse();
+    count.map_err(|_| Error::invalid("expected a whole number from 1 up"))
+}
+
 pub(crate) fn duration(value: &Json) -> Result<Duration> {
     kv_core::parse_duration(&text(value).map_err(|_| mismatch("a duration", value))?)
 }
@@ -72,10 +79,19 @@ pub(crate) fn choice<T: Copy>(what: &str, value: &Json, choices: &[(&str, T)]) -
 
 /// A list, or text with commas. Items are trimmed, and blank ones dropped.
 pub(crate) fn comma_list(value: &Json) -> Result<Vec<String>> {
-    let items = match value {
-        Json::Array(items) => items.iter().map(text).collect::<Result<_>>()?,
-        _ => Vec::from_iter(text(value)?.split(',').map(str::to_owned)),
+    let counted = MAX_LIST_ITEMS + 1;
+    let items: Vec<_> = match value {
+        Json::Array(items) => items
+            .iter()
+            .take(counted)
+            .map(text)
+            .collect::<Result<_>>()?,
+        _ => Vec::from_iter(text(value)?.split(',').take(counted).map(str::to_owned)),
     };
+    if items.len() > MAX_LIST_ITEMS {
+        let message = format!("is past the limit of {MAX_LIST_ITEMS} items");
+        return Err(Error::invalid(message));
+    }
     let trimmed = items.iter().map(|item| item.trim());
     Ok(trimmed
         .filter(|item| !item.is_empty())

@@ -1,20 +1,27 @@
 //! A YAML or JSON text as a tree that knows its line numbers.
 
-use crate::input::TOO_DEEP;
+use crate::json::{Json, Number};
 use crate::limits::{MAX_ALIASES, MAX_FLOW_BYTES, MAX_FLOW_DEPTH, MAX_FLOW_NODES};
 use crate::slips;
+use crate::spelling::abridged;
 use kv_core::{Error, Result};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::Value as Json;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 use std::fmt;
+
+/// How the parser starts to say that nesting is too deep.
+const TOO_DEEP: &str = "recursion limit";
 
 pub(crate) type Node = Spanned<Shape>;
 pub(crate) type Member = (Spanned<String>, Node);
 
 pub(crate) enum Shape {
-    Scalar(Json),
+    Null,
+    Text(String),
+    Bool(bool),
+    /// As the parser read it, which may be rounded.
+    Number(String),
     List(Vec<Node>),
     Map(Vec<Member>),
 }
@@ -40,6 +47,8 @@ impl Document<'_> {
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
             allow_numeric_underscores: false,
+            // `1e999` is a number like any other, and only its spelling is used.
+            non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
             // The lines around an error may hold a password.
             with_snippet: false,
         };
@@ -57,7 +66,7 @@ impl Document<'_> {
             Some(BudgetBreach::ScalarBytes { .. }) => {
                 limit(MAX_FLOW_BYTES, "bytes, aliases expanded")
             }
-            _ => error.render_with_formatter(&UserMessageFormatter),
+            _ => abridged(error.render_with_formatter(&UserMessageFormatter)),
         };
         // The scanner reads ahead, and so may reach its own, higher bound first.
         if message.starts_with(TOO_DEEP) {
@@ -74,16 +83,27 @@ impl Document<'_> {
 
     /// A scalar as text. A number keeps its spelling, so that `1.10` does not become `1.1`.
     pub(crate) fn scalar_text(self, node: &Node) -> Option<String> {
+        let span = node.defined.span();
+        let range = span.byte_offset().zip(span.byte_len());
+        let written = range.and_then(|(at, len)| self.text.get(at as usize..(at + len) as usize));
         match &node.value {
-            Shape::Scalar(Json::String(text)) => Some(text.clone()),
-            Shape::Scalar(Json::Null) | Shape::List(_) | Shape::Map(_) => None,
-            Shape::Scalar(other) => {
-                let span = node.defined.span();
-                let range = span.byte_offset().zip(span.byte_len());
-                let written =
-                    range.and_then(|(at, len)| self.text.get(at as usize..(at + len) as usize));
-                Some(written.map_or_else(|| other.to_string(), str::to_owned))
-            }
+            Shape::Text(text) => Some(text.clone()),
+            Shape::Bool(flag) => Some(written.map_or_else(|| flag.to_string(), str::to_owned)),
+            Shape::Number(parsed) => Some(written.unwrap_or(parsed).to_owned()),
+            Shape::Null | Shape::List(_) | Shape::Map(_) => None,
+        }
+    }
+
+    /// A scalar as JSON, which has no `.inf` or `.nan`.
+    pub(crate) fn scalar_json(self, node: &Node) -> Option<Json> {
+        match &node.value {
+            Shape::Null => Some(Json::Null),
+            Shape::Text(text) => Some(text.as_str().into()),
+            Shape::Bool(flag) => Some((*flag).into()),
+            Shape::Number(parsed) => Number::from_decimal(&self.scalar_text(node)?)
+                .or_else(|| Number::from_decimal(parsed))
+                .map(Json::Number),
+            Shape::List(_) | Shape::Map(_) => None,
         }
     }
 }
@@ -98,7 +118,7 @@ pub(crate) fn member<'a>(members: &'a [Member], name: &str) -> Option<&'a Node> 
 }
 
 pub(crate) fn is_null(node: &Node) -> bool {
-    matches!(node.value, Shape::Scalar(Json::Null))
+    matches!(node.value, Shape::Null)
 }
 
 impl<'de> Deserialize<'de> for Shape {
@@ -117,7 +137,7 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Shape, E> {
-        Ok(Shape::Scalar(Json::Null))
+        Ok(Shape::Null)
     }
 
     fn visit_none<E: de::Error>(self) -> Result<Shape, E> {
@@ -125,23 +145,31 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     }
 
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Shape, E> {
-        Ok(Shape::Scalar(value.into()))
+        Ok(Shape::Bool(value))
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Shape, E> {
-        Ok(Shape::Scalar(value.into()))
+        Ok(Shape::Number(value.to_string()))
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Shape, E> {
-        Ok(Shape::Scalar(value.into()))
+        Ok(Shape::Number(value.to_string()))
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Shape, E> {
+        Ok(Shape::Number(value.to_string()))
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Shape, E> {
+        Ok(Shape::Number(value.to_string()))
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Shape, E> {
-        Ok(Shape::Scalar(value.into()))
+        Ok(Shape::Number(value.to_string()))
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Shape, E> {
-        Ok(Shape::Scalar(value.into()))
+        Ok(Shape::Text(value.into()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {

@@ -1,9 +1,12 @@
 //! One pass through a flow's tasks.
 
+use crate::Data;
 use crate::fields::{Fields, so_far};
 use crate::flow::Flow;
+use crate::json::Json;
 use crate::kinds::concurrency_lock::Grants;
 use crate::kinds::{Kind, Plan};
+use crate::outputs::{Emitted, Outputs, RunId};
 use crate::report::{Branch, Report, TaskRun};
 use crate::retry::RETRY;
 use crate::stores::{Place, Stores};
@@ -11,28 +14,16 @@ use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
 use kv_core::{Error, Result};
-use serde_json::{Value as Json, json};
 
 pub(crate) struct Execution<'a> {
     flow: &'a Flow,
     stores: &'a Stores,
     variables: Variables,
-    first_event: Json,
-    emitted: Vec<Emitted>,
-    /// For each task, which of its outputs `tasks.NAME` holds.
-    shown: Vec<Option<usize>>,
+    /// The first event's data.
+    input: Json,
+    meta: Json,
+    outputs: Outputs<'a>,
     grants: Grants,
-}
-
-/// What one run of a task gave.
-struct Emitted {
-    task: usize,
-    /// The place in `emitted` of the event that the task ran for.
-    cause: Option<usize>,
-    branch: Branch,
-    output: Json,
-    /// The next event's data, where that is not the output.
-    data: Option<Json>,
 }
 
 impl<'a> Execution<'a> {
@@ -41,19 +32,17 @@ impl<'a> Execution<'a> {
         flow: &'a Flow,
         stores: &'a Stores,
         mut variables: Variables,
-        (data, meta): (Json, Json),
+        (input, meta): (Json, Json),
         grants: Grants,
     ) -> Self {
-        variables.set(Root::Input, data.clone());
-        let mut first_event = json!({});
-        (first_event["data"], first_event["meta"]) = (data, meta);
+        variables.set(Root::Input, input.clone());
         Self {
             flow,
             stores,
             variables,
-            first_event,
-            emitted: Vec::new(),
-            shown: vec![None; flow.tasks().len()],
+            input,
+            meta,
+            outputs: Outputs::new(flow.tasks()),
             grants,
         }
     }
@@ -69,7 +58,9 @@ impl<'a> Execution<'a> {
             .filter(|task| task.kind != Kind::Trigger)
         {
             match task.parents.is_empty() {
-                true => self.variables.set(Root::Event, self.first_event.clone()),
+                true => self
+                    .variables
+                    .set(Root::Event, event(&self.input, &self.meta)),
                 false => self.variables.unset(Root::Event),
             }
             places.extend(check(task, self.stores, &self.variables)?.map(|place| (task, place)));
@@ -92,72 +83,40 @@ impl<'a> Execution<'a> {
     }
 
     async fn run_tasks(&mut self, supervisor: &mut Supervisor<'_>) -> Interruptible<()> {
-        self.variables.set(Root::Tasks, json!({}));
         for (index, task) in self.flow.tasks().iter().enumerate() {
-            for cause in self.causes(task) {
+            for cause in self.outputs.causes(task) {
                 // A triggered execution is seen through, or its event would be handled in part
                 // and then again.
                 if !self.flow.has_trigger() {
                     supervisor.check_stop()?;
                 }
-                self.show(cause);
+                (self.outputs.make_room(index)).map_err(|error| task.blame(error))?;
+                let received = self.show(cause);
                 let (output, branch) = self.run_task(task, supervisor).await?;
-                let received = self.variables.slot(Root::Event)["data"].take();
-                self.emitted.push(Emitted {
+                let id = self.outputs.add(Emitted {
                     task: index,
                     cause,
                     branch: branch.unwrap_or(Branch::Idle),
-                    data: (task.kind == Kind::ConcurrencyLock).then(|| overlay(received, &output)),
-                    output: output.clone(),
-                });
-                let task = task.name.clone();
-                supervisor.report(Report::Ran(TaskRun {
-                    task,
+                    data: (task.kind == Kind::ConcurrencyLock).then(|| received.overlaid(&output)),
                     output,
+                });
+                let run = TaskRun {
+                    task: task.name.to_string(),
+                    output: Data(self.outputs.output(id).clone()),
                     branch,
-                }));
+                };
+                supervisor.report(Report::Ran(run)).await?;
             }
         }
         Ok(())
     }
 
-    /// The events that `task` runs for. `None` is the execution's first.
-    fn causes(&self, task: &Task) -> Vec<Option<usize>> {
-        if task.parents.is_empty() {
-            return vec![None];
-        }
-        let mut causes = Vec::new();
-        for parent in &task.parents {
-            let emitted = self.emitted.iter().enumerate();
-            let wanted =
-                emitted.filter(|(_, it)| it.task == parent.task && it.branch == parent.branch);
-            causes.extend(wanted.map(|(place, _)| Some(place)));
-        }
-        causes
-    }
-
-    /// Sets `event` and `tasks`. Of a task that ran several times, the output is the one that led
-    /// to this event or else the last.
-    fn show(&mut self, cause: Option<usize>) {
-        let event = match cause.map(|place| &self.emitted[place]) {
-            Some(it) => {
-                json!({"data": it.data.as_ref().unwrap_or(&it.output), "meta": self.first_event["meta"]})
-            }
-            None => self.first_event.clone(),
-        };
-        self.variables.set(Root::Event, event);
-
-        let lineage = std::iter::successors(cause, |place| self.emitted[*place].cause);
-        let mut wanted = vec![None; self.shown.len()];
-        for place in (0..self.emitted.len()).chain(lineage) {
-            wanted[self.emitted[place].task] = Some(place);
-        }
-        for ((task, wanted), shown) in self.flow.tasks().iter().zip(&wanted).zip(&self.shown) {
-            if let Some(place) = wanted.filter(|_| wanted != shown) {
-                self.variables.slot(Root::Tasks)[&task.name] = self.emitted[place].output.clone();
-            }
-        }
-        self.shown = wanted;
+    /// Sets `event` and `tasks`, and gives the event's data.
+    fn show(&mut self, cause: Option<RunId>) -> Json {
+        let data = cause.map_or(&self.input, |run| self.outputs.data(run));
+        self.variables.set(Root::Event, event(data, &self.meta));
+        self.variables.set(Root::Tasks, self.outputs.by_task(cause));
+        data.clone()
     }
 
     async fn run_task(
@@ -167,12 +126,13 @@ impl<'a> Execution<'a> {
     ) -> Interruptible<(Json, Option<Branch>)> {
         let fields = Fields::new(task, &self.variables);
         let Some(mut plan) = task.kind.plan(&fields)? else {
-            return Ok((self.first_event["data"].clone(), None));
+            return Ok((self.input.clone(), None));
         };
         let place = self.stores.place(task.kind, &fields)?;
+        let creates_bucket = task.kind.creates_bucket(&fields);
         let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
         loop {
-            match (self.attempt(&mut plan, &place).await, &plan) {
+            match (self.attempt(&mut plan, &place, creates_bucket).await, &plan) {
                 (Ok(outcome), _) => return Ok(outcome),
                 (Err(error), Plan::ConcurrencyLock(lock)) if lock.has_lost(&error) => {
                     return Err(task.blame(error).into());
@@ -182,12 +142,16 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn attempt(&mut self, plan: &mut Plan, place: &Place) -> Result<(Json, Option<Branch>)> {
+    async fn attempt(
+        &mut self,
+        plan: &mut Plan,
+        place: &Place,
+        creates_bucket: bool,
+    ) -> Result<(Json, Option<Branch>)> {
+        let store = self.stores.reach(place, creates_bucket);
         let output = match plan {
-            Plan::NatsKvStore(operation) => {
-                operation.run(&self.stores.connect(place).await?).await?
-            }
-            Plan::KvStorage(operation) => operation.run(&self.stores.connect(place).await?).await?,
+            Plan::NatsKvStore(operation) => operation.run(&store.await?).await?,
+            Plan::KvStorage(operation) => operation.run(&store.await?).await?,
             Plan::ConcurrencyLock(operation) => {
                 return operation.run(self.stores, place, &mut self.grants).await;
             }
@@ -206,13 +170,7 @@ pub(crate) fn check(task: &Task, stores: &Stores, variables: &Variables) -> Resu
     Ok(place)
 }
 
-/// `output`'s fields, laid over those of `received` if it has any.
-pub(crate) fn overlay(received: Json, output: &Json) -> Json {
-    match (received, output) {
-        (Json::Object(mut data), Json::Object(fields)) => {
-            data.extend(fields.clone());
-            data.into()
-        }
-        _ => output.clone(),
-    }
+/// What the variable `event` holds.
+pub(crate) fn event(data: &Json, meta: &Json) -> Json {
+    Json::object([("data", data.clone()), ("meta", meta.clone())])
 }

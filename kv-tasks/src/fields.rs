@@ -1,9 +1,9 @@
 //! A task's fields: what they are called, and reading them as far as the variables are known.
 
+use crate::json::Json;
 use crate::task::Task;
 use crate::variables::{Root, Variables};
 use kv_core::{Error, Result};
-use serde_json::Value as Json;
 
 pub(crate) const NO_WORKFLOW_ID: &str =
     "there is no workflow id: set flow.name, or pass one (--workflow-id)";
@@ -130,7 +130,8 @@ impl<'a> Fields<'a> {
             return Ok(value);
         }
         let name = field.spec.name;
-        let value = self.root(Root::Event)?["data"].get(name);
+        let value = self.root(Root::Event)?.get("data");
+        let value = value.and_then(|data| data.get(name));
         let missing = || {
             self.fault(
                 field,
@@ -145,8 +146,9 @@ impl<'a> Fields<'a> {
 
     /// The run's `workflow.id` or `execution.id`, as the default of `field`.
     pub(crate) fn own_id(&self, root: Root, field: &dyn AnyField) -> Planned<String> {
-        let id = self.root(root)?["id"].as_str().map(str::to_owned);
-        id.ok_or_else(|| self.fault(field, NO_WORKFLOW_ID))
+        let id = self.root(root)?.get("id").and_then(Json::as_str);
+        id.map(str::to_owned)
+            .ok_or_else(|| self.fault(field, NO_WORKFLOW_ID))
     }
 
     fn root(&self, root: Root) -> Planned<&'a Json> {

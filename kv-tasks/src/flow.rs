@@ -68,7 +68,7 @@ impl FromStr for Flow {
 }
 
 /// A flow can be a part of a larger configuration. Line numbers in errors then count within the
-/// flow's pretty-printed JSON.
+/// flow's pretty-printed JSON, and numbers are as exact as the deserializer gives them.
 impl<'de> serde::Deserialize<'de> for Flow {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = serde_json::Value::deserialize(deserializer)?;

@@ -1,30 +1,5 @@
-use crate::limits::{MAX_EVENT_BYTES, MAX_JSON_DEPTH};
-use crate::slips;
 use kv_core::{Error, Result};
-use serde_json::Value as Json;
 use std::io::Read;
-
-/// How the JSON and YAML parsers both start to say that nesting is too deep.
-pub(crate) const TOO_DEEP: &str = "recursion limit";
-
-/// Reads one JSON value, for [`Runner::event`](crate::Runner::event). Errors start with `origin`,
-/// such as the file's name.
-pub fn read_event(reader: impl Read, origin: &str) -> Result<Json> {
-    let text = read_text(reader, origin, MAX_EVENT_BYTES)?;
-    let text = without_bom(&text);
-    serde_json::from_str(text).map_err(|cause| {
-        let fault = match cause.to_string() {
-            deep if deep.starts_with(TOO_DEEP) => {
-                format!("is past the limit of {MAX_JSON_DEPTH} levels of nesting")
-            }
-            other => {
-                let hint = slips::hint(text, cause.line(), slips::in_event);
-                format!("is not one JSON value: {other}{hint}")
-            }
-        };
-        Error::invalid(format!("{origin}:{}: the event {fault}", cause.line()))
-    })
-}
 
 /// Reads at most one byte past `limit`, so that an endless input is refused as well.
 pub(crate) fn read_text(reader: impl Read, origin: &str, limit: usize) -> Result<String> {

@@ -32,13 +32,17 @@ pub mod limits;
 
 mod address;
 mod convert;
+mod data;
 mod document;
 mod execution;
 mod fields;
 mod flow;
 mod input;
+mod json;
 mod kinds;
 mod loader;
+mod open_stores;
+mod outputs;
 mod report;
 mod retry;
 mod runner;
@@ -50,8 +54,8 @@ mod task;
 mod template;
 mod variables;
 
+pub use data::{Data, read_event};
 pub use flow::Flow;
-pub use input::read_event;
 pub use report::{Branch, Ending, Report, TaskRun};
 pub use runner::Runner;
 pub use stores::{Precedence, Stores};

@@ -23,3 +23,11 @@ pub const MAX_TEMPLATE_STEPS: usize = 100_000;
 /// The most task runs that one execution can have. A task with several parents runs once for each
 /// run of each of them.
 pub const MAX_TASK_RUNS: usize = 1000;
+/// The most memory that the outputs of one execution take while later tasks may still read them,
+/// besides the newest, in bytes.
+pub const MAX_KEPT_OUTPUT_BYTES: usize = 256 << 20;
+/// The most items in a field that is a list with commas, such as a trigger's `specifier`.
+pub const MAX_LIST_ITEMS: usize = 10_000;
+/// The most files and servers that stay open between tasks. A store that was closed for this is
+/// opened again when a task needs it.
+pub const MAX_OPEN_STORES: usize = 8;

@@ -5,9 +5,9 @@ use crate::fields::Spec;
 use crate::kinds::{Kind, concurrency_lock};
 use crate::limits::MAX_TASK_RUNS;
 use crate::report::Branch;
-use crate::spelling::{distance, unknown};
+use crate::spelling::{abridged, distance, unknown};
 use crate::task::{Given, Parent, Task};
-use crate::template::Template;
+use crate::template::{Source, Template};
 use crate::variables::Variables;
 use kv_core::{Result, Scope};
 use std::sync::Arc;
@@ -87,7 +87,7 @@ impl Loader<'_> {
         let (kind, members) = self.kind_and_fields(item)?;
         let fields = self.fields(kind, members)?;
         let task = Task {
-            name: self.name(item, members)?,
+            name: self.name(item, members)?.into(),
             kind,
             parents: self.parents(members)?,
             fields,
@@ -122,7 +122,7 @@ impl Loader<'_> {
         let [(name, body)] = members.as_slice() else {
             return Err(misshapen());
         };
-        let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.name() == name.value) else {
+        let Some(kind) = Kind::named(&name.value) else {
             let message = unknown("kind of task", &name.value, Kind::ALL.map(Kind::name));
             return Err(self.document.fault(name, message));
         };
@@ -139,10 +139,11 @@ impl Loader<'_> {
         let Some(name) = name.filter(|name| !name.trim().is_empty()) else {
             return Err(fault("the task needs a name"));
         };
-        match self.tasks.iter().find(|task| task.name == name) {
+        match self.tasks.iter().find(|task| *task.name == name) {
             Some(first) => Err(fault(&format!(
-                "the task at line {} is also named {name:?}",
-                first.line
+                "the task at line {} is also named {:?}",
+                first.line,
+                abridged(name)
             ))),
             None => Ok(name),
         }
@@ -169,15 +170,16 @@ impl Loader<'_> {
                     .fault(key, format_args!("{} is given twice", spec.name)));
             }
             if spec.text_levels == 0 || !is_null(node) {
+                let source = Source {
+                    document: self.document,
+                    field: written,
+                    text_levels: spec.text_levels,
+                    marks_expressions: kind.is_from_n8n(),
+                    earlier_tasks: &earlier,
+                };
                 fields.push(Given {
                     name: spec.name,
-                    template: Template::compile(
-                        self.document,
-                        node,
-                        written,
-                        spec.text_levels,
-                        &earlier,
-                    )?,
+                    template: Template::compile(&source, node)?,
                     line: line(key),
                 });
             }
@@ -205,7 +207,7 @@ impl Loader<'_> {
             let text = text.ok_or_else(|| fault("expected the name of an earlier task"))?;
             let parent = self.parent(&text).map_err(|message| fault(&message))?;
             if parents.contains(&parent) {
-                return Err(fault(&format!("{text:?} is listed twice")));
+                return Err(fault(&format!("{:?} is listed twice", abridged(text))));
             }
             parents.push(parent);
         }
@@ -224,7 +226,8 @@ impl Loader<'_> {
         };
         if !concurrency_lock::may_branch(&self.tasks[task]) {
             return Err(format!(
-                "{name:?} has one output; only a lock check has two"
+                "{:?} has one output; only a lock check has two",
+                abridged(name)
             ));
         }
         let mut branches = Branch::ALL.into_iter();
@@ -235,6 +238,6 @@ impl Loader<'_> {
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.tasks.iter().map(|task| task.name.as_str())
+        self.tasks.iter().map(|task| &*task.name)
     }
 }

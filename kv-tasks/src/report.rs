@@ -1,17 +1,19 @@
+use crate::Data;
 use kv_core::Error;
 use serde::Serialize;
-use serde_json::Value as Json;
+use serde_json::Value;
 use std::fmt;
 use std::time::Duration;
 
-/// What a run tells its observer.
+/// What a run tells its observer. Outputs are [`Value`]s, or [`Data`] in an
+/// [exact run](crate::Runner::run_exact).
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub enum Report {
+pub enum Report<Output = Value> {
     /// The flow's trigger has subscribed: it misses no later write.
     Listening,
     /// A task has run.
-    Ran(TaskRun),
+    Ran(TaskRun<Output>),
     /// A task failed, and will be tried again.
     #[non_exhaustive]
     Retrying {
@@ -20,16 +22,37 @@ pub enum Report {
         /// How long until the next attempt.
         delay: Duration,
     },
+    /// An execution failed, and its trigger has `on_error: skip`.
+    #[non_exhaustive]
+    Skipped {
+        /// The failure. Its message names the event's key and the task.
+        error: Error,
+    },
+}
+
+impl From<Report<Data>> for Report {
+    fn from(report: Report<Data>) -> Self {
+        match report {
+            Report::Listening => Self::Listening,
+            Report::Ran(run) => Self::Ran(TaskRun {
+                task: run.task,
+                output: run.output.into(),
+                branch: run.branch,
+            }),
+            Report::Retrying { error, delay } => Self::Retrying { error, delay },
+            Report::Skipped { error } => Self::Skipped { error },
+        }
+    }
 }
 
 /// One run of one task. It serializes as `{task, output, branch?}`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct TaskRun {
+pub struct TaskRun<Output = Value> {
     /// The task's name.
     pub task: String,
     /// What it gave.
-    pub output: Json,
+    pub output: Output,
     /// Which output a lock check took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<Branch>,

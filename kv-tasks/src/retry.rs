@@ -1,9 +1,9 @@
 use crate::convert::{self, mismatch};
 use crate::fields::Field;
+use crate::json::Json;
 use crate::spelling::unknown;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kv_core::{Error, Result};
-use serde_json::Value as Json;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -31,11 +31,13 @@ impl Default for Retry {
 impl Retry {
     fn parse(value: &Json) -> Result<Self> {
         const NAMES: [&str; 2] = ["max_attempts", "initial_backoff"];
-        let members = value.as_object().ok_or_else(|| mismatch("a map", value))?;
+        let Json::Object(members) = value else {
+            return Err(mismatch("a map", value));
+        };
         let mut retry = Self::default();
-        for (name, value) in members {
+        for (name, value) in members.iter() {
             let named = |error: Error| error.context(name);
-            match name.as_str() {
+            match &**name {
                 "max_attempts" => retry.max_attempts = attempts(value).map_err(named)?,
                 "initial_backoff" => retry.initial_backoff = backoff(value).map_err(named)?,
                 _ => return Err(Error::invalid(unknown("field", name, NAMES))),
@@ -59,12 +61,11 @@ impl Retry {
 }
 
 fn attempts(value: &Json) -> Result<Option<NonZeroUsize>> {
-    if value.is_null() {
-        return Ok(None);
-    }
-    let count = convert::text(value)?.trim().parse();
     let message = "expected a whole number from 1 up, or null for no limit";
-    count.map(Some).map_err(|_| Error::invalid(message))
+    match value {
+        Json::Null => Ok(None),
+        _ => (convert::count(value).map(Some)).map_err(|_| Error::invalid(message)),
+    }
 }
 
 fn backoff(value: &Json) -> Result<Duration> {

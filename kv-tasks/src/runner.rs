@@ -1,7 +1,10 @@
+use crate::Data;
 use crate::execution::{self, Execution};
 use crate::fields::Fields;
 use crate::flow::Flow;
+use crate::json::{Json, json};
 use crate::kinds::concurrency_lock::{self, Grants};
+use crate::kinds::trigger::OnError;
 use crate::kinds::{Kind, trigger};
 use crate::report::{Ending, Report, TaskRun};
 use crate::retry::RETRY;
@@ -9,13 +12,13 @@ use crate::stores::{Place, Stores};
 use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
-use futures::future;
-use kv_core::{Error, ErrorKind, Result, Scope, StoreId};
+use futures::{FutureExt, future};
+use kv_core::{Error, ErrorKind, Event, Result, Scope, StoreId};
 use kv_events::{Checkpoint, Events};
-use serde_json::{Map, Value as Json, json};
+use serde_json::Value;
 use std::collections::HashSet;
 use std::fmt;
-use std::time::Duration;
+use std::ops::ControlFlow;
 
 /// Runs a [`Flow`] on some [`Stores`], any number of times.
 ///
@@ -29,7 +32,7 @@ pub struct Runner {
     stores: Stores,
     data: Json,
     meta: Json,
-    env: Option<Map<String, Json>>,
+    env: Option<Json>,
     workflow_id: Option<String>,
     execution_id: Option<String>,
     test_mode: bool,
@@ -53,14 +56,19 @@ impl Runner {
     /// The first event's data, which is also `input`. The default is `{}`.
     ///
     /// In a flow with a trigger, only the trigger's own fields see it.
-    pub fn event(mut self, data: Json) -> Self {
-        self.data = data;
+    pub fn event(self, data: Value) -> Self {
+        self.exact_event(data.into())
+    }
+
+    /// Like [`Self::event`], for data whose numbers keep their spelling.
+    pub fn exact_event(mut self, data: Data) -> Self {
+        self.data = data.0;
         self
     }
 
     /// `event.meta`, which every task sees unchanged. The default is `{}`.
-    pub fn meta(mut self, meta: Json) -> Self {
-        self.meta = meta;
+    pub fn meta(mut self, meta: Value) -> Self {
+        self.meta = meta.into();
         self
     }
 
@@ -69,11 +77,8 @@ impl Runner {
         mut self,
         env: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Self {
-        let env = env.into_iter();
-        self.env = Some(
-            env.map(|(name, value)| (name.into(), Json::String(value.into())))
-                .collect(),
-        );
+        let env = (env.into_iter()).map(|(name, value)| (name.into(), Json::from(value.into())));
+        self.env = Some(Json::object(env));
         self
     }
 
@@ -122,8 +127,28 @@ impl Runner {
         stop: impl Future + Send,
         mut observe: impl FnMut(Report) + Send,
     ) -> Result<Ending> {
+        let observe = |report: Report<Data>| {
+            observe(report.into());
+            future::ready(ControlFlow::Continue(()))
+        };
+        self.run_exact(stop, observe).await
+    }
+
+    /// Like [`Self::run_until`], with outputs as [`Data`] and an observer that the run waits for.
+    ///
+    /// If the observer gives `Break`, the run ends there as stopped. The event of a triggered
+    /// execution that is cut short in this way comes again.
+    pub async fn run_exact<F>(
+        &self,
+        stop: impl Future + Send,
+        mut observe: impl FnMut(Report<Data>) -> F + Send,
+    ) -> Result<Ending>
+    where
+        F: Future<Output = ControlFlow<()>> + Send,
+    {
         let stop = Box::pin(async { drop(stop.await) });
-        let mut supervisor = Supervisor::new(stop, &mut observe);
+        let observe = Box::new(move |report| observe(report).boxed());
+        let mut supervisor = Supervisor::new(stop, observe);
         let ran = match self.flow.trigger() {
             Some(trigger) => self.run_for_events(trigger, &mut supervisor).await,
             None => self.run_once(&mut supervisor).await,
@@ -149,21 +174,53 @@ impl Runner {
         supervisor: &mut Supervisor<'_>,
     ) -> Interruptible<()> {
         let variables = self.variables()?;
-        let mut events = self.subscribe(task, variables.clone(), supervisor).await?;
-        supervisor.report(Report::Listening);
+        let (mut events, on_error) = self.subscribe(task, variables.clone(), supervisor).await?;
+        supervisor.report(Report::Listening).await?;
         let blame = |error| blame_trigger(task, error);
-        loop {
-            let event = supervisor
-                .unless_stopped(events.recv())
-                .await?
-                .map_err(blame)?;
-            let meta = execution::overlay(self.meta.clone(), &trigger::meta(&event));
-            let mut execution = self.execution(variables.clone(), trigger::data(&event), meta);
-            execution.check()?;
-            execution.run(supervisor).await?;
-            commit(&mut events, self.stores.timeout(), supervisor)
-                .await
-                .map_err(blame)?;
+        while let Ok(event) = supervisor.unless_stopped(events.recv()).await {
+            let mut event = event.map_err(blame)?;
+            self.run_for(&event, &variables, on_error, supervisor)
+                .await?;
+            // A stop waits for the rest of a transaction, which would otherwise come again whole.
+            while !event.ends_commit() {
+                event = events.recv().await.map_err(blame)?;
+                self.run_for(&event, &variables, on_error, supervisor)
+                    .await?;
+            }
+            (events.commit_until(supervisor.stopped()).await).map_err(blame)?;
+        }
+        events.close().await;
+        Err(Interruption::Stopped)
+    }
+
+    async fn run_for(
+        &self,
+        event: &Event,
+        variables: &Variables,
+        on_error: OnError,
+        supervisor: &mut Supervisor<'_>,
+    ) -> Interruptible<()> {
+        let meta = self.meta.overlaid(&trigger::meta(event));
+        let mut execution = self.execution(variables.clone(), trigger::data(event), meta);
+        let ran = match execution.check() {
+            Ok(_) => execution.run(supervisor).await,
+            Err(error) => Err(error.into()),
+        };
+        let error = match ran {
+            Err(Interruption::Failed(error)) if trigger::would_fail_again(&error) => error,
+            ran => return ran,
+        };
+        let (key, scope) = (kv_core::quote(event.key()), event.scope());
+        let which = format!("the event for {key} in {scope}");
+        match on_error {
+            OnError::Skip => {
+                let error = error.context(format_args!("skipped {which}"));
+                supervisor.report(Report::Skipped { error }).await
+            }
+            OnError::Fail => {
+                let advice = format!("to go past {which}, give the trigger on_error: skip");
+                Err(Error::new(error.kind(), format!("{error}; {advice}")).into())
+            }
         }
     }
 
@@ -172,7 +229,7 @@ impl Runner {
         task: &Task,
         mut variables: Variables,
         supervisor: &mut Supervisor<'_>,
-    ) -> Interruptible<Events> {
+    ) -> Interruptible<(Events, OnError)> {
         let mut places = Vec::new();
         for task in self.flow.tasks() {
             places.extend(
@@ -180,7 +237,7 @@ impl Runner {
             );
         }
         variables.set(Root::Input, self.data.clone());
-        variables.set(Root::Event, json!({"data": self.data, "meta": self.meta}));
+        variables.set(Root::Event, execution::event(&self.data, &self.meta));
         variables.set(Root::Tasks, json!({}));
         // Like any other variable that is not set, `execution.id` is then an error with its line.
         if self.execution_id.is_none() {
@@ -194,7 +251,7 @@ impl Runner {
         loop {
             let subscribe = async { source.subscribe(&self.stores.connect(&place).await?).await };
             match supervisor.unless_stopped(subscribe).await? {
-                Ok(events) => return Ok(events),
+                Ok(events) => return Ok((events, source.on_error)),
                 Err(error) if error.kind() == ErrorKind::Lagged => {
                     return Err(blame_trigger(task, error).into());
                 }
@@ -210,9 +267,10 @@ impl Runner {
         for (task, place) in &places {
             // The other lock operations mostly use the store of their check.
             let needed = task.kind != Kind::ConcurrencyLock || concurrency_lock::may_branch(task);
+            let creates_bucket = (task.kind).creates_bucket(&Fields::new(task, &Variables::none()));
             if needed
-                && tried.insert(place)
-                && let Err(error) = self.stores.connect(place).await
+                && tried.insert((place, creates_bucket))
+                && let Err(error) = self.stores.reach(place, creates_bucket).await
                 && !error.is_transient()
             {
                 return Err(task.blame(error));
@@ -224,10 +282,7 @@ impl Runner {
     /// The variables that are the same throughout the run.
     fn variables(&self) -> Result<Variables> {
         let mut variables = Variables::none();
-        variables.set(
-            Root::Env,
-            self.env.clone().unwrap_or_else(process_env).into(),
-        );
+        variables.set(Root::Env, self.env.clone().unwrap_or_else(process_env));
         variables.set(Root::Store, self.stores.variable());
         variables.set(Root::Workflow, json!({}));
         if let Some(id) = &self.workflow_id {
@@ -254,20 +309,6 @@ impl Runner {
     }
 }
 
-/// A commit waits out an outage, but after a stop it gets only `grace`.
-async fn commit(
-    events: &mut Events,
-    grace: Duration,
-    supervisor: &mut Supervisor<'_>,
-) -> Result<()> {
-    if let Ok(committed) = supervisor.unless_stopped(events.commit()).await {
-        return committed;
-    }
-    let message = "the checkpoint could not be saved, so the last event may come again";
-    let committed = tokio::time::timeout(grace, events.commit()).await;
-    committed.map_err(|_| Error::new(ErrorKind::Unavailable, message))?
-}
-
 fn blame_trigger(task: &Task, error: Error) -> Error {
     if error.kind() != ErrorKind::Lagged || !trigger::has_checkpoint(task) {
         return task.blame(error);
@@ -278,11 +319,10 @@ fn blame_trigger(task: &Task, error: Error) -> Error {
     task.blame(Error::new(ErrorKind::Lagged, message))
 }
 
-fn process_env() -> Map<String, Json> {
+fn process_env() -> Json {
     let text = std::ffi::OsString::into_string;
     let env = std::env::vars_os();
-    env.filter_map(|(name, value)| Some((text(name).ok()?, text(value).ok()?.into())))
-        .collect()
+    Json::object(env.filter_map(|(name, value)| Some((text(name).ok()?, text(value).ok()?.into()))))
 }
 
 /// It leaves out the event and the environment.

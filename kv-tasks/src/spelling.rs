@@ -1,7 +1,21 @@
-//! Messages for names that are not among the valid ones.
+//! Users' text in messages.
+
+use std::fmt::Display;
 
 /// How many characters of a wrong name a message repeats, or compares.
 const SHOWN_CHARS: usize = 60;
+
+/// How many characters of a parser's message, or of a name in a flow, an error repeats.
+const ABRIDGED_CHARS: usize = 200;
+
+/// The start of a text that may be of any length.
+pub(crate) fn abridged(text: impl Display) -> String {
+    let mut text = text.to_string();
+    if let Some((end, _)) = text.char_indices().nth(ABRIDGED_CHARS) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
 
 /// Says that `given` is no known `what`, and names the nearest that is.
 pub(crate) fn unknown<'a>(
@@ -17,14 +31,14 @@ pub(crate) fn unknown<'a>(
         slips => slips,
     };
     let nearest = valid.iter().min_by_key(|name| slips(name));
-    match nearest {
+    match nearest.map(abridged) {
         None => format!("unknown {what} {given:?}"),
-        Some(nearest) if slips(nearest) <= 2 || valid.len() > 16 => {
+        Some(nearest) if slips(&nearest) <= 2 || valid.len() > 16 => {
             format!("unknown {what} {given:?}; did you mean {nearest:?}?")
         }
         Some(nearest) => format!(
             "unknown {what} {given:?}; the nearest is {nearest:?}, of: {}",
-            valid.join(", ")
+            abridged(valid.join(", "))
         ),
     }
 }

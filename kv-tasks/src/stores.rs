@@ -1,13 +1,12 @@
 use crate::address::Address;
 use crate::convert;
 use crate::fields::{Field, Fields, Planned};
+use crate::json::{Json, json};
 use crate::kinds::Kind;
-use kv_core::{Bucket, Error, Options, Result, Store};
-use serde_json::{Value as Json, json};
-use std::collections::HashMap;
+use crate::open_stores::OpenStores;
+use kv_core::{Access, Bucket, Error, ErrorKind, Options, Result, Store};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 pub(crate) const URL: Field<Address> =
     Field::new("url", |url| Address::of_task(&convert::text(url)?));
@@ -21,8 +20,9 @@ const DEFAULT_NATS_URL: &str = "localhost:4222";
 
 /// Where tasks run: the run's own store, and what to do about a task that names another.
 ///
-/// Each store is opened once, when a flow first needs it, and clones share the open ones. So a
-/// `memory:` store lasts as long as this does.
+/// A store is opened when a flow first needs it, and clones share the open ones. Of files and
+/// servers, the [most recently used](crate::limits::MAX_OPEN_STORES) stay open. A `memory:` store
+/// lasts as long as this does.
 ///
 /// A [`Store`] converts into one, which runs every task on that handle.
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ pub struct Stores {
     precedence: Precedence,
     options: Options,
     credentials_file: Option<PathBuf>,
-    open: Arc<Mutex<HashMap<Place, Store>>>,
+    open: Arc<OpenStores>,
 }
 
 /// How the run's store ranks against the `url` of a task.
@@ -56,6 +56,13 @@ pub(crate) struct Place {
     address: Option<Address>,
     bucket: Bucket,
     credentials_file: Option<PathBuf>,
+}
+
+impl Place {
+    /// Whether closing its store would lose nothing.
+    pub(crate) fn can_reopen(&self) -> bool {
+        self.address.as_ref().is_some_and(Address::is_durable)
+    }
 }
 
 impl Stores {
@@ -102,17 +109,13 @@ impl Stores {
         }
     }
 
-    pub(crate) fn timeout(&self) -> Duration {
-        self.options.get_timeout()
-    }
-
     pub(crate) fn max_value_bytes(&self) -> usize {
         self.options.get_max_value_bytes()
     }
 
     /// What templates see as `store`.
     pub(crate) fn variable(&self) -> Json {
-        let url = self.address.as_ref().map(Address::url);
+        let url = self.address.as_ref().map(Address::without_secrets);
         json!({"url": url, "bucket": self.options.get_bucket().as_str()})
     }
 
@@ -120,7 +123,11 @@ impl Stores {
         let own = self.address.as_ref();
         let (mut address, mut credentials_file) = (None, None);
         if self.precedence != Precedence::Replace {
-            address = fields.get(&URL)?;
+            // `{{store.url}}` shows no password, and still stands for the run's store.
+            address = (fields.get(&URL)?).map(|named| match own {
+                Some(own) if named.url() == own.without_secrets() => own.clone(),
+                _ => named,
+            });
             let other = address
                 .as_ref()
                 .zip(own)
@@ -156,8 +163,25 @@ impl Stores {
     }
 
     pub(crate) async fn connect(&self, place: &Place) -> Result<Store> {
-        if let Some(store) = self.open_stores().get(place) {
-            return Ok(store.clone());
+        self.connect_as(self.options.get_access(), place).await
+    }
+
+    /// Unless the bucket is to be created, a missing one is read as an empty one.
+    pub(crate) async fn reach(&self, place: &Place, creates_bucket: bool) -> Result<Store> {
+        if creates_bucket || !place.can_reopen() || self.options.get_access() != Access::Create {
+            return self.connect(place).await;
+        }
+        match self.connect_as(Access::Existing, place).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(kv_memory::Builder::new()
+                .options(self.options.clone())
+                .open()),
+            connected => connected,
+        }
+    }
+
+    async fn connect_as(&self, access: Access, place: &Place) -> Result<Store> {
+        if let Some(store) = self.open.get(place) {
+            return Ok(store);
         }
         let Some(address) = &place.address else {
             return Err(Error::invalid(format!(
@@ -165,22 +189,17 @@ impl Stores {
                 place.bucket
             )));
         };
-        let options = self.options.clone().bucket(place.bucket.clone());
+        let options = self
+            .options
+            .clone()
+            .bucket(place.bucket.clone())
+            .access(access);
         let mut builder = kv_connect::Builder::new(address.url()).options(options);
         if let Some(path) = &place.credentials_file {
             builder = builder.credentials_file(path);
         }
         let store = Box::pin(builder.open()).await?;
-        // Of two runs that open it at once, both must use the first handle: it may be in memory.
-        Ok(self
-            .open_stores()
-            .entry(place.clone())
-            .or_insert(store)
-            .clone())
-    }
-
-    fn open_stores(&self) -> MutexGuard<'_, HashMap<Place, Store>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(self.open.insert(place.clone(), store))
     }
 }
 
@@ -188,7 +207,7 @@ impl From<Store> for Stores {
     fn from(store: Store) -> Self {
         let stores = Self::at(None, Precedence::Replace).options(store.options().clone());
         let place = stores.own_place(store.bucket().clone());
-        stores.open_stores().insert(place, store);
+        stores.open.insert(place, store);
         stores
     }
 }

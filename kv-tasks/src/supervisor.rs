@@ -1,8 +1,10 @@
+use crate::Data;
 use crate::report::Report;
 use crate::task::Task;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture, Either, MaybeDone};
 use kv_core::Error;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -20,23 +22,26 @@ impl<E: Into<Error>> From<E> for Interruption {
 
 pub(crate) type Interruptible<T> = Result<T, Interruption>;
 
+pub(crate) type Observer<'a> =
+    Box<dyn FnMut(Report<Data>) -> BoxFuture<'a, ControlFlow<()>> + Send + 'a>;
+
 /// The caller's side of a run: it hears reports, and may ask for a stop.
 pub(crate) struct Supervisor<'a> {
     stop: MaybeDone<BoxFuture<'a, ()>>,
-    observe: &'a mut (dyn FnMut(Report) + Send),
+    observe: Observer<'a>,
 }
 
 impl<'a> Supervisor<'a> {
-    pub(crate) fn new(
-        stop: BoxFuture<'a, ()>,
-        observe: &'a mut (dyn FnMut(Report) + Send),
-    ) -> Self {
+    pub(crate) fn new(stop: BoxFuture<'a, ()>, observe: Observer<'a>) -> Self {
         let stop = future::maybe_done(stop);
         Self { stop, observe }
     }
 
-    pub(crate) fn report(&mut self, report: Report) {
-        (self.observe)(report);
+    pub(crate) async fn report(&mut self, report: Report<Data>) -> Interruptible<()> {
+        match (self.observe)(report).await {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Interruption::Stopped),
+        }
     }
 
     pub(crate) fn check_stop(&mut self) -> Interruptible<()> {
@@ -44,6 +49,10 @@ impl<'a> Supervisor<'a> {
             Some(()) => Err(Interruption::Stopped),
             None => Ok(()),
         }
+    }
+
+    pub(crate) async fn stopped(&mut self) {
+        (&mut self.stop).await;
     }
 
     /// Awaits `wait`, which must be safe to drop.
@@ -68,7 +77,7 @@ impl<'a> Supervisor<'a> {
         let Some(delay) = delays.next().filter(|_| error.is_safe_to_retry()) else {
             return Err(error.into());
         };
-        self.report(Report::Retrying { error, delay });
+        self.report(Report::Retrying { error, delay }).await?;
         self.unless_stopped(tokio::time::sleep(delay)).await
     }
 }

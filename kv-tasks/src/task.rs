@@ -1,14 +1,15 @@
 use crate::fields::{Fields, so_far};
 use crate::kinds::{Kind, Plan, trigger};
 use crate::report::Branch;
+use crate::spelling::abridged;
 use crate::template::Template;
-use crate::variables::Variables;
+use crate::variables::{Root, Variables};
 use kv_core::{Error, Result};
 use std::sync::Arc;
 
 /// One task of a flow.
 pub(crate) struct Task {
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) kind: Kind,
     /// Without any, the task gets the execution's first event.
     pub(crate) parents: Vec<Parent>,
@@ -37,6 +38,10 @@ impl Task {
         self.fields.iter().find(|given| given.name == name)
     }
 
+    pub(crate) fn reads(&self, root: Root) -> bool {
+        self.fields.iter().any(|given| given.template.reads(root))
+    }
+
     /// Finds every mistake that shows with the variables that are known so far. It gives the
     /// plan, if that is known too.
     pub(crate) fn check(&self, variables: &Variables) -> Result<Option<Plan>> {
@@ -60,6 +65,7 @@ impl Task {
     }
 
     fn blame_at(&self, line: u64, error: Error) -> Error {
-        error.context(format_args!("{}:{line}: task {:?}", self.origin, self.name))
+        let name = abridged(&self.name);
+        error.context(format_args!("{}:{line}: task {name:?}", self.origin))
     }
 }

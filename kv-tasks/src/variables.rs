@@ -1,5 +1,4 @@
-use handlebars::Context;
-use serde_json::{Value as Json, json};
+use crate::json::Json;
 
 /// The first name of a variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,32 +49,28 @@ impl Root {
 /// What templates can read. A root that is not set is not known yet, which lets a task be checked
 /// as far as possible before its turn comes.
 #[derive(Clone)]
-pub(crate) struct Variables(Context);
+pub(crate) struct Variables([Option<Json>; Root::ALL.len()]);
 
 impl Variables {
     pub(crate) fn none() -> Self {
-        Self(json!({}).into())
+        Self(Default::default())
     }
 
     pub(crate) fn set(&mut self, root: Root, value: Json) {
-        *self.slot(root) = value;
-    }
-
-    pub(crate) fn slot(&mut self, root: Root) -> &mut Json {
-        &mut self.0.data_mut()[root.name()]
+        self.0[root as usize] = Some(value);
     }
 
     pub(crate) fn unset(&mut self, root: Root) {
-        if let Json::Object(roots) = self.0.data_mut() {
-            roots.remove(root.name());
-        }
+        self.0[root as usize] = None;
     }
 
     pub(crate) fn get(&self, root: Root) -> Option<&Json> {
-        self.0.data().get(root.name())
+        self.0[root as usize].as_ref()
     }
 
-    pub(crate) fn context(&self) -> &Context {
-        &self.0
+    /// The roots that are known, as one map.
+    pub(crate) fn to_json(&self) -> Json {
+        let known = |root: &Root| Some((root.name(), self.get(*root)?.clone()));
+        Json::object(Root::ALL.iter().filter_map(known))
     }
 }

@@ -26,7 +26,10 @@ impl Clear {
                 "this would delete every key of the cluster scope: give a prefix, or add --yes",
             ));
         }
-        let deleted = settings.open_scope().await?.clear(&prefix).await?;
+        let deleted = settings
+            .scoped(settings.open_existing().await?)
+            .clear(&prefix)
+            .await?;
         let text = format!("deleted {}", counted(deleted, "key", "keys"));
         output.answer(Record::of("deleted", deleted), text)
     }

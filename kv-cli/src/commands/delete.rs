@@ -1,5 +1,5 @@
 use crate::exit::Outcome;
-use crate::output::{Output, Record};
+use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::{Conditional, Revision};
@@ -23,9 +23,9 @@ pub(crate) struct Delete {
 
 impl Delete {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let scoped = settings.open_scope().await?;
+        let scoped = settings.scoped(settings.open_existing().await?);
         let delete = scoped.delete(&self.key);
-        let record = |deleted: bool| Record::of("key", &self.key).with("deleted", deleted);
+        let record = |deleted| super::records::deleted(&self.key, deleted);
         let Some(revision) = self.if_revision else {
             return output.confirm(record(delete.await?));
         };

@@ -1,8 +1,7 @@
 use crate::exit::{Outcome, Status};
-use crate::output::{Output, Record};
+use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
-use kv_core::Entry;
 
 /// Print a key's value: its exact bytes, with no newline added
 #[derive(Debug, clap::Args)]
@@ -21,18 +20,14 @@ pub(crate) struct Get {
 
 impl Get {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let scoped = settings.open_scope().await?;
+        let scoped = settings.scoped(settings.open_to_read().await?);
         let entry = scoped.get(&self.key).await?;
         let entry = entry.as_ref();
         if let (Some(entry), false) = (entry, output.is_json()) {
             output.document(entry.value())?;
             return Ok(Status::DONE);
         }
-        let record = Record::of("key", &self.key)
-            .with("found", entry.is_some())
-            .with_value("value", entry.map(Entry::value))
-            .with("revision", entry.map(Entry::revision))
-            .with("expires_at", entry.and_then(Entry::expires_at));
+        let record = super::records::read(&self.key, entry);
         match entry {
             Some(_) => output.confirm(record),
             None => output.refuse(record, super::absence(&self.key, &scoped)),

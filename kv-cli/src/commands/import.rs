@@ -2,6 +2,7 @@ use crate::archive::{self, Entry, Reader};
 use crate::exit::{Failure, Outcome};
 use crate::output::{self, Output, Progress, Record, counted};
 use crate::settings::Settings;
+use crate::tokens;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use kv_core::{Error, ErrorKind, Result, Store, Timestamp};
@@ -24,6 +25,9 @@ pub(crate) struct Import {
     /// Allow a store that is not empty: its keys that the export has too are replaced
     #[arg(long)]
     overwrite: bool,
+    /// Allow a store whose locks would give lower fencing tokens than the source's did
+    #[arg(long)]
+    allow_lower_tokens: bool,
 }
 
 impl Import {
@@ -38,6 +42,9 @@ impl Import {
         let store = settings.open().await?;
         if !self.overwrite {
             refuse_unless_empty(&store).await?;
+        }
+        if !self.allow_lower_tokens {
+            tokens::require_above(reader.revision(), &store).await?;
         }
         let mut importer = Importer {
             started: store.info().await?.now,

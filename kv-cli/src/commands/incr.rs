@@ -1,5 +1,5 @@
 use crate::exit::Outcome;
-use crate::output::{Output, Record};
+use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use std::time::Duration;
@@ -30,14 +30,14 @@ pub(crate) struct Incr {
 
 impl Incr {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let scoped = settings.open_scope().await?;
+        let scoped = settings.scoped(settings.open().await?);
         let increment = scoped.increment(&self.key).by(self.by).with_revision();
         let (count, revision) = match (self.ttl, self.ttl_if_new) {
             (Some(ttl), _) => increment.ttl(ttl).await?,
             (_, Some(ttl)) => increment.ttl_if_new(ttl).await?,
             _ => increment.await?,
         };
-        let record = Record::of("key", &self.key).with("count", count);
-        output.answer(record.with("revision", revision), count)
+        let record = super::records::counted(&self.key, count, Some(revision));
+        output.answer(record, count)
     }
 }

@@ -1,8 +1,10 @@
 use crate::exit::{Outcome, Status};
 use crate::output::{Output, Record};
 use crate::settings::Settings;
+use kv_connect::BackendKind;
 use kv_core::limits::{MAX_ID_BYTES, MAX_KEY_BYTES};
-use kv_core::{HistoryLimits, Scope};
+use kv_core::{Access, HistoryLimits, Scope};
+use std::time::SystemTime;
 
 /// Show the backend, its version, its limits, and how it can lose data
 #[derive(Debug, clap::Args)]
@@ -14,15 +16,21 @@ pub(crate) struct Info;
 
 impl Info {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let store = settings.open().await?;
-        let info = store.info().await?;
+        let (store, info) = match settings.connect(Access::ReadOnly).await? {
+            Ok(store) => (store.clone(), Some(store.info().await?)),
+            Err(_) => (settings.empty_store().await?, None),
+        };
+        let exists = info.is_some();
+        let backend = BackendKind::of(&settings.url()?)?.to_string();
+        let info = info.unwrap_or_else(|| kv_core::Info::new(backend, SystemTime::now().into()));
         let instance = store.scope(Scope::instance());
         let facts = Record::of("backend", &info.backend)
             .with("server_version", &info.server_version)
             .with("format_version", info.format_version)
             .with("bucket", store.bucket().as_str())
+            .with("exists", exists)
             .with("instance", instance.scope().id())
-            .with("store_id", store.id().to_string())
+            .with("store_id", exists.then(|| store.id().to_string()))
             .with("now", info.now);
         let limits = Record::of("key_bytes", MAX_KEY_BYTES)
             .with("id_bytes", MAX_ID_BYTES)

@@ -1,8 +1,9 @@
 use crate::exit::{Outcome, Status};
 use crate::output::{Output, Record};
+use crate::parse;
 use crate::settings::Settings;
 use futures::{StreamExt, TryStreamExt};
-use kv_core::{KeyInfo, Value};
+use kv_core::{KeyInfo, Listing, Value};
 
 /// List keys, in byte order within each scope
 #[derive(Debug, clap::Args)]
@@ -13,6 +14,8 @@ Use --json where keys or values may hold tabs or line breaks.
 Examples:
   kv list
   kv list config. --values
+  kv list job. --after job.17 --limit 100
+  kv list job. --count
   kv list --all-scopes --json")]
 pub(crate) struct List {
     /// Only keys that start with this
@@ -23,23 +26,56 @@ pub(crate) struct List {
     /// List every scope but the namespaces
     #[arg(long)]
     all_scopes: bool,
+    /// Start after this key, in each scope: give the last key of the page before
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true, value_parser = parse::key)]
+    after: Option<String>,
+    /// Stop after this many keys
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Go from the highest key down
+    #[arg(long)]
+    reverse: bool,
+    /// Print only how many keys there are
+    #[arg(long, conflicts_with = "values")]
+    count: bool,
 }
 
 impl List {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let store = settings.open().await?;
-        let scopes = settings.scopes(self.all_scopes);
+        let scopes = settings.scopes(self.all_scopes)?;
+        let store = settings.open_to_read().await?;
         let prefix = self.prefix.as_deref().unwrap_or_default();
+        if self.count {
+            let count = self.page(store.keys(scopes, prefix)).try_count().await?;
+            return output.answer(Record::of("count", count), count);
+        }
         let mut listing = if self.values {
-            let items = store.list(scopes, prefix);
+            let items = self.page(store.list(scopes, prefix));
             (items.map_ok(|item| (Some(item.value().clone()), item.into()))).left_stream()
         } else {
-            (store.keys(scopes, prefix).map_ok(|key| (None, key))).right_stream()
+            (self
+                .page(store.keys(scopes, prefix))
+                .map_ok(|key| (None, key)))
+            .right_stream()
         };
         while let Some((value, listed)) = listing.try_next().await? {
             self.print(&listed, value.as_ref(), output)?;
         }
         Ok(Status::DONE)
+    }
+
+    fn page<T: From<kv_core::Item>>(&self, mut listing: Listing<T>) -> Listing<T> {
+        if let Some(key) = &self.after {
+            listing = listing.after(key);
+        }
+        if let Some(limit) = self.limit {
+            listing = listing.limit(limit);
+        }
+        if self.reverse {
+            listing.reverse()
+        } else {
+            listing
+        }
     }
 
     fn print(&self, listed: &KeyInfo, value: Option<&Value>, output: &mut Output) -> Outcome<()> {

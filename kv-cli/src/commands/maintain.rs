@@ -1,7 +1,7 @@
 use crate::exit::Outcome;
 use crate::output::{Output, Record, counted};
 use crate::settings::Settings;
-use kv_core::Maintenance;
+use kv_core::{Access, Maintenance};
 
 /// Remove expired entries and old history now
 #[derive(Debug, clap::Args)]
@@ -24,7 +24,11 @@ impl Maintain {
         } else {
             Maintenance::Routine
         };
-        let reclaimed = settings.open().await?.maintain(maintenance).await?;
+        let reclaimed = settings
+            .require(Access::Existing)
+            .await?
+            .maintain(maintenance)
+            .await?;
         let record = Record::of("expired", reclaimed.expired)
             .with("events", reclaimed.events)
             .with("upgraded", reclaimed.upgraded);

@@ -12,9 +12,11 @@ mod list;
 mod lock;
 mod maintain;
 mod put;
+mod records;
 mod run;
 mod sync;
 mod touch;
+mod txn;
 mod watch;
 
 use crate::exit::Outcome;
@@ -29,6 +31,7 @@ pub(crate) enum Command {
     Incr(incr::Incr),
     Touch(touch::Touch),
     Delete(delete::Delete),
+    Txn(txn::Txn),
     List(list::List),
     Clear(clear::Clear),
     Watch(watch::Watch),
@@ -50,6 +53,7 @@ impl Command {
             Self::Incr(command) => command.run(settings, output).await,
             Self::Touch(command) => command.run(settings, output).await,
             Self::Delete(command) => command.run(settings, output).await,
+            Self::Txn(command) => command.run(settings, output).await,
             Self::List(command) => command.run(settings, output).await,
             Self::Clear(command) => command.run(settings, output).await,
             Self::Watch(command) => command.run(settings, output).await,
@@ -67,9 +71,13 @@ impl Command {
 
 /// Why a conditional write changed nothing.
 fn rejection(key: &str, current: Option<&Entry>) -> String {
+    format!("nothing changed: {}", state(key, current))
+}
+
+fn state(key: &str, current: Option<&Entry>) -> String {
     match current.map(Entry::revision) {
-        Some(revision) => format!("nothing changed: {key:?} exists, at revision {revision}"),
-        None => format!("nothing changed: {key:?} does not exist"),
+        Some(revision) => format!("{key:?} exists, at revision {revision}"),
+        None => format!("{key:?} does not exist"),
     }
 }
 

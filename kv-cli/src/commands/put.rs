@@ -1,5 +1,5 @@
 use crate::exit::{Failure, Outcome};
-use crate::output::{self, Output, Record};
+use crate::output::{self, Output};
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::limits::DEFAULT_MAX_VALUE_BYTES;
@@ -48,7 +48,7 @@ impl Put {
             Some(value) => value.into_encoded_bytes(),
             None => read_stdin()?,
         };
-        let scoped = settings.open_scope().await?;
+        let scoped = settings.scoped(settings.open().await?);
         let put = scoped.put(&self.key, value);
         let put = match (self.ttl, self.ttl_if_new) {
             (Some(ttl), _) => put.ttl(ttl),
@@ -61,13 +61,12 @@ impl Put {
         } else {
             Conditional::Applied(put.await?)
         };
-        let record = Record::of("key", &self.key).with("applied", result.is_applied());
+        let record = |applied, revision| super::records::put(&self.key, applied, revision);
         match result {
-            Conditional::Applied(revision) => output.confirm(record.with("revision", revision)),
+            Conditional::Applied(revision) => output.confirm(record(true, Some(revision))),
             Conditional::Rejected(current) => {
                 let current = current.as_ref();
-                let record = record
-                    .with("revision", current.map(Entry::revision))
+                let record = record(false, current.map(Entry::revision))
                     .with_value("value", current.map(Entry::value));
                 output.refuse(record, super::rejection(&self.key, current))
             }

@@ -1,12 +1,14 @@
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{self, Output};
+use crate::output::{self, Output, Shutdown, shown_path};
 use crate::settings::Settings;
-use crate::signals::Interrupts;
-use kv_tasks::{Ending, Flow, Precedence, Report, Runner, Stores, TaskRun, read_event};
+use futures::FutureExt;
+use kv_tasks::{Data, Ending, Flow, Precedence, Report, Runner, Stores, TaskRun};
+use serde_json::json;
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use tokio::sync::Notify;
+use std::sync::OnceLock;
 
 /// Run a flow of key-value, trigger and lock tasks
 #[derive(Debug, clap::Args)]
@@ -37,35 +39,42 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let flow = Flow::from_file(&self.flow)?;
+        let flow = load_flow(&self.flow)?;
         let endless = flow.has_trigger();
         let runner = self.runner(flow, settings)?;
 
-        let mut interrupts = Interrupts::catch()?;
-        let unwritable = Notify::new();
-        let mut stopped_with = Status::DONE;
-        // A flow that has an end gets there, whether or not anyone reads along.
+        let shutdown = &Shutdown::catch()?;
         let stop = async {
             tokio::select! {
-                signal = interrupts.next() => stopped_with = Status::of_signal(signal.as_raw()),
+                _ = shutdown.requested() => {}
                 () = output::reader_left(), if endless => {}
-                () = unwritable.notified(), if endless => {}
             }
         };
-        let mut printed = Ok(());
-        let observe = |report| match report {
-            Report::Ran(run) if printed.is_ok() => {
-                printed = print(&run, output).inspect_err(|_| unwritable.notify_one());
-            }
-            Report::Listening => output::note("watching for the trigger's events"),
-            Report::Retrying { error, delay, .. } => {
-                output::warn(format_args!("{error}; trying again in {delay:.1?}"));
-            }
-            _ => {}
+        let unwritten = &OnceLock::new();
+        output.hold_until_flushed();
+        let observe = |report| {
+            let written = match report {
+                Report::Ran(run) => match print(&run, output) {
+                    Ok(()) => shutdown.flush(output).boxed(),
+                    Err(failure) => async { Err(failure) }.boxed(),
+                },
+                other => shutdown.note(describe(&other)).boxed(),
+            };
+            written.map(move |written| {
+                let Err(failure) = written else {
+                    return ControlFlow::Continue(());
+                };
+                let _ = unwritten.set(failure);
+                // A flow that has an end gets there, whether or not anyone reads along.
+                match endless || shutdown.status().is_some() {
+                    true => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(()),
+                }
+            })
         };
-        match runner.run_until(stop, observe).await? {
-            Ending::Stopped if stopped_with != Status::DONE => Ok(stopped_with),
-            _ => printed.map(|()| Status::DONE),
+        match (runner.run_exact(stop, observe).await?, shutdown.status()) {
+            (Ending::Stopped, Some(status)) => Ok(status),
+            _ => unwritten.get().cloned().map_or(Ok(Status::DONE), Err),
         }
     }
 
@@ -73,7 +82,7 @@ impl Run {
         let event = self.event.as_deref().map(load_event).transpose()?;
         let mut runner = Runner::new(flow, stores(settings)?).test_mode(self.test_mode);
         if let Some(data) = event {
-            runner = runner.event(data);
+            runner = runner.exact_event(data);
         }
         if let Some(id) = self.workflow_id {
             runner = runner.workflow_id(id);
@@ -87,10 +96,11 @@ impl Run {
 
 fn stores(settings: &Settings) -> Outcome<Stores> {
     let precedence = match settings.given_url() {
-        Some(_) if settings.store_is_flag => Precedence::Replace,
+        Some(_) if settings.is_flag("store") => Precedence::Replace,
         Some(_) => Precedence::Exclusive,
         None => Precedence::Fallback,
     };
+    settings.create_default_folder()?;
     let stores = Stores::new(settings.url()?, precedence).map_err(|error| settings.blame(error))?;
     let stores = stores.options(settings.options()?);
     Ok(match &settings.credentials {
@@ -99,20 +109,46 @@ fn stores(settings: &Settings) -> Outcome<Stores> {
     })
 }
 
-fn load_event(path: &Path) -> Outcome<serde_json::Value> {
-    if path == Path::new("-") {
-        return Ok(read_event(io::stdin(), "stdin")?);
-    }
-    let name = path.display().to_string();
-    let unreadable = |cause| Failure::bad_input(format_args!("{name}: cannot be read: {cause}"));
-    Ok(read_event(File::open(path).map_err(unreadable)?, &name)?)
+fn load_flow(path: &Path) -> Outcome<Flow> {
+    std::fs::metadata(path).map_err(|cause| unreadable(path, &cause))?;
+    Ok(Flow::from_file(path)?)
 }
 
-fn print(run: &TaskRun, output: &mut Output) -> Outcome<()> {
-    match run.branch {
-        _ if output.is_json() => output.json(run)?,
-        Some(branch) => output.line(format_args!("{} ({branch}): {}", run.task, run.output))?,
-        None => output.line(format_args!("{}: {}", run.task, run.output))?,
+fn load_event(path: &Path) -> Outcome<Data> {
+    if path == Path::new("-") {
+        return Ok(Data::read(io::stdin(), "stdin")?);
     }
-    output.flush()
+    let file = File::open(path).map_err(|cause| unreadable(path, &cause))?;
+    Ok(Data::read(file, &shown_path(path))?)
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Failure {
+    let name = shown_path(path);
+    Failure::bad_input(format_args!("{name}: cannot be read: {cause}"))
+}
+
+fn print(run: &TaskRun<Data>, output: &mut Output) -> Outcome<()> {
+    let (task, data) = (&run.task, &run.output);
+    match (output.is_json(), run.branch) {
+        (true, branch) => {
+            let branch = branch.map_or(String::new(), |it| format!(r#","branch":"{it}""#));
+            output.json_text(format!(
+                r#"{{"task":{},"output":{data}{branch}}}"#,
+                json!(task)
+            ))
+        }
+        (false, Some(branch)) => output.line(format_args!("{task} ({branch}): {data}")),
+        (false, None) => output.line(format_args!("{task}: {data}")),
+    }
+}
+
+fn describe(report: &Report<Data>) -> String {
+    match report {
+        Report::Listening => "watching for the trigger's events".to_owned(),
+        Report::Retrying { error, delay, .. } => {
+            format!("kv: {error}; trying again in {delay:.1?}")
+        }
+        Report::Skipped { error, .. } => format!("kv: {error}"),
+        other => format!("kv: {other:?}"),
+    }
 }

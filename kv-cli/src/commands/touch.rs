@@ -1,5 +1,5 @@
 use crate::exit::Outcome;
-use crate::output::{Output, Record};
+use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use std::time::Duration;
@@ -27,13 +27,13 @@ pub(crate) struct Touch {
 
 impl Touch {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let scoped = settings.open_scope().await?;
+        let scoped = settings.scoped(settings.open_existing().await?);
         let touch = scoped.touch(&self.key);
         let revision = match self.ttl {
             Some(ttl) => touch.ttl(ttl).await?,
             None => touch.no_ttl().await?,
         };
-        let record = Record::of("key", &self.key).with("found", revision.is_some());
+        let record = super::records::touched(&self.key, revision.is_some());
         match revision {
             Some(_) => output.confirm(record),
             None => output.refuse(record, super::absence(&self.key, &scoped)),

@@ -1,22 +1,25 @@
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{self, Output, Record};
+use crate::output::{self, Output, Record, Shutdown};
+use crate::parse;
 use crate::settings::Settings;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Revision, Scope, Store, Value};
-use kv_events::{Follow, Followed};
+use kv_events::{Follow, Followed, Trigger};
 
 /// Print changes as they happen
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 A line has the kind, the scope, the key and any new value, between tabs. A line that starts with
 `watching` appears on stderr once no later write can be missed. With --json each event has a
-cursor, from which a later watch resumes; exits 74 if the events after it are gone.
+cursor, from which a later watch resumes; exits 74 if the events after it are gone. With
+--checkpoint the store keeps that place, and holds the events after it.
 
 Examples:
   kv watch config. --snapshot
   kv watch --all-scopes --kind deleted,expired --json
-  kv watch jobs/ --from \"$cursor\" --count 1")]
+  kv watch jobs/ --from \"$cursor\" --count 1
+  kv watch jobs/ --checkpoint mailer --json")]
 pub(crate) struct Watch {
     /// Only keys that start with this
     prefix: Option<String>,
@@ -29,6 +32,10 @@ pub(crate) struct Watch {
     /// Resume after the event that had this cursor
     #[arg(long, value_name = "CURSOR")]
     from: Option<Cursor>,
+    /// Resume from the checkpoint of this name, and move it past each line that is printed
+    #[arg(long, value_name = "NAME", value_parser = parse::key)]
+    #[arg(conflicts_with_all = ["from", "snapshot"])]
+    checkpoint: Option<String>,
     /// First print the existing entries, with the kind `current`
     #[arg(long)]
     snapshot: bool,
@@ -39,11 +46,22 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+        let mut filter = Filter::new(settings.scopes(self.all_scopes)?);
         let store = settings.open().await?;
-        let mut filter = Filter::new(settings.scopes(self.all_scopes));
         filter = filter.prefix(self.prefix.as_deref().unwrap_or_default());
         if !self.kind.is_empty() {
             filter = filter.kinds(self.kind.iter().copied());
+        }
+        if let Some(name) = &self.checkpoint {
+            let trigger = Trigger::new(&store, filter).checkpoint(name);
+            let printed = self.print_and_commit(&trigger, output).await;
+            return printed.map_err(|failure| match failure.status() {
+                Status::LAGGED => failure.and(format_args!(
+                    "to accept the loss, delete it from the scope namespace:{}",
+                    kv_events::Checkpoint::NAMESPACE
+                )),
+                _ => failure,
+            });
         }
         let (cursor, items) = self.subscribe(&store, filter).await.map_err(explain)?;
         output::note(format_args!("watching from cursor {cursor}"));
@@ -81,9 +99,39 @@ impl Watch {
                 }
                 Some(_) => continue,
             }
+            output.flush()?;
             printed += 1;
         }
         Ok(Status::DONE)
+    }
+
+    async fn print_and_commit(&self, trigger: &Trigger, output: &mut Output) -> Outcome {
+        let mut events = trigger.subscribe().await?;
+        let shutdown = Shutdown::catch()?;
+        output.hold_until_flushed();
+        (shutdown.note(format!("watching from cursor {}", events.cursor()))).await?;
+        let mut printed = 0;
+        while self.count.is_none_or(|count| printed < count) {
+            let mut event = tokio::select! {
+                biased;
+                _ = shutdown.requested() => break,
+                () = output::reader_left() => break,
+                event = events.recv() => event?,
+            };
+            // The checkpoint can only pass a transaction whole.
+            loop {
+                Line::from(&event).print(output)?;
+                shutdown.flush(output).await?;
+                printed += 1;
+                if event.ends_commit() {
+                    break;
+                }
+                event = events.recv().await?;
+            }
+            events.commit_until(shutdown.requested()).await?;
+        }
+        events.close().await;
+        Ok(shutdown.status().unwrap_or(Status::DONE))
     }
 }
 
@@ -107,6 +155,7 @@ struct Line<'a> {
     old_value: Option<&'a Value>,
     revision: Revision,
     cursor: Option<&'a Cursor>,
+    ends_commit: Option<bool>,
 }
 
 impl Line<'_> {
@@ -118,14 +167,14 @@ impl Line<'_> {
                 .with_value("value", self.value)
                 .with_value("old_value", self.old_value)
                 .with("revision", self.revision)
-                .with("cursor", self.cursor);
-            output.json(&record)?;
+                .with("cursor", self.cursor)
+                .with("ends_commit", self.ends_commit);
+            output.json(&record)
         } else {
             let scope = self.scope.to_string();
             let cells = [self.kind, &scope, self.key].map(str::as_bytes);
-            output.row(cells.into_iter().chain(self.value.map(Value::as_bytes)))?;
+            output.row(cells.into_iter().chain(self.value.map(Value::as_bytes)))
         }
-        output.flush()
     }
 }
 
@@ -139,6 +188,7 @@ impl<'a> From<&'a Event> for Line<'a> {
             old_value: event.old_value().known(),
             revision: event.revision(),
             cursor: Some(event.cursor()),
+            ends_commit: Some(event.ends_commit()),
         }
     }
 }
@@ -154,6 +204,7 @@ impl<'a> From<&'a Item> for Line<'a> {
             revision: item.entry().revision(),
             // Resuming from the middle of a snapshot would skip the rest of it.
             cursor: None,
+            ends_commit: None,
         }
     }
 }

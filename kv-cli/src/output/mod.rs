@@ -3,21 +3,32 @@
 pub(crate) mod escape;
 mod progress;
 mod record;
+mod shutdown;
 
 pub(crate) use progress::Progress;
 pub(crate) use record::Record;
+pub(crate) use shutdown::Shutdown;
 
 use crate::exit::{Failure, Outcome, Status};
 use serde::Serialize;
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::path::Path;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
+/// How much output is gathered before it is written.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// How much of the start, and of the end, of a note is shown.
+const NOTE_END_CHARS: usize = 1000;
+
 /// Stdout. Bytes pass unchanged to a pipe or a file, and are escaped for a terminal.
 pub(crate) struct Output {
-    stdout: BufWriter<Stdout>,
+    pending: Vec<u8>,
+    /// From which size on `pending` is written without being asked for.
+    capacity: usize,
     json: bool,
     terminal: bool,
 }
@@ -25,10 +36,16 @@ pub(crate) struct Output {
 impl Output {
     pub(crate) fn new(json: bool) -> Self {
         Self {
-            stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
+            pending: Vec::new(),
+            capacity: BUFFER_BYTES,
             json,
             terminal: io::stdout().is_terminal(),
         }
+    }
+
+    /// From now on, nothing is written until it is flushed, here or by a [`Shutdown`].
+    pub(crate) fn hold_until_flushed(&mut self) {
+        self.capacity = usize::MAX;
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -69,7 +86,11 @@ impl Output {
 
     /// One line of JSON.
     pub(crate) fn json(&mut self, record: &impl Serialize) -> Outcome<()> {
-        let mut line = serde_json::to_string(record).map_err(|cause| unwritable(cause.into()))?;
+        self.json_text(serde_json::to_string(record).map_err(|cause| unwritable(cause.into()))?)
+    }
+
+    /// One line that is JSON already.
+    pub(crate) fn json_text(&mut self, mut line: String) -> Outcome<()> {
         if self.terminal {
             line = escape::json(&line);
         }
@@ -106,7 +127,11 @@ impl Output {
     }
 
     pub(crate) fn flush(&mut self) -> Outcome<()> {
-        self.stdout.flush().map_err(unwritable)
+        let written = io::stdout().write_all(&self.pending);
+        self.pending.clear();
+        written
+            .and_then(|()| io::stdout().flush())
+            .map_err(unwritable)
     }
 
     /// Flushes, and fails a command whose output did not arrive, unless its reader had left.
@@ -118,7 +143,11 @@ impl Output {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Outcome<()> {
-        self.stdout.write_all(bytes).map_err(unwritable)
+        self.pending.extend_from_slice(bytes);
+        match self.pending.len() < self.capacity {
+            true => Ok(()),
+            false => self.flush(),
+        }
     }
 }
 
@@ -150,9 +179,34 @@ pub(crate) fn warn(message: impl Display) {
 
 /// A line on stderr. It is always escaped, since logs end up on terminals too.
 pub(crate) fn note(message: impl Display) {
-    let line = escape::line(message.to_string().as_bytes()) + "\n";
     // A closed stderr must not change how the command ends.
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(&note_line(message.to_string()));
+}
+
+/// A message may repeat input of any length, with its cause before that and its fix after.
+fn note_line(mut message: String) -> Vec<u8> {
+    let mut characters = message.char_indices().map(|(at, _)| at);
+    if let Some((from, to)) =
+        (characters.nth(NOTE_END_CHARS)).zip(characters.nth_back(NOTE_END_CHARS))
+    {
+        message.replace_range(from..to, "…");
+    }
+    (escape::line(message.as_bytes()) + "\n").into_bytes()
+}
+
+/// Whether an argument looks like a file's content, which may be secret, rather than like a name.
+pub(crate) fn is_content(argument: &str) -> bool {
+    argument.contains('\n')
+        || argument.trim_start().starts_with(['{', '[']) && argument.contains('"')
+}
+
+/// A path that was given as an argument, for a message.
+pub(crate) fn shown_path(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match is_content(&text) || text.contains("://") {
+        true => "the text that was given in place of a path".to_owned(),
+        false => text.into_owned(),
+    }
 }
 
 /// A count with its noun: `1 key`, `2 keys`.

@@ -5,7 +5,14 @@ use serde_json::json;
 
 /// A JSON object whose fields stay in the order in which they were added.
 #[derive(Debug, Default)]
-pub(crate) struct Record(Vec<(String, serde_json::Value)>);
+pub(crate) struct Record(Vec<(String, Field)>);
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum Field {
+    Plain(serde_json::Value),
+    Records(Vec<Record>),
+}
 
 impl Record {
     /// A record with one field.
@@ -14,7 +21,13 @@ impl Record {
     }
 
     pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
-        self.0.push((name.to_owned(), json!(value)));
+        self.0.push((name.to_owned(), Field::Plain(json!(value))));
+        self
+    }
+
+    pub(crate) fn with_records(mut self, name: &str, records: impl Iterator<Item = Self>) -> Self {
+        self.0
+            .push((name.to_owned(), Field::Records(records.collect())));
         self
     }
 
@@ -31,7 +44,8 @@ impl Record {
 
     /// The fields that are not null, as names and texts for people.
     pub(crate) fn labelled(self) -> impl Iterator<Item = (String, String)> {
-        let fields = self.0.into_iter().filter(|(_, value)| !value.is_null());
+        let fields = self.0.into_iter().map(|(name, field)| (name, json!(field)));
+        let fields = fields.filter(|(_, value)| !value.is_null());
         fields.map(|(name, value)| {
             let text = value
                 .as_str()

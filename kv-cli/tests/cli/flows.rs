@@ -1,6 +1,6 @@
 //! `kv run`.
 
-use crate::harness::{Kv, NATS, REDIS, columns};
+use crate::harness::{Kv, NATS, REDIS, Running, columns, until};
 use kv_testbed::Proxy;
 use rustix::process::Signal;
 use serde_json::json;
@@ -164,4 +164,70 @@ fn keeping_a_lost_lock_alive_is_a_plain_no_and_is_not_retried() {
     kv.write("flow.yaml", flow);
     kv.run("run flow.yaml --workflow-id w")
         .fails(1, &["flow.yaml:4", "is lost"]);
+}
+
+#[test]
+fn a_signal_ends_a_run_whose_output_is_blocked_and_releases_its_lock() {
+    let kv = Kv::new();
+    kv.write(
+        "flow.yaml",
+        "- concurrency_lock: {name: lock}
+- kv_storage: {name: set, operation: setValue, key: k, val: '{{input}}'}",
+    );
+    kv.write("event.json", json!("x".repeat(900_000)).to_string());
+    let script =
+        "mkfifo pipe; exec kv run flow.yaml --workflow-id w --event event.json 1<>pipe 2>&1";
+    let run = Running::start(kv.program("bash", ["-c", script]));
+    until("the write", || kv.run("get k --scope workflow:w").code == 0);
+    assert_eq!(kv.json(0, "lock status w")["held"], true);
+    run.signal(Signal::TERM);
+    run.finish().exits(143);
+    assert_eq!(kv.json(0, "lock status w")["held"], false);
+}
+
+#[test]
+fn an_event_that_could_not_be_printed_comes_again() {
+    let kv = Kv::new();
+    kv.write("flow.yaml", TRIGGER);
+    kv.ok("watch --checkpoint test --count 0");
+    kv.ok("put first 1");
+    kv.shell("kv run flow.yaml > /dev/full")
+        .fails(2, &["stdout"]);
+    assert!(kv.ok("watch --checkpoint test --count 1").contains("first"));
+}
+
+#[test]
+fn a_long_number_keeps_its_digits_in_a_key_and_in_the_output() {
+    let kv = Kv::new();
+    let fields =
+        "operation: setValue, scope: CLUSTER, key: 'sim.{{input.id}}', val: '{{input.id}}'";
+    kv.write("flow.yaml", format!("- kv_storage: {{name: t, {fields}}}"));
+    let ran = kv.feed(
+        "run flow.yaml --event - --json",
+        r#"{"id": 89490200001234567891}"#,
+    );
+    let line = r#"{"task":"t","output":{"val":[89490200001234567891]}}"#;
+    assert_eq!(ran.exits(0).text().trim(), line);
+    assert_eq!(kv.ok("list"), "sim.89490200001234567891\n");
+}
+
+/// An eighth of the largest event, in an eighth of 1 GB.
+#[test]
+fn an_event_of_many_small_values_takes_little_memory() {
+    let kv = Kv::new();
+    kv.write(
+        "flow.yaml",
+        "- concurrency_lock: {name: lock}
+- kv_storage: {name: t, operation: setValue, key: k, val: '{{len event.data.items}}'}",
+    );
+    let count = (2 << 20) / 8;
+    let items = vec![r#"{"a":0}"#; count].join(",");
+    kv.write("event.json", format!(r#"{{"items":[{items}]}}"#));
+    let script = "ulimit -d 125000; kv run flow.yaml --workflow-id w --event event.json";
+    assert!(
+        kv.shell(script)
+            .exits(0)
+            .text()
+            .ends_with(&format!("[{count}]}}\n"))
+    );
 }

@@ -178,3 +178,22 @@ fn info_and_maintain_report_on_every_backend() {
         assert_eq!(kv.json(0, "maintain")["upgraded"], Value::Bool(false));
     }
 }
+
+#[test]
+fn a_listing_comes_in_pages_from_either_end_and_can_be_counted_on_every_backend() {
+    for kv in Kv::on_each_backend() {
+        for key in ["a", "job.1", "job.2", "job.3", "z"] {
+            kv.ok(["put", key, "v"]);
+        }
+        for (options, expected) in [
+            ("--limit 2", "job.1\njob.2\n"),
+            ("--after job.2 --values", "job.3\tv\n"),
+            ("--after job.3 --reverse --limit 1", "job.2\n"),
+            ("--after job.1 --count", "2\n"),
+            ("--count --json", "{\"count\":3}\n"),
+            ("--limit 0", ""),
+        ] {
+            assert_eq!(kv.ok(format!("list job. {options}")), expected, "{options}");
+        }
+    }
+}

@@ -12,18 +12,22 @@ fn a_directory_is_mirrored_and_only_changes_are_written_on_every_backend() {
         kv.ok("put flows/stale x");
         kv.ok("put flowsheet kept");
 
-        let sync = "sync dir/ --prefix flows/ --prune";
+        let sync = "sync dir/ --prefix flows/ --prune --hidden";
         let expected = json!({
-            "put": ["flows/a.yaml", "flows/sub dir/.é"], "deleted": ["flows/stale"], "unchanged": 0
+            "put": ["flows/a.yaml", "flows/sub dir/.é"], "deleted": ["flows/stale"], "unchanged": 0,
+            "skipped": 2
         });
-        assert_eq!(kv.json(0, &format!("{sync} --dry-run")), expected);
-        assert_eq!(kv.json(0, sync), expected);
+        for sync in [&format!("{sync} --dry-run"), sync] {
+            let mut report = kv.json(0, sync);
+            report.as_object_mut().unwrap().remove("atomic").unwrap();
+            assert_eq!(report, expected);
+        }
         assert_eq!(kv.ok("get flows/a.yaml"), "one\r\n");
 
         kv.write("dir/a.yaml", "two");
         assert_eq!(
             kv.ok(sync),
-            "put\tflows/a.yaml\n1 put, 0 deleted, 1 unchanged\n"
+            "put\tflows/a.yaml\n1 put, 0 deleted, 1 unchanged, 2 skipped as hidden, ignored or excluded (atomic)\n"
         );
         assert_eq!(kv.ok("get flowsheet"), "kept");
     }
@@ -55,6 +59,12 @@ fn a_directory_that_cannot_be_read_whole_changes_nothing() {
         ("touch dir/secret; chmod 0 dir/secret", "dir/secret"),
         ("ln -s nowhere dir/dangling", "dir/dangling"),
         ("ln -s . dir/loop", "dir/loop"),
+        ("printf '# \\xe9\\nsecret' > dir/.gitignore", "--no-ignore"),
+        (
+            "for n in {1..30}; do mkdir -p dir/.$n; for link in a b; do ln -s ../.$((n-1)) dir/.$n/$link; done; done
+            mkdir dir/.0; ln -s .30 dir/top",
+            "limit of 100 paths",
+        ),
         ("mkfifo dir/pipe", "not a regular file"),
         ("touch dir/$'\\xff'", "not UTF-8"),
         ("truncate -s 100G dir/huge", "1000000"),
@@ -85,4 +95,94 @@ fn a_prune_needs_a_closed_prefix_and_either_files_or_consent() {
     assert_eq!(kv.json(0, "sync empty --prefix app/")["deleted"], json!([]));
     let pruned = kv.json(0, "sync empty --prefix app/ --prune --allow-empty");
     assert_eq!(pruned["deleted"], json!(["app/k"]));
+}
+
+#[test]
+fn hidden_ignored_and_excluded_files_are_counted_and_neither_uploaded_nor_pruned() {
+    let kv = Kv::new();
+    kv.write("repo/.git/info/exclude", "local\n");
+    kv.write(
+        "repo/.gitignore",
+        "\u{feff}.env\r\n*.key\r\n/dir/build/\r\n",
+    );
+    kv.write("repo/dir/sub/.gitignore", "!public.key\n");
+    let files = ".env .hidden a.md app build/out local secret.key sub/public.key";
+    for file in files.split(' ') {
+        kv.write(&format!("repo/dir/{file}"), "x");
+    }
+    kv.shell("ln -s nowhere repo/dir/.#app").exits(0);
+    for (options, keys, skipped) in [
+        ("", "a.md app sub/public.key", 7),
+        ("--exclude *.md --exclude /sub", "app", 8),
+        (
+            "--hidden --exclude .#*",
+            ".hidden a.md app sub/.gitignore sub/public.key",
+            5,
+        ),
+        (
+            "--no-ignore",
+            "a.md app build/out local secret.key sub/public.key",
+            4,
+        ),
+    ] {
+        let sync = format!("sync repo/dir --prefix= --dry-run {options}");
+        let report = kv.json(0, &sync);
+        assert_eq!(
+            report["put"],
+            json!(Vec::from_iter(keys.split(' '))),
+            "{options}"
+        );
+        assert_eq!(report["skipped"], skipped, "{options}");
+    }
+
+    for key in [
+        ".gone",
+        "gone.key",
+        "build/gone",
+        "gone/b.md",
+        "gone/c",
+        "../up",
+        "/root",
+    ] {
+        kv.ok(format!("put p/{key} x"));
+    }
+    let report = kv.json(0, "sync repo/dir --prefix p/ --prune --exclude *.md");
+    assert_eq!(report["deleted"], json!(["p/../up", "p//root", "p/gone/c"]));
+    kv.run("sync repo/dir --prefix p/ --exclude [z-a]")
+        .fails(2, &["--exclude"]);
+}
+
+#[test]
+fn outside_a_repository_only_the_directory_s_own_gitignore_counts() {
+    let kv = Kv::new();
+    kv.write(".gitignore", "*");
+    kv.write("dir/.gitignore", "secret");
+    kv.write("dir/secret", "x");
+    kv.write("dir/app", "x");
+    assert_eq!(kv.json(0, "sync dir --prefix p/")["put"], json!(["p/app"]));
+}
+
+#[test]
+fn a_mounted_config_map_gives_each_key_once() {
+    let kv = Kv::new();
+    kv.write("map/..2031_03_04/a", "x");
+    kv.write("map/..2031_03_04/.b", "x");
+    kv.shell("cd map; ln -s ..2031_03_04 ..data; ln -s ..data/a ..data/.b .")
+        .exits(0);
+    let put =
+        |options| kv.json(0, &format!("sync map --prefix p/ --dry-run {options}"))["put"].clone();
+    assert_eq!(put(""), json!(["p/a"]));
+    assert_eq!(put("--hidden"), json!(["p/.b", "p/a"]));
+}
+
+#[test]
+fn the_report_says_whether_it_was_atomic_and_atomic_refuses_too_many_changes() {
+    let kv = Kv::new();
+    (0..101).for_each(|n| kv.write(&format!("dir/{n}"), "x"));
+    kv.run("sync dir --prefix p/ --atomic")
+        .fails(2, &["101 changes"]);
+    assert_eq!(kv.ok("list"), "");
+    assert_eq!(kv.json(0, "sync dir --prefix p/")["atomic"], false);
+    (0..100).for_each(|n| kv.write(&format!("dir/{n}"), "y"));
+    assert_eq!(kv.json(0, "sync dir --prefix p/ --atomic")["atomic"], true);
 }

@@ -9,8 +9,9 @@ const VERSION_1: &str = include_str!("export-v1.jsonl");
 const HEADER: &str = r#"{"format":"kv-export","version":1}"#;
 const END: &str = r#"{"end":true}"#;
 
+/// The lines after the header.
 fn sorted(export: &str) -> Vec<&str> {
-    let mut lines: Vec<_> = export.lines().collect();
+    let mut lines: Vec<_> = export.lines().skip(1).collect();
     lines.sort_unstable();
     lines
 }
@@ -55,10 +56,7 @@ fn locks_stay_behind_and_do_not_make_a_target_count_as_used() {
     let kv = Kv::new();
     kv.ok("lock check job");
     let export = kv.ok("export");
-    assert_eq!(
-        export,
-        format!("{HEADER}\n{{\"end\":true,\"entries\":0}}\n")
-    );
+    assert_eq!(sorted(&export), [r#"{"end":true,"entries":0}"#]);
     kv.feed("import", VERSION_1).exits(0);
     kv.run("lock check job").exits(75);
 }
@@ -215,4 +213,55 @@ fn expired_entries_are_skipped_and_the_last_line_for_a_key_wins() {
         json!([[2, 1]])
     );
     assert_eq!(kv.ok("list --values"), "k\tlast\n");
+}
+
+#[test]
+fn an_export_has_the_scope_that_its_flag_names_and_does_not_guess_from_the_variable() {
+    let kv = Kv::new();
+    kv.feed("import", VERSION_1).exits(0);
+    let keys = |kv: &Kv, options: &str| {
+        let lines = kv.run(format!("export {options}")).exits(0).lines();
+        columns(&lines[1..lines.len() - 1], &["value"])
+    };
+    let in_workflow = kv.with("KV_SCOPE", "workflow:orders");
+    assert_eq!(keys(&kv, "--scope workflow:orders"), json!([["41"]]));
+    assert_eq!(
+        keys(&in_workflow, "--scope instance --instance node-1"),
+        json!([["low"]])
+    );
+    assert_eq!(keys(&in_workflow, "--all-scopes"), keys(&kv, ""));
+    in_workflow
+        .run("export")
+        .fails(2, &["ambiguous", "--all-scopes"]);
+    kv.run("export --all-scopes --scope cluster")
+        .fails(2, &["not both"]);
+    kv.run("export --scope namespace:kv.checkpoints")
+        .fails(2, &["cannot be exported"]);
+}
+
+#[test]
+fn lock_tokens_keep_rising_through_a_move_to_another_backend() {
+    let token = |kv: &Kv| kv.json(0, "lock check job")["token"].as_u64().unwrap();
+    let [sqlite, redis, nats] = Kv::on_each_backend();
+    let mut last = token(&sqlite);
+    for [source, target] in [[&sqlite, &redis], [&redis, &nats], [&nats, &Kv::new()]] {
+        let export = source.run("export").exits(0);
+        assert!(export.lines()[0]["revision"].as_u64().unwrap() >= last);
+        target.feed("import", export.stdout).exits(0);
+        let next = token(target);
+        assert!(next > last, "{next} after {last}");
+        last = next;
+    }
+}
+
+#[test]
+fn an_import_after_which_tokens_would_fall_needs_consent() {
+    let kv = Kv::new();
+    let from_the_future = json!({"format": "kv-export", "version": 1, "revision": 1_u64 << 52});
+    let export = format!("{from_the_future}\n{}\n{END}", entry("k"));
+    kv.feed("import", &export)
+        .fails(2, &["nothing was imported", "--allow-lower-tokens"]);
+    assert_eq!(kv.ok("list"), "");
+    kv.feed("import --allow-lower-tokens", &export).exits(0);
+    assert_eq!(kv.ok("list"), "k\n");
 }

@@ -35,7 +35,12 @@ fn a_flag_before_or_after_the_command_beats_its_variable() {
     assert_eq!(kv.with("KV_BUCKET", "other").ok("get k"), "after");
 
     let wrong = kv.with("KV_SCOPE", "workflow:").with("KV_CREDENTIALS", "");
-    wrong.ok("--scope cluster lock list --credentials unused.json");
+    wrong
+        .run(format!(
+            "--scope cluster get k --store {} --credentials none.json",
+            REDIS.url()
+        ))
+        .fails(2, &["none.json"]);
     wrong
         .run("get k --scope cluster")
         .fails(2, &["KV_CREDENTIALS"]);
@@ -106,6 +111,24 @@ fn errors_and_help_show_no_secret_and_no_escape_sequence() {
         let refused = kv.run(command.trim()).fails(2, &["'redis://…'"]);
         assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
     }
+    let json = r#"{"password":"hunter2"}"#;
+    let redis = REDIS.url();
+    kv.write("flow.yaml", "- kv_storage: {name: t, key: k}");
+    for misplaced in [
+        "",
+        "get k",
+        "run",
+        "run flow.yaml --event",
+        "sync --prefix p",
+        &format!("get k --store {redis} --credentials"),
+    ] {
+        let refused = kv.run(format!("{misplaced} {json}")).fails(2, &[]);
+        assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
+    }
+    let refused = kv
+        .run(format!("get k --store {redis}?hunter2"))
+        .fails(2, &["--store"]);
+    assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
     for command in [
         "get \x1b[2J",
         "\x1b[2J",
@@ -187,4 +210,61 @@ fn bash_completes_a_subcommand() {
     let script = "source <(kv completions bash); COMP_WORDS=(kv lock ren); COMP_CWORD=2
         _kv kv ren lock; echo ${COMPREPLY[@]}";
     assert_eq!(Kv::new().shell(script).exits(0).text(), "renew\n");
+}
+
+#[test]
+fn an_error_is_short_however_long_the_input() {
+    let (kv, long) = (Kv::new(), "x".repeat(100_000));
+    let commands = [
+        "",
+        "get k",
+        "put k v --ttl",
+        "get k --scope",
+        "get k --store",
+        "run",
+        "watch --from",
+        "sync --prefix p",
+    ];
+    let runs = commands.map(|command| kv.run(format!("{command} {long}")));
+    let export = format!("{{\"format\":\"kv-export\",\"version\":1}}\n{{\"{long}\":1}}");
+    let fed = [
+        kv.feed("import", export),
+        kv.feed("txn", json!({"reads": long}).to_string()),
+    ];
+    for ran in runs.into_iter().chain(fed) {
+        assert!((1..2500).contains(&ran.stderr.len()), "{:.80}", ran.stderr);
+        ran.exits(2);
+    }
+}
+
+#[test]
+fn no_read_creates_a_bucket_and_an_export_of_a_missing_one_fails() {
+    for kv in Kv::on_each_backend() {
+        kv.write("dir/a", "x");
+        kv.run("get k").fails(1, &["not found"]);
+        assert_eq!(kv.ok("list") + &kv.ok("list --count"), "0\n");
+        assert_eq!(kv.json(0, "info")["exists"], false);
+        kv.feed("txn", r#"{"reads": ["k"]}"#).exits(0);
+        kv.run("touch k --no-ttl").exits(1);
+        kv.run("lock break job").exits(0);
+        for command in [
+            "sync dir --prefix p --dry-run",
+            "delete k",
+            "clear p",
+            "lock list",
+            "lock status job",
+        ] {
+            kv.ok(command);
+        }
+        kv.run("maintain").fails(2, &["no bucket"]);
+        let export = kv.run("export").fails(2, &["no bucket"]);
+        assert_eq!(export.stdout, b"");
+        assert!(!kv.path(".local").exists());
+
+        kv.ok("put k v");
+        assert_eq!(kv.json(0, "info")["exists"], true);
+        for _ in 0..2 {
+            kv.run("export --bucket prodd").fails(2, &["\"prodd\""]);
+        }
+    }
 }

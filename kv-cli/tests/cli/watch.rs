@@ -91,3 +91,28 @@ fn a_watch_ends_when_its_reader_does_without_another_event() {
     assert_eq!(ran.text(), "current\tcluster\tk\tv\n");
     assert_eq!(ran.stderr.lines().count(), 1, "{ran:?}");
 }
+
+#[test]
+fn a_checkpoint_passes_what_was_printed_and_a_transaction_only_whole() {
+    let kv = Kv::new();
+    let stopped = watching(&kv, "--checkpoint c");
+    stopped.signal(rustix::process::Signal::TERM);
+    stopped.finish().exits(143);
+    let put = |key| json!({"op": "put", "key": key, "value": "v"});
+    kv.feed("txn", json!({"writes": [put("a"), put("b")]}).to_string())
+        .exits(0);
+    kv.ok("put c v");
+    kv.shell("kv watch --checkpoint c > /dev/full").exits(2);
+    for expected in [json!([["a", false], ["b", true]]), json!([["c", true]])] {
+        let lines = kv
+            .run("watch --checkpoint c --count 1 --json")
+            .exits(0)
+            .lines();
+        assert_eq!(columns(&lines, &["key", "ends_commit"]), expected);
+    }
+
+    let replaced = watching(&kv, "--checkpoint c");
+    kv.ok("watch --checkpoint c --count 0");
+    kv.ok("put d v");
+    replaced.finish().fails(1, &["took it over"]);
+}

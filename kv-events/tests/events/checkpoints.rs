@@ -1,7 +1,8 @@
 use crate::{faulty, forgetful_store, next_key, put_all, put_noise};
 use futures::{StreamExt, future};
 use kv_core::{Error, ErrorKind, Filter, Scope, ScopeKind, ScopedStore, Store};
-use kv_events::{Checkpoint, Events, Trigger};
+use kv_events::{Checkpoint, Events, Recovery, Trigger};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -111,7 +112,9 @@ async fn a_replaced_subscriber_cannot_move_the_checkpoint() {
     put_all(&store, ["job.1"]).await;
     next_key(&mut old).await;
 
-    assert_eq!(old.commit().await.unwrap_err().kind(), ErrorKind::Conflict);
+    let replaced = old.commit().await.unwrap_err();
+    assert_eq!(replaced.kind(), ErrorKind::Superseded);
+    assert!(!replaced.is_transient());
     let checkpoint = Checkpoint::new(&store, "worker").unwrap();
     assert_eq!(
         checkpoint.load().await.unwrap().as_ref(),
@@ -135,7 +138,7 @@ async fn a_slow_newcomer_takes_over_from_a_subscriber_that_never_rests() {
         Ok::<_, Error>(())
     };
     let (mut new, replaced) = tokio::join!(subscribe(&slow), work);
-    assert_eq!(replaced.unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(replaced.unwrap_err().kind(), ErrorKind::Superseded);
     next_key(&mut new).await;
     new.commit().await.unwrap();
 }
@@ -177,7 +180,7 @@ async fn a_lagged_checkpoint_fails_every_time_until_it_is_deleted() {
 async fn a_quiet_trigger_keeps_its_checkpoint_within_the_history() {
     let store = forgetful_store(100);
     let mut events = subscribe(&store).await;
-    for _ in 0..200 {
+    for _ in 0..400 {
         put_noise(&store, 10).await;
         idle(&mut events, 1).await;
     }
@@ -196,18 +199,125 @@ async fn progress_never_carries_the_checkpoint_past_an_uncommitted_event() {
     assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_trigger_does_not_keep_an_idle_store_busy_even_if_it_watches_namespaces() {
-    let store = kv_memory::open();
-    let mut saves = records(&store).watch("").await.unwrap();
-    let trigger = Trigger::new(&store, ScopeKind::Namespace).checkpoint("worker");
-    idle(&mut trigger.subscribe().await.unwrap(), 3600).await;
+/// How often each of three triggers saves in an idle hour, after its first save.
+async fn idle_saves(saves_are_loud: bool) -> u32 {
+    let (store, faults) = faulty::wrap(&kv_memory::open());
+    faults
+        .loud_saves
+        .set(if saves_are_loud { u32::MAX } else { 0 });
+    let trigger = async |start: u64| {
+        tokio::time::sleep(Duration::from_millis(start)).await;
+        let filter = Filter::new(ScopeKind::Namespace).prefix("t");
+        let trigger = Trigger::new(&store, filter).checkpoint(format!("t{start}"));
+        let mut events = trigger.subscribe().await.unwrap();
+        idle(&mut events, 3600).await;
+        events.close().await;
+    };
+    future::join_all([0, 700, 3100].map(trigger)).await;
+    faults.saves.load(SeqCst) / 3 - 1
+}
 
-    let mut count = 0;
-    while timeout(Duration::from_secs(1), saves.recv()).await.is_ok() {
-        count += 1;
+#[tokio::test(start_paused = true)]
+async fn idle_triggers_write_nothing_or_where_saves_are_events_ever_less() {
+    assert_eq!(idle_saves(false).await, 0);
+    let saves = idle_saves(true).await;
+    assert!((1..30).contains(&saves), "{saves} saves in an hour");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_stop_saves_the_progress_past_other_writes() {
+    let store = forgetful_store(100);
+    let events = subscribe(&store).await;
+    put_noise(&store, 900).await;
+    let stop = tokio::time::sleep(Duration::from_secs(2));
+    let handled = events.handle_until(stop, |_| future::ready(Ok::<_, Error>(())));
+    handled.await.unwrap();
+
+    put_all(&store, ["job.1"]).await;
+    put_noise(&store, 900).await;
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
+}
+
+#[tokio::test]
+async fn ten_triggers_that_write_for_each_event_get_through_a_burst() {
+    const BURST: i64 = 600;
+    let store = &forgetful_store(1000);
+    let mut subscribed = Vec::new();
+    for name in 0..10 {
+        let trigger = jobs(store).checkpoint(format!("t{name}"));
+        subscribed.push((name, trigger.subscribe().await.unwrap()));
     }
-    assert!((2..20).contains(&count), "{count} saves in an hour");
+    put_all(store, (0..BURST).map(|n| format!("job.{n}"))).await;
+    // One after the other, so that the last finds all the others' writes in its way.
+    for (name, events) in subscribed {
+        let done = &Notify::new();
+        let handled = events.handle_until(done.notified(), |_| async move {
+            if store.cluster().increment(&format!("count.{name}")).await? == BURST {
+                done.notify_one();
+            }
+            Ok::<_, Error>(())
+        });
+        handled.await.unwrap();
+    }
+}
+
+async fn put_two_jobs_at_once(store: &Store) {
+    let cluster = store.cluster();
+    let both = cluster.transaction().put("job.1", "").put("job.2", "");
+    assert!(both.put("other", "").await.unwrap().is_applied());
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_checkpoint_is_saved_inside_a_transaction() {
+    let store = kv_memory::open();
+    let mut events = subscribe(&store).await;
+    put_all(&store, ["job.0"]).await;
+    put_two_jobs_at_once(&store).await;
+    assert_eq!(next_key(&mut events).await, "job.0");
+    assert_eq!(next_key(&mut events).await, "job.1");
+    events.commit().await.unwrap();
+    events.close().await;
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
+}
+
+#[tokio::test]
+async fn a_stop_lets_the_handler_finish_a_transaction() {
+    let store = kv_memory::open();
+    let events = subscribe(&store).await;
+    put_two_jobs_at_once(&store).await;
+    put_all(&store, ["job.3"]).await;
+    let (stop, mut handled) = (Notify::new(), Vec::new());
+    let handling = events.handle_until(stop.notified(), |event| {
+        stop.notify_one();
+        handled.push(event.key().to_owned());
+        future::ready(Ok::<_, Error>(()))
+    });
+    handling.await.unwrap();
+    assert_eq!(handled, ["job.1", "job.2"]);
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_on_which_a_handler_keeps_failing_is_retried_and_then_skipped_on_request() {
+    let store = kv_memory::open();
+    let events = subscribe(&store).await;
+    put_all(&store, ["job.1", "job.2"]).await;
+    let mut tried = Vec::new();
+    let handling = events.handle_with(
+        // In the first pause for job.2.
+        tokio::time::sleep(Duration::from_secs(25)),
+        |event| {
+            tried.push(event.key().to_owned());
+            future::ready(Err(Error::invalid("bad job")))
+        },
+        |_, _, failures| match failures {
+            ..3 => Recovery::Retry(Duration::from_secs(10)),
+            _ => Recovery::Skip,
+        },
+    );
+    handling.await.unwrap();
+    assert_eq!(tried, ["job.1", "job.1", "job.1", "job.2"]);
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
 }
 
 #[tokio::test]

@@ -2,11 +2,10 @@
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
-use kv_core::{
-    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope,
-    Store, StoreId,
+use kv_core::backend::{
+    Committed, Inner, Layer, Reply, Scan, Subscription, Transaction, checkpoints,
 };
+use kv_core::{Cursor, Error, ErrorKind, Filter, Item, Result, Scope, Store};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
@@ -36,9 +35,11 @@ impl Times {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Faulty {
-    inner: Arc<dyn Backend>,
+#[derive(Debug, Default)]
+pub(crate) struct Faults {
+    /// Each also makes an event, as on a backend that has one log for everything.
+    pub(crate) loud_saves: Times,
+    pub(crate) saves: AtomicU32,
     pub(crate) refused_writes: Times,
     pub(crate) lost_answers: Times,
     /// Each takes a second to start.
@@ -49,66 +50,59 @@ pub(crate) struct Faulty {
     pub(crate) broken_listings: Times,
 }
 
-pub(crate) fn wrap(store: &Store) -> (Store, Arc<Faulty>) {
-    let faulty = Arc::new(Faulty {
-        inner: store.backend().clone(),
-        refused_writes: Times::default(),
-        lost_answers: Times::default(),
-        slow_writes: Times::default(),
-        slow_watches: Times::default(),
-        broken_listings: Times::default(),
-    });
-    (Store::new(faulty.clone(), store.options().clone()), faulty)
+#[derive(Debug)]
+struct Faulty(Arc<Faults>);
+
+pub(crate) fn wrap(store: &Store) -> (Store, Arc<Faults>) {
+    let faults = Arc::<Faults>::default();
+    (Faulty(faults.clone()).over(store), faults)
 }
 
-impl Backend for Faulty {
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
+impl Layer for Faulty {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         Reply::later(async move {
-            self.slow_writes.delay().await;
-            if self.refused_writes.take() {
+            self.0.slow_writes.delay().await;
+            if self.0.refused_writes.take() {
                 return Err(Error::new(ErrorKind::Unavailable, "down"));
             }
-            let outcome = self.inner.apply(scope, key, write).await;
-            if self.lost_answers.take() {
+            if checkpoints::is_scope(scope) {
+                self.0.saves.fetch_add(1, SeqCst);
+                if self.0.loud_saves.take() {
+                    let log = Store::new(inner.clone(), Default::default());
+                    log.scope(Scope::namespace("log")?).put("save", "").await?;
+                }
+            }
+            let committed = inner.commit(scope, transaction).await;
+            if self.0.lost_answers.take() {
                 return Err(Error::new(ErrorKind::OutcomeUnknown, "no answer"));
             }
-            outcome
+            committed
         })
     }
 
-    fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
-        let items = self.inner.scan(scan);
-        if !self.broken_listings.take() {
+    fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
+        let items = inner.scan(scan);
+        if !self.0.broken_listings.take() {
             return items;
         }
         let failure = Error::new(ErrorKind::Unavailable, "down");
         items.take(1).chain(stream::iter([Err(failure)])).boxed()
     }
 
-    fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        self.inner.get(scope, key)
-    }
-
-    fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
+    fn watch<'a>(
+        &'a self,
+        inner: &'a Inner,
+        filter: Filter,
+        after: Option<Cursor>,
+    ) -> Reply<'a, Subscription> {
         Reply::later(async move {
-            self.slow_watches.delay().await;
-            self.inner.watch(filter, after).await
+            self.0.slow_watches.delay().await;
+            inner.watch(filter, after).await
         })
-    }
-
-    fn id(&self) -> StoreId {
-        self.inner.id()
-    }
-
-    fn info(&self) -> Reply<'_, Info> {
-        self.inner.info()
-    }
-
-    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
-        self.inner.maintain(maintenance)
-    }
-
-    fn destroy(&self) -> Reply<'_, ()> {
-        self.inner.destroy()
     }
 }

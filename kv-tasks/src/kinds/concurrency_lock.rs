@@ -3,6 +3,7 @@
 use super::Kind;
 use crate::convert::{self, choice};
 use crate::fields::{AnyField, Field, Fields, Planned, so_far};
+use crate::json::{Json, json};
 use crate::report::Branch;
 use crate::stores::{BUCKET, Place, Stores, URL};
 use crate::task::Task;
@@ -10,7 +11,6 @@ use crate::variables::{Root, Variables};
 use jiff::tz::TimeZone;
 use kv_core::{Error, ErrorKind, Result, Store};
 use kv_lock::{Check, DEFAULT_NAMESPACE, DEFAULT_TTL, Lease, Lock, LockName, Renewal};
-use serde_json::{Value as Json, json};
 use std::time::{Duration, SystemTime};
 
 const OPERATION: Field<Verb> = Field::new("operation", verb);
@@ -191,14 +191,15 @@ impl Operation {
         store: Option<Store>,
         grants: &mut Grants,
     ) -> Result<(Json, Branch)> {
-        let mut output = json!({"workflowId": name.id(), "lastUpdate": local(SystemTime::now())});
+        let mut output =
+            serde_json::json!({"workflowId": name.id(), "lastUpdate": local(SystemTime::now())});
         let mut held = None;
         if let Some(store) = store {
             let lock = Lock::in_namespace(&store, name.namespace(), name.id())?;
             match lock.ttl(self.ttl.unwrap_or(DEFAULT_TTL))?.check().await? {
                 Check::Running(holder) => {
                     output["lastUpdate"] = local(holder.last_update().into()).into();
-                    return Ok((output, Branch::Running));
+                    return Ok((output.into(), Branch::Running));
                 }
                 idle => held = idle.into_lease().map(|lease| (lease, store)),
             }
@@ -206,14 +207,14 @@ impl Operation {
             output["testMode"] = true.into();
         }
         let lease = held.as_ref().map(|(lease, _)| lease);
-        output["lease"] = json!(lease);
-        output["token"] = json!(lease.map(Lease::token));
+        output["lease"] = serde_json::json!(lease);
+        output["token"] = serde_json::json!(lease.map(Lease::token));
         let (name, place) = (name.clone(), place.clone());
         grants.taken.retain(|old| {
             old.name != name || old.place != place || (old.held.is_some() && held.is_none())
         });
         grants.taken.push(Grant { name, place, held });
-        Ok((output, Branch::Idle))
+        Ok((output.into(), Branch::Idle))
     }
 
     /// The tasks after a lost lock would run unprotected, so losing it is a failure.

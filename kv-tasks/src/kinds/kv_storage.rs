@@ -2,30 +2,47 @@
 
 use crate::convert::{self, choice, stored_text};
 use crate::fields::{AnyField, Field, Fields, Planned};
+use crate::json::{Json, json};
 use crate::limits::MAX_JSON_DEPTH;
 use crate::variables::Root;
 use kv_core::backend::parse_count;
-use kv_core::{Error, ErrorKind, Result, Scope, ScopeKind, ScopeSet, ScopedStore, Store, Value};
-use serde_json::{Map, Value as Json, json};
+use kv_core::{
+    Error, ErrorKind, Item, Result, Scope, ScopeKind, ScopeSet, ScopedStore, Store, Value,
+};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const OPERATION: Field<Verb> = Field::new("operation", verb);
-const SCOPE: Field<ScopeKind> = Field::new("scope", |value| choice("scope", value, &SCOPES));
+const SCOPE: Field<Option<ScopeKind>> = Field::new("scope", scope_kind);
 const SPECIFIER: Field<String> = Field::new("specifier", convert::text);
+const EXECUTION_ID: Field<String> = Field::new("executionId", convert::text).alias("execution_id");
 const KEY: Field<String> = Field::new("key", convert::key);
 const VAL: Field<Json> = Field::new("val", val).text_levels(0);
 const EXPIRE: Field<bool> = Field::new("expire", convert::flag);
 const TTL: Field<Duration> = Field::new("ttl", convert::ttl);
 
-pub(super) const FIELDS: &[&dyn AnyField] =
-    &[&OPERATION, &SCOPE, &SPECIFIER, &KEY, &VAL, &EXPIRE, &TTL];
-
-pub(super) const SCOPES: [(&str, ScopeKind); 4] = [
-    ("EXECUTION", ScopeKind::Execution),
-    ("WORKFLOW", ScopeKind::Workflow),
-    ("INSTANCE", ScopeKind::Instance),
-    ("CLUSTER", ScopeKind::Cluster),
+pub(super) const FIELDS: &[&dyn AnyField] = &[
+    &OPERATION,
+    &SCOPE,
+    &SPECIFIER,
+    &EXECUTION_ID,
+    &KEY,
+    &VAL,
+    &EXPIRE,
+    &TTL,
 ];
+
+/// `None` stands for `ALL`.
+pub(super) fn scope_kind(value: &Json) -> Result<Option<ScopeKind>> {
+    let kinds = [
+        ("EXECUTION", Some(ScopeKind::Execution)),
+        ("WORKFLOW", Some(ScopeKind::Workflow)),
+        ("INSTANCE", Some(ScopeKind::Instance)),
+        ("CLUSTER", Some(ScopeKind::Cluster)),
+        ("ALL", None),
+    ];
+    choice("scope", value, &kinds)
+}
 
 const DEFAULT_TTL: Duration = Duration::from_secs(60);
 
@@ -80,28 +97,24 @@ fn verb(value: &Json) -> Result<Verb> {
 
 /// A value that nests more deeply would read back as a string.
 fn val(value: &Json) -> Result<Json> {
-    fn fits(value: &Json, levels: usize) -> bool {
-        match value {
-            Json::Array(items) => levels > 0 && items.iter().all(|it| fits(it, levels - 1)),
-            Json::Object(map) => levels > 0 && map.values().all(|it| fits(it, levels - 1)),
-            _ => true,
-        }
+    if value.depth() <= MAX_JSON_DEPTH {
+        return Ok(value.clone());
     }
-    let deep = || {
-        Error::invalid(format!(
-            "is past the limit of {MAX_JSON_DEPTH} levels of nesting"
-        ))
-    };
-    fits(value, MAX_JSON_DEPTH)
-        .then(|| value.clone())
-        .ok_or_else(deep)
+    let message = format!("is past the limit of {MAX_JSON_DEPTH} levels of nesting");
+    Err(Error::invalid(message))
+}
+
+pub(super) fn stores_values(fields: &Fields<'_>) -> bool {
+    matches!(
+        fields.get(&OPERATION),
+        Ok(Some(Verb::Set | Verb::Increment))
+    )
 }
 
 pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
-    let verb = fields.require(&OPERATION)?;
+    let verb = fields.get(&OPERATION)?.unwrap_or(Verb::Get);
     fields.need(match verb {
-        Verb::Set => &[&KEY, &VAL],
-        Verb::Get | Verb::Increment | Verb::Delete => &[&KEY],
+        Verb::Set | Verb::Get | Verb::Increment | Verb::Delete => &[&KEY],
         Verb::ListKeys | Verb::ListEntries => &[],
         Verb::ListEverything => return Ok(Operation::ListEverything),
     })?;
@@ -110,7 +123,7 @@ pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
     let action = match verb {
         Verb::Set => Action::Set {
             key: key()?,
-            val: fields.require(&VAL)?,
+            val: fields.get(&VAL)?.unwrap_or("".into()),
             ttl: ttl(fields)?,
         },
         Verb::Get => Action::Get { key: key()? },
@@ -126,8 +139,20 @@ pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
 }
 
 fn scope(fields: &Fields<'_>) -> Planned<Scope> {
-    let kind = fields.get(&SCOPE)?.unwrap_or(ScopeKind::Workflow);
-    let id = match (kind, fields.get(&SPECIFIER)?) {
+    let Some(kind) = fields.get(&SCOPE)?.unwrap_or(Some(ScopeKind::Workflow)) else {
+        let message = "ALL is only for listAllKeyValuesInAllScopes: choose one of EXECUTION, \
+                       WORKFLOW, INSTANCE, CLUSTER";
+        return Err(fields.fault(&SCOPE, message));
+    };
+    // The node has this parameter in every scope, and reads it in one.
+    let field = match kind == ScopeKind::Execution && fields.has(&EXECUTION_ID) {
+        true if fields.has(&SPECIFIER) => {
+            return Err(fields.fault(&EXECUTION_ID, "give it or specifier, not both"));
+        }
+        true => &EXECUTION_ID,
+        false => &SPECIFIER,
+    };
+    let id = match (kind, fields.get(field)?) {
         // The cluster's specifier is empty in every output, so that an output can be fed back.
         (ScopeKind::Cluster, Some(id)) if id.is_empty() => return Ok(Scope::cluster()),
         (_, Some(id)) => id,
@@ -136,7 +161,7 @@ fn scope(fields: &Fields<'_>) -> Planned<Scope> {
         (ScopeKind::Instance, None) => return Ok(Scope::instance()),
         (_, None) => return Ok(Scope::cluster()),
     };
-    Scope::new(kind, id).map_err(|error| fields.blame(&SPECIFIER, error))
+    Scope::new(kind, id).map_err(|error| fields.blame(field, error))
 }
 
 fn ttl(fields: &Fields<'_>) -> Planned<Option<Duration>> {
@@ -167,48 +192,59 @@ impl Action {
     async fn run(&self, scoped: &ScopedStore) -> Result<Json> {
         Ok(match self {
             Self::Set { key, val, ttl } => {
-                match (scoped.put_json(key, val), ttl) {
+                match (scoped.put(key, val.to_string()), ttl) {
                     (put, Some(ttl)) => put.ttl(*ttl).await?,
                     (put, None) => put.await?,
                 };
-                json!({"val": [val]})
+                val_output(val.clone())
             }
             Self::Get { key } => match scoped.get(key).await? {
-                Some(entry) => json!({"val": [stored_json(key, entry.value())?]}),
+                Some(entry) => val_output(stored_json(key, entry.value())?),
                 None => json!({}),
             },
             Self::Increment { key, ttl } => {
                 let count = increment(scoped, key, *ttl).await;
-                json!({"val": [count.map_err(|error| error.context(format_args!("key {key:?}")))?]})
+                let count = count.map_err(|error| error.context(format_args!("key {key:?}")))?;
+                val_output(json!(count))
             }
             Self::Delete { key } => json!({"deleted": scoped.delete(key).await?}),
             Self::ListKeys => {
                 let listed = scoped.keys("").to_vec().await?;
-                let mut output = describe(scoped.scope());
-                output["keys"] = listed.iter().map(|info| info.key()).collect();
-                output
+                let keys = Json::from_iter(listed.iter().map(|info| info.key()));
+                describe(scoped.scope()).with("keys", keys)
             }
-            Self::ListEntries => {
-                let mut output = describe(scoped.scope());
-                output["entries"] = json!({});
-                for item in scoped.list("").to_vec().await? {
-                    output["entries"][item.key()] = json!([stored_json(item.key(), item.value())?]);
-                }
-                output
-            }
+            Self::ListEntries => entries_output(scoped.scope(), &scoped.list("").to_vec().await?)?,
         })
     }
 }
 
-async fn list_everything(store: &Store) -> Result<Json> {
-    let mut scopes = Map::new();
-    for item in store.list(ScopeSet::all(), "").to_vec().await? {
-        let (scope, specifier) = names(item.scope());
-        let output = scopes.entry(format!("{scope}-{specifier}"));
-        let output = output.or_insert_with(|| describe(item.scope()));
-        output["entries"][item.key()] = json!([stored_json(item.key(), item.value())?]);
+fn val_output(val: Json) -> Json {
+    Json::object([("val", Json::from_iter([val]))])
+}
+
+fn entries_output(scope: &Scope, items: &[Item]) -> Result<Json> {
+    let mut entries = Vec::new();
+    for item in items {
+        let val = stored_json(item.key(), item.value())?;
+        entries.push((item.key(), Json::from_iter([val])));
     }
-    Ok(scopes.into())
+    Ok(describe(scope).with("entries", Json::object(entries)))
+}
+
+async fn list_everything(store: &Store) -> Result<Json> {
+    let mut scopes = BTreeMap::<Scope, Vec<Item>>::new();
+    for item in store.list(ScopeSet::all(), "").to_vec().await? {
+        scopes.entry(item.scope().clone()).or_default().push(item);
+    }
+    let mut outputs = Vec::new();
+    for (scope, items) in scopes {
+        let (kind, specifier) = names(&scope);
+        outputs.push((
+            format!("{kind}-{specifier}"),
+            entries_output(&scope, &items)?,
+        ));
+    }
+    Ok(Json::object(outputs))
 }
 
 /// The store counts only bare digits. A count that `setValue` stored as a JSON string is replaced
@@ -251,7 +287,7 @@ async fn increment(scoped: &ScopedStore, key: &str, ttl: Option<Duration>) -> Re
 /// Stored text that is not JSON reads as a string.
 pub(super) fn stored_json(key: &str, value: &Value) -> Result<Json> {
     let text = stored_text(key, value)?;
-    Ok(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+    Ok(Json::parse(text).unwrap_or_else(|_| text.into()))
 }
 
 fn names(scope: &Scope) -> (String, &str) {

@@ -59,6 +59,17 @@ impl Kind {
         }
     }
 
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name {
+            "kv_store" => Some(Self::NatsKvStore),
+            _ => Self::ALL.into_iter().find(|kind| kind.name() == name),
+        }
+    }
+
+    pub(crate) fn is_from_n8n(self) -> bool {
+        self != Self::NatsKvStore
+    }
+
     pub(crate) fn fields(self) -> impl Iterator<Item = &'static dyn AnyField> {
         const REPLACEABLE: &[&dyn AnyField] = &[&URL, &CREDENTIALS_PATH];
         self.checked_fields().chain(REPLACEABLE.iter().copied())
@@ -74,6 +85,15 @@ impl Kind {
             Self::ConcurrencyLock => concurrency_lock::FIELDS,
         };
         own.iter().chain(COMMON).copied()
+    }
+
+    /// Whether the task is known to need its bucket created.
+    pub(crate) fn creates_bucket(self, fields: &Fields<'_>) -> bool {
+        match self {
+            Self::NatsKvStore => nats_kv_store::stores_values(fields),
+            Self::KvStorage => kv_storage::stores_values(fields),
+            Self::Trigger | Self::ConcurrencyLock => true,
+        }
     }
 
     /// A trigger has no plan: it is the source of the execution, and passes its event on.

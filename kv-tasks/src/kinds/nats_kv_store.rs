@@ -2,11 +2,13 @@
 
 use crate::convert::{self, choice, mismatch, stored_text};
 use crate::fields::{AnyField, Field, Fields, Planned};
+use crate::json::{Json, json};
 use crate::stores::BUCKET;
 use kv_core::limits::check_key;
 use kv_core::{Error, Reconciled, Result, ScopedStore, Store, Value};
-use serde_json::{Map, Value as Json, json};
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 const OPERATION: Field<Verb> = Field::new("operation", verb);
 const KEY: Field<String> = Field::new("key", convert::key);
@@ -14,6 +16,9 @@ const KEY_PREFIX: Field<String> = Field::new("key_prefix", key_prefix);
 const PRUNE: Field<bool> = Field::new("prune", convert::flag);
 const ALLOW_EMPTY: Field<bool> = Field::new("allow_empty", convert::flag);
 const INCLUDE_VALUES: Field<bool> = Field::new("include_values", convert::flag);
+const TTL: Field<Duration> = Field::new("ttl", convert::ttl);
+/// Events are handled one at a time, which is within any such limit.
+const MAX_IN_FLIGHT: Field<NonZeroUsize> = Field::new("max_in_flight", convert::count);
 const CONTENT: Field<Value> = Field::new("content", content);
 const ENTRIES: Field<Vec<(String, Value)>> = Field::new("entries", entries).text_levels(3);
 
@@ -24,6 +29,8 @@ pub(super) const FIELDS: &[&dyn AnyField] = &[
     &PRUNE,
     &ALLOW_EMPTY,
     &INCLUDE_VALUES,
+    &TTL,
+    &MAX_IN_FLIGHT,
     &CONTENT,
     &ENTRIES,
 ];
@@ -43,6 +50,7 @@ pub(crate) enum Operation {
     Put {
         key: String,
         content: Value,
+        ttl: Option<Duration>,
     },
     PutEntries(PutEntries),
     List {
@@ -59,6 +67,7 @@ pub(crate) struct PutEntries {
     entries: Vec<(String, Value)>,
     prune: bool,
     allow_empty: bool,
+    ttl: Option<Duration>,
     /// What the attempts so far have written.
     done: Reconciled,
 }
@@ -83,23 +92,22 @@ fn key_prefix(value: &Json) -> Result<String> {
 fn content(value: &Json) -> Result<Value> {
     match value {
         Json::Null => Err(mismatch("a value", value)),
-        Json::String(text) => Ok(text.as_str().into()),
+        Json::String(text) => Ok(text.as_bytes().into()),
         other => Ok(other.to_string().into()),
     }
 }
 
 fn entries(value: &Json) -> Result<Vec<(String, Value)>> {
-    let items = value
-        .as_array()
-        .ok_or_else(|| mismatch("a list of {key, value}", value))?;
+    let Json::Array(items) = value else {
+        return Err(mismatch("a list of {key, value}", value));
+    };
     let mut keys = HashSet::new();
     let mut entry = |item: &Json| {
-        let members = item
-            .as_object()
-            .ok_or_else(|| mismatch("{key, value}", item))?;
+        if !matches!(item, Json::Object(_)) {
+            return Err(mismatch("{key, value}", item));
+        }
         let member = |name| {
-            members
-                .get(name)
+            item.get(name)
                 .ok_or_else(|| Error::invalid(format!("{name} is missing")))
         };
         let key = convert::key(member("key")?).map_err(|error| error.context("key"))?;
@@ -118,6 +126,10 @@ fn entries(value: &Json) -> Result<Vec<(String, Value)>> {
         .collect()
 }
 
+pub(super) fn stores_values(fields: &Fields<'_>) -> bool {
+    matches!(fields.get(&OPERATION), Ok(Some(Verb::Put)))
+}
+
 pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
     fields.need(&[&OPERATION, &BUCKET])?;
     Ok(match fields.require(&OPERATION)? {
@@ -130,6 +142,7 @@ pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
         Verb::Put if fields.has(&KEY) || fields.has(&CONTENT) => Operation::Put {
             key: fields.require(&KEY)?,
             content: fields.or_event_data(&CONTENT)?,
+            ttl: fields.get(&TTL)?,
         },
         Verb::Put => Operation::PutEntries(PutEntries::plan(fields)?),
         Verb::List => Operation::List {
@@ -146,7 +159,7 @@ impl Operation {
     /// The key under which it puts the most bytes, and how many.
     pub(super) fn largest_value(&self) -> Option<(String, usize)> {
         match self {
-            Self::Put { key, content } => Some((key.clone(), content.len())),
+            Self::Put { key, content, .. } => Some((key.clone(), content.len())),
             Self::PutEntries(put) => {
                 let (key, value) = put.entries.iter().max_by_key(|(_, value)| value.len())?;
                 Some((format!("{}{key}", put.prefix), value.len()))
@@ -163,8 +176,11 @@ impl Operation {
                 let content = entry.as_ref().map(|entry| stored_text(key, entry.value()));
                 json!({"key": key, "content": content.transpose()?, "found": entry.is_some()})
             }
-            Self::Put { key, content } => {
-                let revision = cluster.put(key, &*content).await?;
+            Self::Put { key, content, ttl } => {
+                let revision = match (cluster.put(key, &*content), ttl) {
+                    (put, Some(ttl)) => put.ttl(*ttl).await?,
+                    (put, None) => put.await?,
+                };
                 json!({"key": key, "revision": revision})
             }
             Self::PutEntries(put) => put.run(&cluster).await?,
@@ -180,15 +196,10 @@ impl Operation {
                 include_values: true,
             } => {
                 let items = cluster.list(prefix).to_vec().await?;
-                let values = (items.iter()).map(|item| {
-                    Ok((
-                        item.key().into(),
-                        stored_text(item.key(), item.value())?.into(),
-                    ))
-                });
-                let mut output = listing(prefix, items.iter().map(|item| item.key()));
-                output["values"] = values.collect::<Result<Map<_, _>>>()?.into();
-                output
+                let texts = (items.iter())
+                    .filter_map(|item| Some((item.key(), item.value().to_str().ok()?.into())));
+                listing(prefix, items.iter().map(|item| item.key()))
+                    .with("values", Json::object(texts))
             }
             Self::Delete { key } => {
                 cluster.delete(key).await?;
@@ -230,12 +241,17 @@ impl PutEntries {
             entries,
             prune,
             allow_empty,
+            ttl: fields.get(&TTL)?,
             done: Reconciled::default(),
         })
     }
 
     async fn run(&mut self, cluster: &ScopedStore) -> Result<Json> {
         let reconcile = cluster.reconcile(&self.prefix, self.entries.iter().cloned());
+        let reconcile = match self.ttl {
+            Some(ttl) => reconcile.ttl(ttl),
+            None => reconcile,
+        };
         match reconcile
             .prune(self.prune)
             .allow_empty(self.allow_empty)
@@ -248,7 +264,13 @@ impl PutEntries {
             }
         }
         self.done.unchanged = self.entries.len() - self.done.put.len();
-        Ok(json!(self.done))
+        let Reconciled {
+            put,
+            deleted,
+            unchanged,
+            ..
+        } = &self.done;
+        Ok(json!({"put": put, "deleted": deleted, "unchanged": unchanged}))
     }
 
     fn record(&mut self, attempt: &Reconciled) {

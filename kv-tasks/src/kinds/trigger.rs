@@ -1,15 +1,15 @@
 //! `kv_storage_trigger`: starts an execution for each change.
 
-use super::kv_storage::{SCOPES, describe, stored_json};
+use super::kv_storage::{describe, scope_kind, stored_json};
 use crate::convert::{self, choice, comma_list};
 use crate::fields::{AnyField, Field, Fields, Planned};
+use crate::json::{Json, json};
 use crate::task::Task;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kv_core::{
     Error, ErrorKind, Event, EventKind, Filter, Result, Scope, ScopeKind, ScopeSet, Store, Value,
 };
 use kv_events::{Events, Trigger};
-use serde_json::{Value as Json, json};
 
 const SCOPE: Field<Option<ScopeKind>> = Field::new("scope", scope_kind);
 const EVENT_TYPE: Field<Vec<EventKind>> = Field::new("eventType", event_kinds).alias("event_type");
@@ -17,21 +17,38 @@ const SPECIFIER: Field<Vec<String>> = Field::new("specifier", comma_list).text_l
 const CHECKPOINT: Field<String> = Field::new("checkpoint", |value| {
     convert::not_blank(value).and_then(|_| convert::key(value))
 });
+const ON_ERROR: Field<OnError> = Field::new("on_error", |value| {
+    choice(
+        "on_error",
+        value,
+        &[("fail", OnError::Fail), ("skip", OnError::Skip)],
+    )
+})
+.alias("onError");
 
-pub(super) const FIELDS: &[&dyn AnyField] = &[&SCOPE, &EVENT_TYPE, &SPECIFIER, &CHECKPOINT];
+pub(super) const FIELDS: &[&dyn AnyField] =
+    &[&SCOPE, &EVENT_TYPE, &SPECIFIER, &CHECKPOINT, &ON_ERROR];
 
 pub(crate) struct Source {
     filter: Filter,
     checkpoint: Option<String>,
+    pub(crate) on_error: OnError,
 }
 
-/// `None` stands for `ALL`.
-fn scope_kind(value: &Json) -> Result<Option<ScopeKind>> {
-    let kinds = SCOPES.into_iter().map(|(name, kind)| (name, Some(kind)));
-    choice(
-        "scope",
-        value,
-        &Vec::from_iter(kinds.chain([("ALL", None)])),
+/// What follows an execution that [would fail again](would_fail_again).
+#[derive(Clone, Copy)]
+pub(crate) enum OnError {
+    Fail,
+    Skip,
+}
+
+/// Whether an execution failed over its data. A store that is down or full is no reason to skip
+/// events, since every one would be lost.
+pub(crate) fn would_fail_again(error: &Error) -> bool {
+    use ErrorKind::{Decode, InvalidInput, NotAnInteger, Overflow};
+    matches!(
+        error.kind(),
+        InvalidInput | NotAnInteger | Overflow | Decode
     )
 }
 
@@ -45,7 +62,7 @@ fn event_kinds(value: &Json) -> Result<Vec<EventKind>> {
     ];
     let mut kinds = Vec::new();
     for name in comma_list(value)? {
-        kinds.extend(choice("event type", &name.into(), &TYPES)?);
+        kinds.extend(choice("event type", &Json::from(name), &TYPES)?);
     }
     match kinds.is_empty() {
         true => Err(Error::invalid("names no type of event")),
@@ -74,6 +91,7 @@ pub(crate) fn plan(fields: &Fields<'_>) -> Planned<Source> {
     Ok(Source {
         filter: Filter::new(scopes).kinds(kinds),
         checkpoint: fields.get(&CHECKPOINT)?,
+        on_error: fields.get(&ON_ERROR)?.unwrap_or(OnError::Fail),
     })
 }
 
@@ -100,21 +118,19 @@ impl Source {
 
 /// The trigger's output for an event.
 pub(crate) fn data(event: &Event) -> Json {
-    let mut data = describe(event.scope());
-    data["key"] = event.key().into();
-    data["timestamp"] = event.time().as_millis().into();
-    data["expiresAt"] = event
-        .expires_at()
-        .map_or(json!(-1), |at| at.as_millis().into());
-    data["eventType"] = event.kind().as_str().into();
+    let mut data = describe(event.scope()).overlaid(&json!({
+        "key": event.key(),
+        "timestamp": event.time().as_millis(),
+        "expiresAt": event.expires_at().map_or(-1, |at| i128::from(at.as_millis())),
+        "eventType": event.kind().as_str(),
+    }));
     if event.kind() == EventKind::Expired {
-        data["eventType"] = EventKind::Deleted.as_str().into();
-        data["reason"] = EventKind::Expired.as_str().into();
+        data = data.overlaid(&json!({"eventType": "deleted", "reason": "expired"}));
     }
     let old = event.old_value().known();
-    add_value(&mut data, "val", event.value().or(old));
+    data = with_value(&data, "val", event.value().or(old));
     if event.kind() == EventKind::Updated && old.is_some() {
-        add_value(&mut data, "oldVal", old);
+        data = with_value(&data, "oldVal", old);
     }
     data
 }
@@ -125,12 +141,11 @@ pub(crate) fn meta(event: &Event) -> Json {
 }
 
 /// Bytes that are not text are no error here, since one such value would block a checkpoint.
-fn add_value(data: &mut Json, name: &str, value: Option<&Value>) {
-    data[name] = Json::Null;
-    if let Some(value) = value {
-        match stored_json(name, value) {
-            Ok(json) => data[name] = json,
-            Err(_) => data[format!("{name}Base64")] = BASE64_STANDARD.encode(value).into(),
-        }
+fn with_value(data: &Json, name: &str, value: Option<&Value>) -> Json {
+    let data = data.with(name, Json::Null);
+    match value.map(|value| stored_json(name, value).map_err(|_| value)) {
+        Some(Ok(json)) => data.with(name, json),
+        Some(Err(bytes)) => data.with(&format!("{name}Base64"), BASE64_STANDARD.encode(bytes)),
+        None => data,
     }
 }

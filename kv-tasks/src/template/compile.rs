@@ -1,139 +1,163 @@
 use super::Part;
-use super::render::{self, HELPERS};
-use crate::limits::{MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_TAGS};
-use crate::spelling::unknown;
+use super::bounds::{check_depth, check_tags};
+use super::helpers::Helper;
+use super::literals::Literals;
+use super::syntax::{Block, BlockKind, Element, Expression, Start, Variable};
+use crate::json::Json;
+use crate::spelling::{abridged, unknown};
 use crate::variables::Root;
-use handlebars::template::{HelperTemplate, Parameter, Subexpression, TemplateElement};
+use handlebars::template::{BlockParam, HelperTemplate, Parameter, TemplateElement};
 use handlebars::{Path, PathSeg, Template};
-use std::collections::HashMap;
-use std::mem;
+use serde_json::Value;
 
-/// Compiles a field's strings, checks the names in them and notes which variables they read.
-pub(super) struct Compiler<'a> {
+/// The helpers that only choose or repeat a body. Without one they would give an empty string.
+const BLOCK_HELPERS: [&str; 5] = ["if", "unless", "each", "with", "raw"];
+
+type Compiled<T> = Result<T, String>;
+
+/// Compiles one string, checks the names in it and notes which variables it reads.
+struct Compiler<'a> {
     earlier_tasks: &'a [&'a str],
-    reads: Vec<Root>,
+    reads: &'a mut Vec<Root>,
+    literals: Literals<'a>,
     /// Inside `each` and `with`, a name may be relative to anything.
     relative: bool,
 }
 
-impl<'a> Compiler<'a> {
-    pub(super) fn new(earlier_tasks: &'a [&'a str]) -> Self {
-        Self {
-            earlier_tasks,
-            reads: Vec::new(),
-            relative: false,
-        }
-    }
+pub(super) fn compile(text: &str, earlier_tasks: &[&str], reads: &mut Vec<Root>) -> Compiled<Part> {
+    check_tags(text)?;
+    check_depth(text)?;
+    let template = Template::compile(text)
+        .map_err(|error| format!("bad template: {}", abridged(error.reason())))?;
+    let mut compiler = Compiler {
+        earlier_tasks,
+        reads,
+        literals: Literals::of(text),
+        relative: false,
+    };
+    Ok(match <[_; 1]>::try_from(compiler.elements(&template)?) {
+        Ok([Element::Print(expression)]) => Part::Expression(expression),
+        Ok(other) => Part::Text(other.into()),
+        Err(elements) => Part::Text(elements),
+    })
+}
 
-    pub(super) fn into_reads(self) -> Vec<Root> {
-        self.reads
-    }
-
-    pub(super) fn compile(&mut self, text: &str) -> Result<Part, String> {
-        check_tags(text)?;
-        check_depth(text)?;
-        let mut template =
-            Template::compile(text).map_err(|error| format!("bad template: {}", error.reason()))?;
-        self.template(&mut template)?;
-        if let [TemplateElement::Expression(only) | TemplateElement::HtmlExpression(only)] =
-            template.elements.as_mut_slice()
-            && let Some(expression) = only.params.pop()
-        {
-            return Ok(Part::Expression(expression));
-        }
-        Ok(Part::Text(template))
-    }
-
-    fn template(&mut self, template: &mut Template) -> Result<(), String> {
-        for mut element in mem::take(&mut template.elements) {
-            match &mut element {
-                TemplateElement::RawString(_) => {}
+impl Compiler<'_> {
+    fn elements(&mut self, template: &Template) -> Compiled<Vec<Element>> {
+        let mut elements = Vec::new();
+        for element in &template.elements {
+            elements.push(match element {
+                TemplateElement::RawString(text) => Element::Text(text.clone()),
                 TemplateElement::Comment(_) => continue,
                 TemplateElement::Expression(tag) | TemplateElement::HtmlExpression(tag) => {
-                    self.expression(tag)?;
+                    Element::Print(match tag.params.is_empty() && tag.hash.is_empty() {
+                        true => self.expression(&tag.name)?,
+                        false => self.call(tag)?,
+                    })
                 }
-                TemplateElement::HelperBlock(block) => {
-                    self.block(block)?;
-                    template.elements.push(step());
-                }
+                TemplateElement::HelperBlock(block) => Element::Block(self.block(block)?.into()),
                 _ => return Err("templates have no partials or decorators".into()),
-            }
-            template.elements.push(element);
+            });
         }
-        Ok(())
+        Ok(elements)
     }
 
-    /// Hands the tag's value to our own helper, since Handlebars would print null as nothing and an
-    /// object as `[object]`.
-    fn expression(&mut self, tag: &mut HelperTemplate) -> Result<(), String> {
-        let name = mem::replace(&mut tag.name, Parameter::Name(render::PRINT.into()));
-        let (params, hash) = (mem::take(&mut tag.params), mem::take(&mut tag.hash));
-        let value = match params.is_empty() && hash.is_empty() {
-            true => name,
-            false => Parameter::Subexpression(Subexpression::new(name, params, hash)),
+    fn block(&mut self, tag: &HelperTemplate) -> Compiled<Block> {
+        let name = name_of(&tag.name);
+        let kind = match name {
+            "each" => BlockKind::Each,
+            "with" => BlockKind::With,
+            _ => BlockKind::If {
+                wanted: name != "unless",
+                zero_is_true: tag.hash.get("includeZero") == Some(&Parameter::Literal(true.into())),
+            },
         };
-        self.parameter(&value)?;
-        tag.params.push(value);
-        Ok(())
-    }
-
-    fn block(&mut self, block: &mut HelperTemplate) -> Result<(), String> {
-        self.call(block)?;
+        let subject = match name {
+            "raw" => Expression::Literal(true.into()),
+            _ if BLOCK_HELPERS.contains(&name) => (self.arguments(tag)?.into_iter().next())
+                .ok_or_else(|| format!("an argument of {name} is missing"))?,
+            _ if helper(name)?.is_test() => self.call(tag)?,
+            _ => return Err(format!("{name} takes no body")),
+        };
+        let parameters = match &tag.block_param {
+            Some(BlockParam::Single(value)) => vec![name_of(value).into()],
+            Some(BlockParam::Pair((value, key))) => {
+                vec![name_of(value).into(), name_of(key).into()]
+            }
+            _ => Vec::new(),
+        };
         let outer = self.relative;
-        self.relative |= matches!(name_of(&block.name), "each" | "with");
-        for body in block.template.iter_mut().chain(&mut block.inverse) {
-            self.template(body)?;
-            body.elements.push(step());
-        }
+        self.relative |= matches!(kind, BlockKind::Each | BlockKind::With);
+        let [body, otherwise] = [&tag.template, &tag.inverse]
+            .map(|body| body.as_ref().map(|body| self.elements(body)).transpose());
         self.relative = outer;
-        Ok(())
+        Ok(Block {
+            kind,
+            subject,
+            parameters,
+            body: body?.unwrap_or_default(),
+            otherwise: otherwise?,
+        })
     }
 
-    fn inline_call(&mut self, call: &HelperTemplate) -> Result<(), String> {
-        let name = name_of(&call.name);
-        if render::BLOCK_HELPERS.contains(&name) {
+    fn call(&mut self, tag: &HelperTemplate) -> Compiled<Expression> {
+        let name = name_of(&tag.name);
+        if BLOCK_HELPERS.contains(&name) {
             let form = ["{{#", name, " …}}…{{/", name, "}}"].concat();
             return Err(format!("{name} needs a body: write {form}"));
         }
-        self.call(call)
+        Ok(Expression::Call(helper(name)?, self.arguments(tag)?))
     }
 
-    fn call(&mut self, call: &HelperTemplate) -> Result<(), String> {
-        let name = name_of(&call.name);
-        if !HELPERS.contains(&name) {
-            return Err(unknown("helper", name, HELPERS.iter().copied()));
-        }
-        let mut arguments = call.params.iter().chain(call.hash.values());
-        arguments.try_for_each(|argument| self.parameter(argument))
+    fn arguments(&mut self, tag: &HelperTemplate) -> Compiled<Vec<Expression>> {
+        tag.params.iter().map(|it| self.expression(it)).collect()
     }
 
-    fn parameter(&mut self, parameter: &Parameter) -> Result<(), String> {
-        match parameter {
-            Parameter::Subexpression(inner) => match inner.as_element() {
-                TemplateElement::Expression(call) => self.inline_call(call),
-                _ => Ok(()),
-            },
-            Parameter::Path(Path::Relative((segments, _))) if !self.relative => self.path(segments),
-            Parameter::Literal(_) => Ok(()),
-            _ => {
-                self.read(Root::ALL);
-                Ok(())
+    fn expression(&mut self, parameter: &Parameter) -> Compiled<Expression> {
+        let (written, start, path) = match parameter {
+            Parameter::Literal(Value::Number(parsed)) => {
+                let number = Json::Number(self.literals.next(parsed));
+                return Ok(Expression::Literal(number));
             }
+            Parameter::Literal(value) => return Ok(Expression::Literal(value.clone().into())),
+            Parameter::Subexpression(inner) => match inner.as_element() {
+                TemplateElement::Expression(call) => return self.call(call),
+                _ => return Err("only a helper's call goes in brackets".into()),
+            },
+            Parameter::Path(Path::Relative((segments, written))) => {
+                let names = segments.iter().filter_map(|segment| match segment {
+                    PathSeg::Named(name) => Some(name.clone()),
+                    _ => None,
+                });
+                let path: Vec<_> = names.collect();
+                match written.starts_with("@root") {
+                    true => (written, Start::Root, path),
+                    false => (written, Start::Subject(segments.len() - path.len()), path),
+                }
+            }
+            Parameter::Path(Path::Local((up, name, written))) => {
+                (written, Start::Loop(*up), vec![name.clone()])
+            }
+            Parameter::Name(name) => (name, Start::Subject(0), vec![name.clone()]),
+            _ => return Err("it has an expression of an unknown form".into()),
+        };
+        match self.relative {
+            true => self.read(Root::ALL),
+            false => self.check_path(&path)?,
         }
+        Ok(Expression::Variable(Variable {
+            written: written.clone(),
+            start,
+            path,
+        }))
     }
 
-    fn path(&mut self, segments: &[PathSeg]) -> Result<(), String> {
-        let mut names = segments.iter().filter_map(|segment| match segment {
-            PathSeg::Named(name) => Some(name.as_str()),
-            _ => None,
-        });
+    fn check_path(&mut self, path: &[String]) -> Compiled<()> {
+        let mut names = path.iter().map(String::as_str);
         let first = names.next().unwrap_or("this");
         let Some(&root) = Root::ALL.iter().find(|root| root.name() == first) else {
-            return Err(unknown(
-                "variable",
-                first,
-                Root::ALL.iter().map(|root| root.name()),
-            ));
+            let roots = Root::ALL.iter().map(|root| root.name());
+            return Err(unknown("variable", first, roots));
         };
         self.read(&[root]);
         let (what, members) = match root {
@@ -157,58 +181,12 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// An element that prints no text. Its write still counts against the budget, and so bounds loops
-/// that print nothing.
-fn step() -> TemplateElement {
-    let print = Parameter::Name(render::PRINT.into());
-    let nothing = Parameter::Literal("".into());
-    *Subexpression::new(print, vec![nothing], HashMap::new()).element
+fn helper(name: &str) -> Compiled<Helper> {
+    let names = (BLOCK_HELPERS.into_iter()).chain(Helper::all().map(|helper| helper.name));
+    let found = Helper::all().find(|helper| helper.name == name);
+    found.ok_or_else(|| unknown("helper", name, names))
 }
 
 fn name_of(parameter: &Parameter) -> &str {
-    match parameter {
-        Parameter::Name(name) | Parameter::Path(Path::Relative((_, name))) => name,
-        _ => "",
-    }
-}
-
-/// The parser rescans the text for each tag's line number, which takes quadratic time.
-fn check_tags(text: &str) -> Result<(), String> {
-    match text.matches("{{").nth(MAX_TEMPLATE_TAGS) {
-        None => Ok(()),
-        Some(_) => Err(format!(
-            "the template is past the limit of {MAX_TEMPLATE_TAGS} tags"
-        )),
-    }
-}
-
-/// The parser recurses, so nesting is bounded before it starts.
-fn check_depth(text: &str) -> Result<(), String> {
-    // For each open block: itself, and the `else` clauses chained to it.
-    let mut blocks: Vec<usize> = Vec::new();
-    for tag in text.split("{{").skip(1) {
-        let tag = tag.split("}}").next().unwrap_or(tag);
-        let tag = tag.trim_start_matches(|c: char| c == '~' || c.is_whitespace());
-        match blocks.last_mut() {
-            Some(chain) if tag.starts_with("else") || tag.starts_with('^') => *chain += 1,
-            _ if tag.starts_with(['#', '^']) => blocks.push(1),
-            _ if tag.starts_with('/') => drop(blocks.pop()),
-            _ => {}
-        }
-        let (mut open, mut deepest) = (0_usize, 0);
-        for c in tag.chars() {
-            match c {
-                '(' | '[' | '{' => open += 1,
-                ')' | ']' | '}' => open = open.saturating_sub(1),
-                _ => {}
-            }
-            deepest = deepest.max(open);
-        }
-        if blocks.iter().sum::<usize>() + deepest > MAX_TEMPLATE_DEPTH {
-            return Err(format!(
-                "the template is past the limit of {MAX_TEMPLATE_DEPTH} levels of nesting"
-            ));
-        }
-    }
-    Ok(())
+    parameter.as_name().unwrap_or_default()
 }

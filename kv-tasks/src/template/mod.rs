@@ -1,16 +1,19 @@
 //! A field's value: JSON whose strings are Handlebars templates.
 
+mod bounds;
 mod budget;
 mod compile;
+mod helpers;
+mod literals;
 mod render;
+mod syntax;
 
 use crate::document::{Document, Node, Shape};
+use crate::json::Json;
 use crate::variables::{Root, Variables};
-use budget::Budget;
-use compile::Compiler;
-use handlebars::template::Parameter;
 use kv_core::Result;
-use serde_json::Value as Json;
+use render::Renderer;
+use syntax::{Element, Expression};
 
 pub(crate) struct Template {
     part: Part,
@@ -20,75 +23,88 @@ pub(crate) struct Template {
 enum Part {
     Literal(Json),
     /// Exactly one expression, which keeps its JSON type.
-    Expression(Parameter),
-    Text(handlebars::Template),
+    Expression(Expression),
+    Text(Vec<Element>),
     List(Vec<Part>),
     Map(Vec<(String, Part)>),
 }
 
+/// A field as a flow writes it.
+pub(crate) struct Source<'a> {
+    pub(crate) document: Document<'a>,
+    /// The name, with which errors start.
+    pub(crate) field: &'a str,
+    /// Numbers and booleans down to this level become the text that they were written as.
+    pub(crate) text_levels: usize,
+    /// Whether a leading `=` marks an expression, as it does in n8n.
+    pub(crate) marks_expressions: bool,
+    /// The tasks whose outputs it may read.
+    pub(crate) earlier_tasks: &'a [&'a str],
+}
+
 impl Template {
-    /// Compiles `node`, which may read the outputs of `earlier_tasks`. Numbers and booleans down to
-    /// `text_levels` become the text that they were written as. Errors start with `field`.
-    pub(crate) fn compile(
-        document: Document<'_>,
-        node: &Node,
-        field: &str,
-        text_levels: usize,
-        earlier_tasks: &[&str],
-    ) -> Result<Self> {
-        let mut compiler = Compiler::new(earlier_tasks);
-        let part = Part::compile(document, node, field, text_levels, &mut compiler)?;
-        let reads = compiler.into_reads();
+    pub(crate) fn compile(source: &Source<'_>, node: &Node) -> Result<Self> {
+        let mut reads = Vec::new();
+        let part = source.part(node, 0, &mut reads)?;
         Ok(Self { part, reads })
+    }
+
+    pub(crate) fn reads(&self, root: Root) -> bool {
+        self.reads.contains(&root)
     }
 
     /// The value, or `None` if it reads a variable that is not known yet.
     pub(crate) fn render(&self, variables: &Variables) -> Option<Result<Json>> {
         let known = self.reads.iter().all(|root| variables.get(*root).is_some());
-        known.then(|| self.part.render(variables, &mut Budget::default()))
+        known.then(|| self.part.render(&mut Renderer::new(variables.to_json())))
     }
 }
 
-impl Part {
-    fn compile(
-        document: Document<'_>,
-        node: &Node,
-        field: &str,
-        text_levels: usize,
-        compiler: &mut Compiler<'_>,
-    ) -> Result<Self> {
-        let levels = text_levels.saturating_sub(1);
-        let mut child = |node| Self::compile(document, node, field, levels, compiler);
+impl Source<'_> {
+    fn part(&self, node: &Node, level: usize, reads: &mut Vec<Root>) -> Result<Part> {
+        let Self {
+            document, field, ..
+        } = self;
+        let fault = |message: String| document.fault(node, format_args!("{field}: {message}"));
+        let mut child = |node| self.part(node, level + 1, reads);
         Ok(match &node.value {
-            Shape::List(items) => Self::List(items.iter().map(child).collect::<Result<_>>()?),
-            Shape::Map(members) => Self::Map(
+            Shape::List(items) => Part::List(items.iter().map(child).collect::<Result<_>>()?),
+            Shape::Map(members) => Part::Map(
                 (members.iter())
                     .map(|(key, node)| Ok((key.value.clone(), child(node)?)))
                     .collect::<Result<_>>()?,
             ),
-            Shape::Scalar(Json::String(text)) if text.contains("{{") => (compiler.compile(text))
-                .map_err(|message| document.fault(node, format_args!("{field}: {message}")))?,
-            Shape::Scalar(value) => Self::Literal(match document.scalar_text(node) {
-                Some(text) if text_levels > 0 => text.into(),
-                _ => value.clone(),
+            Shape::Text(text) => {
+                let has_tags = text.contains("{{");
+                // n8n's fields are flat, so plain text inside a list or map is not from there.
+                let marked = self.marks_expressions && (level == 0 || has_tags);
+                let text = text.strip_prefix('=').filter(|_| marked).unwrap_or(text);
+                match has_tags {
+                    true => compile::compile(text, self.earlier_tasks, reads).map_err(fault)?,
+                    false => Part::Literal(text.into()),
+                }
+            }
+            _ => Part::Literal(match document.scalar_text(node) {
+                Some(text) if level < self.text_levels => text.into(),
+                _ => document.scalar_json(node).ok_or_else(|| {
+                    fault("JSON cannot hold this number: put it in quotes".into())
+                })?,
             }),
         })
     }
+}
 
-    fn render(&self, variables: &Variables, budget: &mut Budget) -> Result<Json> {
+impl Part {
+    fn render<'a>(&'a self, renderer: &mut Renderer<'a>) -> Result<Json> {
         match self {
             Self::Literal(value) => Ok(value.clone()),
-            Self::Expression(expression) => render::value(expression, variables.context(), budget),
-            Self::Text(template) => {
-                render::text(template, variables.context(), budget).map(Json::from)
-            }
-            Self::List(items) => items
-                .iter()
-                .map(|item| item.render(variables, budget))
-                .collect(),
+            Self::Expression(expression) => renderer.value(expression),
+            Self::Text(elements) => renderer.text(elements).map(Json::from),
+            Self::List(items) => items.iter().map(|item| item.render(renderer)).collect(),
             Self::Map(members) => (members.iter())
-                .map(|(key, part)| Ok((key.clone(), part.render(variables, budget)?)))
-                .collect(),
+                .map(|(key, part)| Ok((key.as_str(), part.render(renderer)?)))
+                .collect::<Result<Vec<_>>>()
+                .map(Json::object),
         }
     }
 }

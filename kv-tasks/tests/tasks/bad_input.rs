@@ -1,7 +1,7 @@
 use crate::{assert_mentions, failure, output};
 use kv_core::{Error, ErrorKind, ScopeSet};
 use kv_tasks::limits::{MAX_EVENT_BYTES, MAX_FLOW_BYTES};
-use kv_tasks::{Flow, Runner, read_event};
+use kv_tasks::{Flow, Precedence, Runner, Stores, read_event};
 use serde_json::json;
 
 const FIRST: &str =
@@ -63,6 +63,8 @@ fn a_wrong_field_is_named_with_its_line() {
         (set("key: 'a/{{not (each input)}}'"), "each needs a body"),
         (set("key: 'a/{{eq 1}}'"), "an argument of eq is missing"),
         (set("key: '{{> other}}'"), "partials"),
+        (set("val: .nan"), "put it in quotes"),
+        (nats("max_in_flight: 0"), "from 1 up"),
         (set("bucket: a.b"), "not a bucket name"),
         (
             set("retry: {max_attempt: 1}"),
@@ -141,11 +143,7 @@ fn a_wrong_task_or_flow_is_named_with_its_line() {
             2,
             "twice",
         ),
-        (
-            second("kv_storage: {name: t, operation: setValue, key: '{{input}}'}"),
-            2,
-            "val: is required",
-        ),
+        (second("kv_storage: {name: t}"), 2, "key: is required"),
         (
             second("nats_kv_store: {name: t, operation: list}"),
             2,
@@ -292,6 +290,7 @@ fn a_wrong_or_oversized_event_names_its_file() {
             b"{\n\"a\": NaN,\n\"b\": 1}",
             "line 2 has a number that JSON",
         ),
+        (b"[\n\"\\ud800\"]", "e.json:2: the event has half"),
         (b"{} {}", "not one JSON value"),
         (b"", "not one JSON value"),
         (b"{\n\"\xe9\"}", "e.json:2: the text is not UTF-8"),
@@ -341,4 +340,56 @@ async fn a_flow_deserializes_from_data() {
         output(Runner::new(flow, kv_memory::open())).await["workflowId"],
         "n"
     );
+}
+
+#[tokio::test]
+async fn an_error_repeats_only_the_start_of_a_long_input() {
+    let long = "x".repeat(100_000);
+    let fields = [
+        "ttl",
+        "bucket",
+        "scope",
+        "specifier",
+        "key",
+        "url",
+        "expire",
+    ];
+    let written = fields.map(|field| format!("{field}: {long}{long}/"));
+    let others = [
+        format!("? {long}\n    : 1"),
+        format!("depends_on: {long}"),
+        format!("val: *{long}"),
+        format!("val: '{{{{input.{long}}}}}'"),
+        format!("val: '{{{{#if input}}}}{{{{/{long}}}}}'"),
+    ];
+    for field in written.iter().chain(&others) {
+        let flow = set(field).replace("name: t", &format!("name: {long}"));
+        // No server is named `x…`: this precedence refuses any other store before it is opened.
+        let stores = Stores::new("memory:", Precedence::Exclusive).unwrap();
+        let ran = async {
+            Runner::new(flow.parse()?, stores)
+                .workflow_id("w")
+                .run()
+                .await
+        };
+        let shown = ran.await.err().map_or(0, |error| error.to_string().len());
+        assert!((1..1000).contains(&shown), "{shown} for {field:.20}");
+    }
+}
+
+#[tokio::test]
+async fn outputs_are_kept_only_while_a_later_task_reads_them_and_only_up_to_a_limit() {
+    let store = kv_memory::open();
+    let large = "x".repeat(1_000_000);
+    store.cluster().put("k", &large).await.unwrap();
+    let get = |n| format!("- kv_storage: {{name: t{n}, scope: CLUSTER, key: k}}\n");
+    let chain: String = (0..280).map(get).collect();
+    let run = async |flow: &str| {
+        let runner = crate::runner(flow, store.clone());
+        runner.run_until(std::future::pending::<()>(), drop).await
+    };
+    run(&chain).await.unwrap();
+    let reader = "- kv_storage: {name: last, key: '{{len tasks}}'}";
+    let error = run(&(chain + reader)).await.unwrap_err();
+    assert_mentions(&error, &["limit", "268435456"]);
 }

@@ -209,3 +209,47 @@ async fn a_value_too_deep_to_read_back_is_refused() {
     );
     assert_eq!(run(&store, "getValue", "key: k").await["val"][0], deepest);
 }
+
+#[tokio::test]
+async fn a_node_that_n8n_saved_without_its_defaults_has_them() {
+    let store = kv_memory::open();
+    run(&store, "setValue", "key: menu").await;
+    assert_eq!(ttl_of(&store, "menu").await, Some(60));
+    let got = output(task(&store, "kv_storage", "key: menu")).await;
+    assert_eq!(got, json!({"val": [""]}));
+
+    for (fields, specifier) in [
+        ("scope: EXECUTION, executionId: '=17'", "17"),
+        ("executionId: 17", "w"),
+    ] {
+        let listed = run(&store, "listAllScopeKeys", fields).await;
+        assert_eq!(listed["specifier"], specifier);
+    }
+    let everything = run(&store, "listAllKeyValuesInAllScopes", "scope: ALL").await;
+    assert_eq!(everything["WORKFLOW-w"]["entries"], json!({"menu": [""]}));
+}
+
+#[tokio::test]
+async fn the_sign_of_an_n8n_expression_is_dropped_from_fields_and_never_from_data() {
+    let store = kv_memory::open();
+    let data = json!({"id": "menu", "n": 7, "formula": "=A1"});
+    for (val, stored) in [
+        ("'={{input.n}}'", json!(7)),
+        ("'={{input.formula}}'", json!("=A1")),
+        ("'=plain'", json!("plain")),
+        ("'==A1'", json!("=A1")),
+        ("{a: '=A1', b: '={{input.n}}'}", json!({"a": "=A1", "b": 7})),
+    ] {
+        let fields = format!("key: '={{{{input.id}}}}', ttl: '=90', val: {val}");
+        output(node(&store, "setValue", &fields).event(data.clone())).await;
+        assert_eq!(run(&store, "getValue", "key: menu").await["val"][0], stored);
+    }
+    let lock = task(&store, "concurrency_lock", "workflowId: '={{input.id}}'");
+    assert_eq!(output(lock.event(data.clone())).await["workflowId"], "menu");
+    let flowgen = task(
+        &store,
+        "nats_kv_store",
+        "operation: get, bucket: kv, key: '={{input.id}}'",
+    );
+    assert_eq!(output(flowgen.event(data)).await["key"], "=menu");
+}

@@ -158,7 +158,7 @@ async fn a_number_in_a_key_or_value_keeps_its_spelling() {
     .await;
     output(nats_task(&store, "operation: put, key: 1e3, content: 3.0")).await;
     let listed = output(nats_task(&store, "operation: list, include_values: true")).await;
-    let expected = json!({"1.10": "2.50", "007": "no", "0x1f": "[1.5]", "1e3": "3.0"});
+    let expected = json!({"1.10": "2.50", "007": "no", "0x1f": "[1.50]", "1e3": "3.0"});
     assert_eq!(listed["values"], expected);
 }
 
@@ -166,14 +166,9 @@ async fn a_number_in_a_key_or_value_keeps_its_spelling() {
 async fn a_value_that_is_not_text_is_an_error_that_names_its_key() {
     let store = kv_memory::open();
     store.cluster().put("blob", b"\xff").await.unwrap();
-    for fields in [
-        "operation: get, key: blob",
-        "operation: list, include_values: true",
-    ] {
-        let error = failure(nats_task(&store, fields)).await;
-        assert_eq!(error.kind(), ErrorKind::Decode);
-        assert_mentions(&error, &["\"blob\""]);
-    }
+    let error = failure(nats_task(&store, "operation: get, key: blob")).await;
+    assert_eq!(error.kind(), ErrorKind::Decode);
+    assert_mentions(&error, &["\"blob\""]);
     assert_eq!(
         output(nats_task(&store, "operation: list")).await["count"],
         1
@@ -229,4 +224,35 @@ async fn a_wrong_event_is_named_and_nothing_is_written() {
         assert_mentions(&error, &["flow.yaml:1", cause]);
     }
     assert!(store.cluster().keys("").to_vec().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_put_takes_a_ttl_under_either_name_of_the_task() {
+    let store = kv_memory::open();
+    for (kind, fields, key) in [
+        ("nats_kv_store", "key: one, content: v", "one"),
+        (
+            "kv_store",
+            "key_prefix: p., entries: [{key: a, value: v}]",
+            "p.a",
+        ),
+    ] {
+        let fields = format!("operation: put, bucket: kv, ttl: 30d, max_in_flight: 8, {fields}");
+        output(crate::task(&store, kind, &fields)).await;
+        let entry = store.cluster().get(key).await.unwrap().unwrap();
+        let ttl = (entry.expires_at().unwrap()).saturating_duration_since(entry.written_at());
+        assert_eq!(ttl.as_secs(), 30 * 24 * 60 * 60);
+    }
+}
+
+#[tokio::test]
+async fn a_listing_has_the_key_of_a_value_that_is_not_text_and_not_the_value() {
+    let store = kv_memory::open();
+    store.cluster().put("logo", b"\xff").await.unwrap();
+    store.cluster().put("name", "Lamps").await.unwrap();
+    let fields = "operation: list, bucket: kv, include_values: true";
+    assert_eq!(
+        output(crate::task(&store, "nats_kv_store", fields)).await,
+        json!({"prefix": "", "count": 2, "keys": ["logo", "name"], "values": {"name": "Lamps"}})
+    );
 }

@@ -1,6 +1,7 @@
 use crate::backends::patient;
 use crate::{assert_mentions, failure, output, runner, task};
 use kv_core::{Bucket, ErrorKind};
+use kv_tasks::limits::MAX_OPEN_STORES;
 use kv_tasks::{Precedence, Report, Stores};
 use kv_testbed::{Proxy, Redis};
 use serde_json::json;
@@ -111,4 +112,75 @@ async fn a_handle_reaches_no_other_bucket() {
         "operation: list, bucket: other",
     );
     assert_mentions(&failure(elsewhere).await, &["other", "URL"]);
+}
+
+#[tokio::test]
+async fn the_stores_url_shows_no_password_and_still_leads_to_the_store() {
+    let redis = Redis::builder().password("hunter2").start().unwrap();
+    let flow = "- kv_storage: {name: t, operation: setValue, key: k, val: '{{store}}', url: '{{store.url}}'}";
+    for precedence in [Precedence::Exclusive, Precedence::Fallback] {
+        assert!(redis.url().contains("hunter2"));
+        let stores = Stores::new(redis.url(), precedence).unwrap();
+        let shown = output(runner(flow, stores.options(patient()))).await;
+        assert_eq!(
+            shown["val"][0]["url"],
+            format!("redis://{}", redis.address())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_templated_bucket_keeps_few_stores_open_and_loses_no_data() {
+    let folder = tempfile::tempdir().unwrap();
+    let descriptors = || {
+        let open = std::fs::read_dir("/proc/self/fd").unwrap();
+        let targets = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        targets
+            .filter(|target| {
+                target.extension().is_some_and(|it| it == "db") && target.starts_with(folder.path())
+            })
+            .count()
+    };
+    let flow = count_at("url: '{{input.url}}', bucket: 'b{{input.n}}'");
+    let runner = runner(&flow, memory(Precedence::Fallback));
+    let mut at_the_limit = 0;
+    for count in 1..=2 {
+        for n in 1..=3 * MAX_OPEN_STORES {
+            let file = format!("sqlite:{}/{n}.db", folder.path().display());
+            for url in ["memory:", &file] {
+                let counted = output(runner.clone().event(json!({"url": url, "n": n}))).await;
+                assert_eq!(counted, json!({"val": [count]}));
+            }
+            if (count, n) == (1, MAX_OPEN_STORES) {
+                at_the_limit = descriptors();
+            }
+        }
+    }
+    assert!(at_the_limit >= MAX_OPEN_STORES);
+    let closed = || {
+        Ok(anyhow::ensure!(
+            descriptors() <= at_the_limit,
+            "{} are open",
+            descriptors()
+        ))
+    };
+    kv_testbed::wait_for("stores to close", closed).unwrap();
+}
+
+#[tokio::test]
+async fn a_task_that_stores_nothing_creates_no_bucket() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("kv.db");
+    let stores = Stores::new(format!("sqlite:{}", path.display()), Precedence::Replace).unwrap();
+    let get = "- kv_storage: {name: get, scope: CLUSTER, key: k}\n";
+    let delete = "- nats_kv_store: {name: delete, operation: delete, bucket: kv, key: k}\n";
+    assert_eq!(
+        output(runner(&[delete, get].concat(), stores.clone())).await,
+        json!({})
+    );
+    assert!(!path.exists());
+    assert_eq!(
+        output(runner(&[COUNT, get].concat(), stores)).await,
+        json!({"val": [1]})
+    );
 }

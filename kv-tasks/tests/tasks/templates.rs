@@ -23,12 +23,12 @@ async fn templates_render_as_documented() {
         (" {{input.n}}", json!(" 7")),
         ("{{input.n}}{{input.n}}", json!("77")),
         (
-            "={{input.list}}{{input.map}}",
+            "=={{input.list}}{{input.map}}",
             json!(r#"=[1,"b"]{"a b":true}"#),
         ),
-        ("={{input.html}}", json!("=<a href='x'>&")),
+        ("-{{input.html}}", json!("-<a href='x'>&")),
         ("{{input.braces}}", json!("{{env.HOME}}")),
-        ("={{input.braces}}", json!("={{env.HOME}}")),
+        ("-{{input.braces}}", json!("-{{env.HOME}}")),
         (r"\{{input.n}}", json!("{{input.n}}")),
         (
             "{{env.HOME}}/{{workflow.id}}/{{execution.id}}/{{store.bucket}}",
@@ -46,6 +46,33 @@ async fn templates_render_as_documented() {
             "{{#with input.map as |m|}}{{m.[a b]}}{{/with}}",
             json!("true"),
         ),
+        (
+            "{{#each input.map as |v k|}}{{k}}{{@key}}{{v}}{{@first}}{{/each}}",
+            json!("a ba btruetrue"),
+        ),
+        (
+            "{{#each input.list as |v i|}}{{i}}{{v}}{{#unless @last}},{{/unless}}{{/each}}",
+            json!("01,1b"),
+        ),
+        (
+            "{{#each input.list}}{{#with @root.input}}{{@index}}{{n}}{{../this}}{{/with}}{{/each}}",
+            json!("07117b"),
+        ),
+        (
+            "{{#each input.list}}{{#each ../input.map}}{{@../index}}{{/each}}{{/each}}",
+            json!("01"),
+        ),
+        ("{{#each input.none}}x{{else}}none{{/each}}", json!("none")),
+        (
+            "{{#eq input.n 8}}x{{else}}y{{/eq}}{{#if 0 includeZero=true}}z{{/if}}",
+            json!("yz"),
+        ),
+        (
+            "{{and (or input.no input.n) (not input.none) (len input.list)}}",
+            json!(true),
+        ),
+        ("{{{{raw}}}}{{input.n}}{{{{/raw}}}}", json!("{{input.n}}")),
+        ("a {{~ input.n ~}} b{{! note }}", json!("a7b")),
         ("line\n  {{input.n}}\n", json!("line\n  7\n")),
     ] {
         assert_eq!(

@@ -255,3 +255,54 @@ async fn a_trigger_carries_on_after_its_server_is_killed_and_restarted() {
         listener.stop().await;
     }
 }
+
+#[tokio::test]
+async fn on_error_skip_goes_past_an_event_that_would_fail_for_ever() {
+    let flow = |on_error| {
+        format!(
+            "- kv_storage_trigger: {{name: t, specifier: source, checkpoint: c, {on_error}}}
+- kv_storage: {{name: set, operation: setValue, key: '{{{{input.val.id}}}}', val: 1}}"
+        )
+    };
+    let store = kv_memory::open();
+    let start = |on_error| Listener::start(runner(&flow(on_error), store.clone()));
+    let failing = start("").await;
+    let source = workflow(&store, "source");
+    source.put("bad", "{}").await.unwrap();
+    source.put("good", r#"{"id": 1}"#).await.unwrap();
+    let error = failing.run.await.unwrap().unwrap_err();
+    assert_mentions(
+        &error,
+        &["input.val.id is not set", "\"bad\"", "on_error: skip"],
+    );
+
+    let mut skipping = start("on_error: skip").await;
+    let Some(Report::Skipped { error, .. }) = skipping.reports.recv().await else {
+        panic!("nothing was skipped");
+    };
+    assert_mentions(&error, &["\"bad\" in workflow:source", "is not set"]);
+    assert_eq!(skipping.next().await.output["key"], "good");
+    skipping.stop().await;
+
+    source.put("later", r#"{"id": 2}"#).await.unwrap();
+    assert_eq!(start("").await.next().await.output["key"], "later");
+}
+
+#[tokio::test]
+async fn on_error_skip_loses_no_event_to_a_store_that_is_down() {
+    let redis = Redis::start().unwrap();
+    let down = kv_testbed::Proxy::start(redis.address()).unwrap();
+    down.refuse();
+    let flow = format!(
+        "- kv_storage_trigger: {{name: t, scope: CLUSTER, on_error: skip}}
+- kv_storage: {{name: get, key: k, url: '{}', retry: {{max_attempts: 1}}}}",
+        redis.url_via(&down)
+    );
+    let stores = Stores::new("memory:", Precedence::Fallback).unwrap();
+    let stores = stores.options(Options::new().timeout(Duration::from_millis(200)));
+    let store = stores.open(Default::default()).await.unwrap();
+    let listener = Listener::start(runner(&flow, stores)).await;
+    store.cluster().put("k", "1").await.unwrap();
+    let error = listener.run.await.unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+}

@@ -1,0 +1,47 @@
+//! A lock's fencing token is a revision. So when data moves to another store, that store's
+//! revisions must be above the first one's.
+
+use crate::archive;
+use crate::exit::{Failure, Outcome};
+use kv_core::{Result, Scope, Store};
+use std::time::Duration;
+
+/// The longest wait for a store whose clock is behind the other's.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
+/// No lock of this bucket has had a higher token.
+pub(crate) async fn highest(store: &Store) -> Result<u64> {
+    let watch = store.watch(archive::scopes()).await?;
+    let positions = watch.cursor().positions().iter();
+    Ok(positions.map(|it| it.sequence()).max().unwrap_or(0))
+}
+
+/// Makes sure that the bucket's next tokens are above `floor`.
+pub(crate) async fn require_above(floor: u64, store: &Store) -> Outcome<()> {
+    if highest(store).await? >= floor {
+        return Ok(());
+    }
+    let mut next = next_revision(store).await?;
+    // Revisions follow the store's clock, in microseconds.
+    let behind = Duration::from_micros(floor.saturating_sub(next));
+    if next <= floor && behind <= CLOCK_SKEW {
+        tokio::time::sleep(behind).await;
+        next = next_revision(store).await?;
+    }
+    if next > floor {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format_args!(
+        "nothing was imported: lock tokens would fall from {floor} to {next}, since this bucket \
+         is older than the export or a clock is wrong"
+    ))
+    .and("import into a new bucket or, if nothing remembers a token, add --allow-lower-tokens"))
+}
+
+async fn next_revision(store: &Store) -> Result<u64> {
+    let scratch = store.scope(Scope::namespace("kv.import")?);
+    let probe = scratch.put("probe", "").ttl(Duration::from_secs(60));
+    let revision = probe.await?;
+    scratch.delete("probe").await?;
+    Ok(revision.get())
+}
