@@ -10,6 +10,7 @@ mod applicable;
 mod archive;
 mod cli;
 mod commands;
+mod default_store;
 mod exit;
 mod output;
 mod parse;

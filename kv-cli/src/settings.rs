@@ -1,12 +1,10 @@
 //! The options that every command takes, and the store that they name.
 
-use crate::exit::{Failure, Outcome, Status};
-use crate::parse;
+use crate::exit::{Failure, Outcome};
+use crate::{default_store, parse};
 use clap::parser::ValueSource;
 use kv_core::{Access, Bucket, ErrorKind, Options, Scope, ScopeKind, ScopeSet, ScopedStore, Store};
 use std::collections::HashMap;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -137,19 +135,14 @@ impl Settings {
     }
 
     pub(crate) fn url(&self) -> Outcome<String> {
-        self.store.clone().map_or_else(default_url, Ok)
+        self.store.clone().map_or_else(default_store::url, Ok)
     }
 
     pub(crate) fn create_default_folder(&self) -> Outcome<()> {
-        if self.store.is_some() {
-            return Ok(());
+        match self.store {
+            Some(_) => Ok(()),
+            None => default_store::create_folder(),
         }
-        let folder = default_folder()?;
-        let created = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder);
-        created.map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))
     }
 
     /// Says where the URL came from that `error` is about.
@@ -161,21 +154,4 @@ impl Settings {
         };
         error.context(origin).into()
     }
-}
-
-fn default_folder() -> Outcome<PathBuf> {
-    let data = dirs::data_local_dir().ok_or_else(|| unusable("HOME is not set".into()))?;
-    Ok(data.join("kv"))
-}
-
-fn unusable(cause: String) -> Failure {
-    let cause = format_args!("the default store: {cause}");
-    Failure::new(Status::UNAVAILABLE, cause).and("name another with --store or KV_STORE")
-}
-
-fn default_url() -> Outcome<String> {
-    let folder = default_folder()?;
-    let path = folder.to_string_lossy();
-    let path = path.replace('%', "%25").replace('?', "%3F");
-    Ok(format!("sqlite://{path}/store.db"))
 }

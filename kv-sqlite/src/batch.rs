@@ -2,11 +2,12 @@
 
 use crate::failure::{Failure, Fallible};
 use crate::flusher::Flusher;
+use crate::ledger::Ledger;
+use crate::room::Tried;
 use crate::session::{SWEEP_ENTRIES, Session};
-use crate::transaction::Transaction;
 use crate::worker::Job;
-use kv_core::backend::{Outcome, Write};
-use kv_core::{Error, ErrorKind, Result};
+use kv_core::backend::{Action, Committed, Transaction};
+use kv_core::{Error, ErrorKind, Result, Scope};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
@@ -19,23 +20,23 @@ const CROWD: usize = 8;
 const CROWD_PAUSE: Duration = Duration::from_micros(50);
 
 pub(crate) struct PendingWrite {
-    address: Vec<u8>,
-    write: Write<'static>,
+    scope: Scope,
+    transaction: Transaction<'static>,
     asked: Instant,
     deadline: Instant,
-    reply: oneshot::Sender<Result<Outcome>>,
+    reply: oneshot::Sender<Result<Committed>>,
 }
 
 impl PendingWrite {
     pub(crate) fn new(
-        address: Vec<u8>,
-        write: Write<'static>,
+        scope: Scope,
+        transaction: Transaction<'static>,
         deadline: Instant,
-    ) -> (Self, oneshot::Receiver<Result<Outcome>>) {
+    ) -> (Self, oneshot::Receiver<Result<Committed>>) {
         let (reply, answer) = oneshot::channel();
         let pending = Self {
-            address,
-            write,
+            scope,
+            transaction,
             asked: Instant::now(),
             deadline,
             reply,
@@ -43,15 +44,37 @@ impl PendingWrite {
         (pending, answer)
     }
 
-    fn apply(&self, transaction: &mut Transaction<'_>) -> Fallible<Result<Outcome>> {
+    fn apply(&self, ledger: &mut Ledger<'_>) -> Fallible<Result<Committed>> {
         if self.reply.is_closed() {
             let message = "the write was abandoned before its turn";
             return Ok(Err(Error::new(ErrorKind::Unavailable, message)));
         }
-        transaction.apply(&self.address, &self.write, self.asked)
+        ledger.commit(&self.scope, &self.transaction, self.asked)
     }
 
-    fn answer(self, result: Result<Outcome>) {
+    fn only_deletes(&self) -> bool {
+        let mut actions = (self.transaction.steps().iter()).map(|step| &step.write.action);
+        actions.all(|action| matches!(action, Action::Delete | Action::None))
+    }
+
+    /// Commits this by itself. History gives way before it is refused for room.
+    fn commit_alone(&self, session: &Session) -> Fallible<Result<Committed>> {
+        let mut tried = Tried::default();
+        loop {
+            match session.transact(self.deadline, |ledger| self.apply(ledger)) {
+                Err(Failure::Full) if session.make_room(self.deadline, &mut tried)? => {}
+                Err(Failure::Full) if self.only_deletes() => {
+                    return session.transact(self.deadline, |ledger| {
+                        ledger.forgo_events();
+                        self.apply(ledger)
+                    });
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn answer(self, result: Result<Committed>) {
         let _ = self.reply.send(result);
     }
 }
@@ -88,15 +111,16 @@ pub(crate) fn commit(
     let deadline = first.deadline;
     let mut batch = vec![first];
     // Others join only once the lock is held, so that each waits for it until its own deadline.
-    let (mut held_over, mut bytes) = (crowd.gather(queue), 0);
-    let committed = session.transact(deadline, |transaction| {
+    let (mut held_over, mut keys, mut bytes) = (crowd.gather(queue), 0, 0);
+    let committed = session.transact(deadline, |ledger| {
         // This keeps a store tidy even if no process lives long enough to sweep it when idle.
-        transaction.sweep(SWEEP_ENTRIES)?;
+        ledger.sweep(SWEEP_ENTRIES)?;
         let mut outcomes = Vec::new();
         while let Some(pending) = batch.get(outcomes.len()) {
-            outcomes.push(pending.apply(transaction)?);
-            bytes += pending.write.action.value().map_or(0, <[u8]>::len);
-            if batch.len() < BATCH_WRITES && bytes < BATCH_BYTES {
+            outcomes.push(pending.apply(ledger)?);
+            keys += pending.transaction.steps().len();
+            bytes += pending.transaction.size();
+            if keys < BATCH_WRITES && bytes < BATCH_BYTES {
                 match held_over.take().or_else(|| queue.try_recv().ok()) {
                     Some(Job::Write(next)) => batch.push(next),
                     other => held_over = other,
@@ -108,7 +132,7 @@ pub(crate) fn commit(
     crowd.note(batch.len());
     match committed {
         Ok(outcomes) => {
-            let pages = logged_pages(batch.len(), bytes);
+            let pages = logged_pages(keys, bytes);
             for (pending, outcome) in batch.into_iter().zip(outcomes) {
                 pending.answer(outcome);
             }
@@ -131,8 +155,8 @@ fn recover(session: &Session, batch: Vec<PendingWrite>, failure: Failure) {
     let error = failure.naming(path);
     for pending in batch {
         let result = match error.kind() {
-            ErrorKind::Full | ErrorKind::Corrupt | ErrorKind::InvalidInput => session
-                .transact(pending.deadline, |transaction| pending.apply(transaction))
+            ErrorKind::Full | ErrorKind::Corrupt | ErrorKind::InvalidInput => pending
+                .commit_alone(session)
                 .unwrap_or_else(|failure| Err(failure.naming(path))),
             _ => Err(error.clone()),
         };

@@ -1,15 +1,11 @@
-use crate::backend::SqliteBackend;
-use crate::bucket_row::BucketRow;
-use crate::failure::Fallible;
-use crate::log::SqliteLog;
-use crate::session::{Session, Shared};
-use crate::worker::{Role, Worker, WorkerThread};
-use crate::{Synchronous, file, schema, url};
+use crate::mounts::Machines;
+use crate::opening::{self, Source};
+use crate::shared::Shared;
+use crate::{Synchronous, url};
 use kv_core::{Error, ErrorKind, Options, Result, Store};
 use rusqlite::Connection;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 /// Opens a SQLite store with settings.
 ///
@@ -32,21 +28,16 @@ pub struct Builder {
     source: Result<Source>,
     options: Options,
     synchronous: Synchronous,
-}
-
-#[derive(Debug)]
-enum Source {
-    Path(PathBuf),
-    Connection(Connection),
+    machines: Machines,
 }
 
 impl Builder {
-    /// A store at `sqlite:PATH`, or `sqlite:PATH?synchronous=full`.
+    /// A store at `sqlite:PATH`, or `sqlite:PATH?synchronous=normal`.
     ///
     /// The path is taken as it is written. In the form `sqlite://PATH` it may hold %-escapes.
     pub fn new(url: impl AsRef<str>) -> Self {
         match url::parse(url.as_ref()) {
-            Ok((path, level)) => Self::from_path(path).synchronous(level.unwrap_or_default()),
+            Ok((path, given)) => Self { machines: given.machines, ..Self::from_path(path).synchronous(given.synchronous) },
             Err(error) => Self::from_source(Err(error)),
         }
     }
@@ -69,6 +60,7 @@ impl Builder {
             source,
             options: Options::new(),
             synchronous: Synchronous::default(),
+machines: Machines::default(),
         }
     }
 
@@ -84,7 +76,14 @@ impl Builder {
         self
     }
 
-    /// Opens the store, and creates its bucket if that is missing.
+    /// Vouches that no two machines ever have the file open at once, so that it may be on a network
+    /// file system. In a URL, this is `machines=one`.
+    pub fn on_one_machine(mut self) -> Self {
+        self.machines = Machines::One;
+        self
+    }
+
+    /// Opens the store. By default it creates the bucket if that is missing.
     pub async fn open(self) -> Result<Store> {
         let opening = tokio::task::spawn_blocking(move || self.open_blocking());
         let interrupted = |cause| Error::new(ErrorKind::Other, format!("cannot open: {cause}"));
@@ -106,90 +105,10 @@ impl Builder {
                 (Source::Connection(connection), shown)
             }
         };
-        let shared = Shared::new(
-            path,
-            options.get_bucket().clone(),
-            options.backend_timeout(),
-        );
-        let opening = Opening {
-            deadline: shared.deadline(),
-            shared: Arc::new(shared),
-            options: &options,
-            synchronous: self.synchronous,
-        };
-        let backend = opening.start(source);
-        let backend = backend.map_err(|failure| failure.naming(&opening.shared.path))?;
+        let shared = Arc::new(Shared::new(path, &options, self.synchronous));
+        let backend = opening::open(source, &shared, options.get_history(), self.machines);
+        let backend = backend.map_err(|failure| failure.naming(&shared.path))?;
         Ok(Store::new(Arc::new(backend), options))
     }
 }
 
-struct Opening<'a> {
-    shared: Arc<Shared>,
-    options: &'a Options,
-    synchronous: Synchronous,
-    deadline: Instant,
-}
-
-impl Opening<'_> {
-    fn start(&self, source: Source) -> Fallible<SqliteBackend> {
-        let (connection, path) = match source {
-            Source::Path(path) => (file::connect(&path)?, Some(path)),
-            Source::Connection(connection) => (connection, None),
-        };
-        let session = self.session(connection)?;
-        (self.shared).patiently(self.deadline, || schema::install(&session.connection))?;
-        self.open_bucket(&session)?;
-
-        let (writer, writer_thread) = Worker::start(session, Role::Writer)?;
-        let (reader, mut threads) = match path {
-            Some(path) => self
-                .start_reader(&path)
-                .map(|(it, thread)| (it, vec![thread]))?,
-            None => (writer.clone(), Vec::new()),
-        };
-        threads.push(writer_thread);
-        let shared = self.shared.clone();
-        let log = SqliteLog {
-            reader,
-            writer,
-            shared,
-        };
-        Ok(SqliteBackend::new(log, self.synchronous, threads))
-    }
-
-    fn start_reader(&self, path: &Path) -> Fallible<(Worker, WorkerThread)> {
-        Worker::start(self.session(file::connect(path)?)?, Role::Reader)
-    }
-
-    fn session(&self, connection: Connection) -> Fallible<Session> {
-        connection.busy_timeout(Duration::ZERO)?;
-        connection.set_prepared_statement_cache_capacity(32);
-        // On macOS, only `fullfsync` makes a flush reach the disk.
-        let pragmas = format!(
-            "PRAGMA synchronous = {}; PRAGMA fullfsync = {}; {}",
-            self.synchronous,
-            self.synchronous == Synchronous::Full,
-            include_str!("pragmas.sql"),
-        );
-        (self.shared).patiently(self.deadline, || Ok(connection.execute_batch(&pragmas)?))?;
-        let shared = self.shared.clone();
-        Ok(Session { connection, shared })
-    }
-
-    /// Takes the write lock only if there is something to write.
-    fn open_bucket(&self, session: &Session) -> Fallible<()> {
-        let wanted = self.options.get_history();
-        match session.read(self.deadline, BucketRow::find)? {
-            Some(bucket) if wanted.is_none_or(|limits| limits == bucket.limits) => {
-                self.shared.saw(&bucket);
-                Ok(())
-            }
-            _ => session.transact(self.deadline, |transaction| {
-                if let Some(limits) = wanted {
-                    transaction.set_limits(limits);
-                }
-                Ok(())
-            }),
-        }
-    }
-}

@@ -5,12 +5,15 @@
 
 use crate::entries::split_address;
 use crate::failure::{Failure, Fallible};
-use kv_core::backend::Change;
-use kv_core::{Entry, Revision, Timestamp, Value};
+use kv_core::backend::{Change, Edit};
+use kv_core::{Entry, EventKind, Revision, Timestamp, Value};
 
 const HAS_DEADLINE: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_OLD_VALUE: u8 = 4;
+const CONTINUES_COMMIT: u8 = 8;
+/// A chunk gets an outline if its values are at least this large on average.
+const OUTLINED_EVENT_BYTES: u64 = 1024;
 
 /// An event, less the revision and time that its chunk gives it.
 ///
@@ -21,9 +24,21 @@ pub(crate) struct Record<'a> {
     pub(crate) value: Option<&'a [u8]>,
     pub(crate) old_value: Option<&'a [u8]>,
     pub(crate) deadline: Option<Timestamp>,
+    pub(crate) continues: bool,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    pub(crate) fn of(address: &'a [u8], edit: &'a Edit<'_>) -> Self {
+        let expired = edit.old.filter(|_| edit.kind == EventKind::Expired);
+        Self {
+            address,
+            value: edit.new.as_ref().map(|new| new.value().as_bytes()),
+            old_value: edit.old.map(|old| old.value().as_bytes()),
+            deadline: edit.new.as_ref().or(expired).and_then(Entry::expires_at),
+            continues: edit.continues,
+        }
+    }
+
     pub(crate) fn to_change(self, revision: Revision, time: Timestamp) -> Fallible<Change> {
         let (scope, key) = split_address(self.address)?;
         let old = self.old_value.map(Value::from).into();
@@ -53,7 +68,8 @@ impl Chunk {
         self.packed.push(
             flag(HAS_DEADLINE, record.deadline.is_some())
                 | flag(HAS_VALUE, record.value.is_some())
-                | flag(HAS_OLD_VALUE, record.old_value.is_some()),
+                | flag(HAS_OLD_VALUE, record.old_value.is_some())
+                | flag(CONTINUES_COMMIT, record.continues),
         );
         if let Some(deadline) = record.deadline {
             self.packed.extend(deadline.as_micros().to_le_bytes());
@@ -65,6 +81,22 @@ impl Chunk {
             self.bytes += part.len() as u64;
         }
         self.events += 1;
+    }
+
+    /// The same events with empty values, if a watch that wants none of them would gain by that.
+    pub(crate) fn outline(&self) -> Fallible<Option<Vec<u8>>> {
+        if self.bytes < self.events * OUTLINED_EVENT_BYTES {
+            return Ok(None);
+        }
+        let mut outline = Self::default();
+        for record in unpack(&self.packed)? {
+            outline.push(Record {
+                value: record.value.and(Some(&[])),
+                old_value: record.old_value.and(Some(&[])),
+                ..record
+            });
+        }
+        Ok(Some(outline.packed))
     }
 }
 
@@ -79,7 +111,7 @@ pub(crate) fn unpack(mut packed: &[u8]) -> Fallible<Vec<Record<'_>>> {
 
 fn take_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
     let [flags] = take(rest)?;
-    if flags > (HAS_DEADLINE | HAS_VALUE | HAS_OLD_VALUE) || flags <= HAS_DEADLINE {
+    if flags >= 2 * CONTINUES_COMMIT || flags & (HAS_VALUE | HAS_OLD_VALUE) == 0 {
         return None;
     }
     let deadline = match flags & HAS_DEADLINE {
@@ -96,6 +128,7 @@ fn take_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
         value: optional_part(HAS_VALUE)?,
         old_value: optional_part(HAS_OLD_VALUE)?,
         deadline,
+        continues: flags & CONTINUES_COMMIT != 0,
     })
 }
 
@@ -133,6 +166,7 @@ mod tests {
                     value: (*shape != 0).then_some(value),
                     old_value: (*shape != 1).then_some(old),
                     deadline: deadline.map(Timestamp::from_micros),
+ continues: address.len() % 2 == 0,
                 })
                 .collect();
             let mut chunk = Chunk::default();

@@ -3,6 +3,7 @@
 use kv_core::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Result, Row, ToSql};
+use std::time::Duration;
 
 /// A count, revision or time. Past `i64::MAX` it is stored as that.
 pub(crate) struct Unsigned(pub(crate) u64);
@@ -27,6 +28,12 @@ impl From<Timestamp> for Unsigned {
     }
 }
 
+impl From<Duration> for Unsigned {
+    fn from(duration: Duration) -> Self {
+        Self(duration.as_micros().try_into().unwrap_or(u64::MAX))
+    }
+}
+
 impl From<Unsigned> for Timestamp {
     fn from(micros: Unsigned) -> Self {
         Self::from_micros(micros.0)
@@ -39,4 +46,8 @@ pub(crate) fn unsigned(row: &Row<'_>, index: usize) -> Result<u64> {
 
 pub(crate) fn time(row: &Row<'_>, index: usize) -> Result<Timestamp> {
     unsigned(row, index).map(Timestamp::from_micros)
+}
+
+pub(crate) fn duration(row: &Row<'_>, index: usize) -> Result<Duration> {
+    unsigned(row, index).map(Duration::from_micros)
 }

@@ -2,7 +2,7 @@
 
 use crate::column::{Unsigned, time, unsigned};
 use crate::failure::{Failure, Fallible};
-use kv_core::backend::Detail;
+use kv_core::backend::{Detail, Direction, Edit, Scan};
 use kv_core::{Bucket, Entry, Item, Revision, Scope, Timestamp};
 use rusqlite::{CachedStatement, Connection, Row};
 use std::ops::Range;
@@ -20,6 +20,10 @@ fn entry(row: &Row<'_>) -> Fallible<Entry> {
         time(row, 1)?,
         row.get::<_, Option<Unsigned>>(2)?.map(Timestamp::from),
     ))
+}
+
+pub(crate) fn address(scope: &Scope, key: &str) -> Vec<u8> {
+    [scope.encoded(), key.as_bytes()].concat()
 }
 
 pub(crate) fn split_address(address: &[u8]) -> Fallible<(Scope, &str)> {
@@ -52,36 +56,66 @@ pub(crate) fn get(
     rows.next()?.map_or(Ok(None), entry_unless_gone)
 }
 
-/// Reads the first entries in a range, as [`get`] would, and gives the rest of the range.
+/// Reads a scan's first entries in a range, as [`get`] would, and gives the rest of the range.
 pub(crate) fn page(
     connection: &Connection,
     bucket: &Bucket,
+    scan: &Scan,
     addresses: &Addresses,
-    detail: Detail,
 ) -> Fallible<(Vec<Item>, Option<Addresses>)> {
-    let mut query = connection.prepare_cached(
+    let order = match scan.direction() {
+        Direction::Forward => "ASC",
+        Direction::Reverse => "DESC",
+    };
+    let mut query = connection.prepare_cached(&format!(
         "SELECT revision, written_at, expires_at, CASE WHEN ?1 THEN value ELSE x'' END,
                 iif(expires_at NOTNULL, (SELECT revision_time FROM buckets WHERE name = ?2), NULL),
                 address
          FROM entries
          WHERE bucket = (SELECT number FROM buckets WHERE name = ?2)
            AND address >= ?3 AND address < ?4
-         ORDER BY address",
-    )?;
-    let Range { start, end } = addresses;
-    let mut rows = query.query((detail == Detail::Values, bucket.as_str(), start, end))?;
+         ORDER BY address {order}"
+    ))?;
+    let wants_values = scan.detail() == Detail::Values;
+    let most = (scan.limit()).map_or(PAGE_ENTRIES, |limit| limit.clamp(1, PAGE_ENTRIES));
     let (mut items, mut passed, mut bytes) = (Vec::new(), 0, 0);
-    while let Some(row) = rows.next()? {
-        let address = row.get_ref(5)?.as_blob()?;
-        if passed == PAGE_ENTRIES || bytes >= PAGE_BYTES {
-            return Ok((items, Some(address.to_vec()..end.clone())));
+    let mut rest = addresses.clone();
+    'seek: loop {
+        let (start, end) = (&rest.start, &rest.end);
+        let mut rows = query.query((wants_values, bucket.as_str(), start, end))?;
+        while let Some(row) = rows.next()? {
+            let address = row.get_ref(5)?.as_blob()?;
+            let (scope, key) = split_address(address)?;
+            let is_wanted = scan.matches_key(key);
+            if is_wanted {
+                items.extend(entry_unless_gone(row)?.map(|it| Item::new(scope, key, it)));
+            }
+            passed += 1;
+            bytes += row.get_ref(3)?.as_blob()?.len();
+            let is_last = items.len() == most || passed == PAGE_ENTRIES || bytes >= PAGE_BYTES;
+            if is_last || !is_wanted {
+                rest = beyond(scan, address, rest)?;
+                match is_last {
+                    true => return Ok((items, Some(rest))),
+                    false => continue 'seek,
+                }
+            }
         }
-        let (scope, key) = split_address(address)?;
-        items.extend(entry_unless_gone(row)?.map(|entry| Item::new(scope, key, entry)));
-        passed += 1;
-        bytes += row.get_ref(3)?.as_blob()?.len();
+        return Ok((items, None));
     }
-    Ok((items, None))
+}
+
+/// What is left of a range after an address, less the unwanted keys of its scope that come next.
+fn beyond(scan: &Scan, address: &[u8], rest: Addresses) -> Fallible<Addresses> {
+    let (scope, _) = split_address(address)?;
+    let wanted = scan.addresses_in(&scope);
+    let (next, scope) = ([address, &[0]].concat(), scope.encoded());
+    Ok(match scan.direction() {
+        Direction::Forward if next < wanted.end => next.max(wanted.start)..rest.end,
+        Direction::Forward => [scope, &[0xFF]].concat()..rest.end,
+        Direction::Reverse if *address > *wanted.start => rest.start..wanted.end.min(address.into()),
+        Direction::Reverse => rest.start..scope.to_vec(),
+    })
 }
 
 pub(crate) fn any_overdue(
@@ -96,20 +130,13 @@ pub(crate) fn any_overdue(
     Ok(query.exists((bucket.as_str(), Unsigned::from(now)))?)
 }
 
-/// An entry, and the row that holds it.
-pub(crate) struct Stored {
-    id: i64,
-    pub(crate) entry: Entry,
-}
+/// The row that holds an entry.
+#[derive(Clone, Copy)]
+pub(crate) struct RowId(i64);
 
-impl Stored {
-    /// Reads a row that has its `id` after the columns of an [`entry`].
-    fn read(row: &Row<'_>) -> Fallible<Self> {
-        Ok(Self {
-            id: row.get(4)?,
-            entry: entry(row)?,
-        })
-    }
+/// Reads a row that has its `id` after the columns of an [`entry`].
+fn stored(row: &Row<'_>) -> Fallible<(RowId, Entry)> {
+    Ok((RowId(row.get(4)?), entry(row)?))
 }
 
 /// One bucket's entries, within a write transaction.
@@ -136,13 +163,13 @@ impl<'c> Entries<'c> {
         })
     }
 
-    pub(crate) fn find(&mut self, address: &[u8]) -> Fallible<Option<Stored>> {
+    pub(crate) fn find(&mut self, address: &[u8]) -> Fallible<Option<(RowId, Entry)>> {
         let mut rows = self.select.query((self.bucket, address))?;
-        rows.next()?.map(Stored::read).transpose()
+        rows.next()?.map(stored).transpose()
     }
 
     /// The longest overdue entries with their addresses: up to `count`, and about a page in size.
-    pub(crate) fn overdue(&self, now: Timestamp, count: usize) -> Fallible<Vec<(Vec<u8>, Stored)>> {
+    pub(crate) fn overdue(&self, now: Timestamp, count: usize) -> Fallible<Vec<(Vec<u8>, RowId, Entry)>> {
         let mut query = self.connection.prepare_cached(
             "SELECT revision, written_at, expires_at, value, id, address FROM entries
              WHERE bucket = ? AND expires_at <= ? ORDER BY expires_at",
@@ -153,52 +180,41 @@ impl<'c> Entries<'c> {
             && bytes < PAGE_BYTES
             && let Some(row) = rows.next()?
         {
-            let stored = Stored::read(row)?;
-            bytes += stored.entry.value().len();
-            overdue.push((row.get(5)?, stored));
+            let (id, entry) = stored(row)?;
+            bytes += entry.value().len();
+            overdue.push((row.get(5)?, id, entry));
         }
         Ok(overdue)
     }
 
-    /// Writes an entry, in place of `old` if the address has one.
-    pub(crate) fn store(
+    /// Makes an edit at an address, whose old entry is in `row`.
+    pub(crate) fn edit(
         &mut self,
         address: &[u8],
-        old: Option<&Stored>,
-        new: NewEntry<'_>,
+        row: Option<RowId>,
+        edit: &Edit<'_>,
     ) -> Fallible<()> {
-        let (revision, time) = (Unsigned(new.revision), Unsigned::from(new.written_at));
-        let deadline = new.expires_at.map(Unsigned::from);
-        match old {
+        let prepare = |sql| self.connection.prepare_cached(sql);
+        let id = row.map(|RowId(id)| id);
+        let Some(new) = &edit.new else {
+            prepare("DELETE FROM entries WHERE id = ?")?.execute([id])?;
+            return Ok(());
+        };
+        let (revision, time) = (Unsigned(edit.revision.get()), Unsigned::from(edit.time));
+        let (value, deadline) = (new.value().as_bytes(), new.expires_at().map(Unsigned::from));
+        match edit.old {
             // Naming `expires_at` would rewrite its index.
-            Some(old) if old.entry.expires_at() == new.expires_at => {
-                self.overwrite.execute((revision, time, new.value, old.id))
+            Some(old) if old.expires_at() == new.expires_at() => {
+                self.overwrite.execute((revision, time, value, id))
             }
-            Some(old) => (self.connection)
-                .prepare_cached(
-                    "UPDATE entries SET revision = ?, written_at = ?, expires_at = ?, value = ?
-                     WHERE id = ?",
-                )?
-                .execute((revision, time, deadline, new.value, old.id)),
-            None => (self.connection)
-                .prepare_cached("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)")?
-                .execute((self.bucket, address, revision, time, deadline, new.value)),
+            Some(_) => prepare(
+                "UPDATE entries SET revision = ?, written_at = ?, expires_at = ?, value = ?
+                 WHERE id = ?",
+            )?
+            .execute((revision, time, deadline, value, id)),
+            None => prepare("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)")?
+                .execute((self.bucket, address, revision, time, deadline, value)),
         }?;
         Ok(())
     }
-
-    pub(crate) fn remove(&self, stored: &Stored) -> Fallible<()> {
-        let delete = "DELETE FROM entries WHERE id = ?";
-        let mut delete = self.connection.prepare_cached(delete)?;
-        delete.execute([stored.id])?;
-        Ok(())
-    }
-}
-
-/// An entry to store, with its value borrowed.
-pub(crate) struct NewEntry<'a> {
-    pub(crate) value: &'a [u8],
-    pub(crate) revision: u64,
-    pub(crate) written_at: Timestamp,
-    pub(crate) expires_at: Option<Timestamp>,
 }

@@ -2,7 +2,7 @@
 
 use kv_core::{Error, ErrorKind};
 use rusqlite::ErrorCode;
-use rusqlite::ffi::SQLITE_READONLY_DIRECTORY;
+use rusqlite::ffi::{SQLITE_IOERR_SHMSIZE, SQLITE_READONLY_DIRECTORY};
 use rusqlite::types::FromSqlError;
 
 pub(crate) type Fallible<T> = Result<T, Failure>;
@@ -12,6 +12,8 @@ pub(crate) type Fallible<T> = Result<T, Failure>;
 pub(crate) enum Failure {
     /// Another connection holds a lock. Nothing was changed.
     Busy,
+    /// The disk has no room. Nothing was changed.
+    Full,
     /// The operating system refused a read or a write.
     Io(String),
     Store(Error),
@@ -36,6 +38,10 @@ impl Failure {
                 ErrorKind::Unavailable,
                 "another connection kept it locked until the timeout; look for a stopped \
                  process or an open transaction",
+            ),
+            Self::Full => Error::new(
+                ErrorKind::Full,
+                "the disk is full; nothing was written. Free some space, or delete keys",
             ),
             Self::Io(cause) => Error::new(ErrorKind::Unavailable, cause),
             Self::Store(error) => error,
@@ -65,6 +71,9 @@ impl From<rusqlite::Error> for Failure {
         let extended_code = cause.sqlite_extended_error_code();
         let (kind, message) = match code {
             ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed => return Self::Busy,
+            _ if code == ErrorCode::DiskFull || extended_code == Some(SQLITE_IOERR_SHMSIZE) => {
+                return Self::Full;
+            }
             ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory => {
                 return Self::Io(cause.to_string());
             }
@@ -72,7 +81,6 @@ impl From<rusqlite::Error> for Failure {
                 return Self::damaged(cause);
             }
             ErrorCode::NotADatabase => return not_a_database(),
-            ErrorCode::DiskFull => (ErrorKind::Full, "the disk is full; nothing was written"),
             ErrorCode::ReadOnly if extended_code == Some(SQLITE_READONLY_DIRECTORY) => (
                 ErrorKind::ReadOnly,
                 "its folder is read-only, and even a reader must create SQLite's -wal and -shm \

@@ -1,18 +1,18 @@
 //! The database file as the operating system sees it.
 
 use crate::failure::{Failure, Fallible, not_a_database};
-use kv_core::{Error, ErrorKind};
+use kv_core::{Access, Error, ErrorKind};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags};
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Creates the file if it is missing, for its user alone, and gives a connection to it.
-///
-/// `path` must be absolute, or SQLite could take it for a URI.
-pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
-    create_if_missing(path).map_err(|cause| describe(&cause))?;
+/// Makes sure that the file can be one store. If need be, creates it for its user alone.
+pub(crate) fn prepare(path: &Path, access: Access) -> Fallible<()> {
+    if access == Access::Create {
+        create_if_missing(path).map_err(|cause| describe(&cause))?;
+    }
     let metadata = fs::metadata(path).map_err(|cause| describe(&cause))?;
     if !metadata.is_file() {
         return Err(Error::invalid("it is not a file; name one, as in sqlite:state.db").into());
@@ -21,8 +21,38 @@ pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
     if metadata.len() == 1 {
         return Err(not_a_database());
     }
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::nlink(&metadata) > 1 {
+        let message = "it has a second hard link, and each name would be a store of its own; \
+                       remove the other names, or use symbolic links";
+        return Err(Error::new(ErrorKind::Unsupported, message).into());
+    }
+    Ok(())
+}
+
+/// `path` must be absolute, or SQLite could take it for a URI.
+pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     Ok(Connection::open_with_flags(path, flags)?)
+}
+
+/// The connection's file, with symbolic links resolved. A database in memory has none.
+pub(crate) fn path_of(connection: &Connection) -> Option<&Path> {
+    connection.path().filter(|it| !it.is_empty()).map(Path::new)
+}
+
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Creates files for their user alone.
+pub(crate) fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
 }
 
 fn create_if_missing(path: &Path) -> io::Result<()> {
@@ -30,10 +60,7 @@ fn create_if_missing(path: &Path) -> io::Result<()> {
     // may reach SQLite while the one that creates the file is open.
     static CREATING: Mutex<()> = Mutex::new(());
     let _alone = CREATING.lock();
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
+    match private().write(true).create_new(true).open(path) {
         Err(_) if path.exists() => Ok(()),
         created => created.map(drop),
     }
@@ -47,10 +74,10 @@ fn describe(cause: &io::Error) -> Failure {
         }
         io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
         io::ErrorKind::ReadOnlyFilesystem => ErrorKind::ReadOnly,
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Full,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => return Failure::Full,
         _ => ErrorKind::Unavailable,
     };
-    Error::new(kind, format!("cannot create the file: {cause}")).into()
+    Error::new(kind, format!("cannot open the file: {cause}")).into()
 }
 
 /// Refuses a file that is no longer at its path: no process that opens the path would see its

@@ -1,71 +1,42 @@
-//! The `history` table.
+//! The `history` table: adding to it, and reading it.
 
 use crate::bucket_row::BucketRow;
-use crate::chunk::{Chunk, unpack};
+use crate::chunk::{Chunk, Record, unpack};
 use crate::column::{Unsigned, time, unsigned};
+use crate::entries::split_address;
 use crate::failure::{Failure, Fallible};
-use kv_core::backend::{LogPage, Position};
-use kv_core::{Error, HistoryLimits, Revision, Timestamp};
+use crate::schema::Format;
+use kv_core::backend::{Extent, LogPage, Position, Wanted};
+use kv_core::{Error, Revision, Timestamp};
 use rusqlite::Connection;
 
-const PAGE_EVENTS: u64 = 1024;
+const PAGE_EVENTS: usize = 1024;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// Whether this much is a step: how far a history may outgrow its bounds, and the most in a chunk.
-pub(crate) fn is_a_step(limits: HistoryLimits, events: u64, bytes: u64) -> bool {
-    events > (limits.events() / 8).min(512) || bytes > (limits.bytes() / 8).min(256 << 10)
-}
-
-/// Stores a chunk that ends at the bucket's revision.
+/// Stores a chunk that ends at `last_revision`, and moves the bucket's head there.
 pub(crate) fn append(
     connection: &Connection,
     bucket: &mut BucketRow,
+    last_revision: u64,
     time: Timestamp,
     chunk: &Chunk,
 ) -> Fallible<()> {
     let mut insert =
-        connection.prepare_cached("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)")?;
+        connection.prepare_cached("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     insert.execute((
         bucket.number,
-        Unsigned(bucket.revision),
+        Unsigned(last_revision),
         Unsigned::from(time),
         Unsigned(chunk.bytes),
         &chunk.packed,
+        Unsigned(bucket.revision),
+        Unsigned(chunk.events),
+        chunk.outline()?,
     ))?;
-    bucket.revision_time = time;
+    (bucket.revision, bucket.revision_time) = (last_revision, time);
+    bucket.history_events += chunk.events;
     bucket.history_bytes += chunk.bytes;
     Ok(())
-}
-
-pub(crate) fn is_due_a_trim(bucket: &BucketRow) -> bool {
-    let limits = bucket.limits;
-    let surplus_events = bucket.history_events().saturating_sub(limits.events());
-    let surplus_bytes = bucket.history_bytes.saturating_sub(limits.bytes());
-    is_a_step(limits, surplus_events, surplus_bytes)
-}
-
-/// Removes the chunks that lie wholly past a bound, and counts their events.
-pub(crate) fn trim(connection: &Connection, bucket: &mut BucketRow) -> Fallible<u64> {
-    let before = bucket.trimmed;
-    let mut query = connection.prepare_cached(
-        "SELECT last_revision, bytes, time FROM history WHERE bucket = ? ORDER BY last_revision",
-    )?;
-    let mut rows = query.query([bucket.number])?;
-    while let Some(row) = rows.next()? {
-        let last_revision = unsigned(row, 0)?;
-        let bytes_left = bucket.history_bytes.saturating_sub(unsigned(row, 1)?);
-        let events_left = bucket.revision.saturating_sub(last_revision);
-        if events_left < bucket.limits.events() && bytes_left < bucket.limits.bytes() {
-            break;
-        }
-        (bucket.trimmed, bucket.history_bytes) = (last_revision, bytes_left);
-        bucket.trimmed_time = time(row, 2)?;
-    }
-    drop(rows);
-    let delete = "DELETE FROM history WHERE bucket = ? AND last_revision <= ?";
-    let mut delete = connection.prepare_cached(delete)?;
-    delete.execute((bucket.number, Unsigned(bucket.trimmed)))?;
-    Ok(bucket.trimmed.saturating_sub(before))
 }
 
 /// The next events after a position. `bucket` must have been read in the same transaction.
@@ -73,60 +44,108 @@ pub(crate) fn read(
     connection: &Connection,
     bucket: &BucketRow,
     after: Position,
+    wanted: &Wanted,
 ) -> Fallible<LogPage> {
     check_position(connection, bucket, after)?;
-    let start = after.sequence();
     let mut page = LogPage::new(after);
-    let mut query = connection.prepare_cached(
-        "SELECT last_revision, time, events FROM history
-         WHERE bucket = ? AND last_revision > ? ORDER BY last_revision",
-    )?;
-    let mut rows = query.query((bucket.number, Unsigned(start)))?;
-    let (mut revision, mut bytes) = (start, 0);
-    while revision < bucket.revision && revision - start < PAGE_EVENTS && bytes < PAGE_BYTES {
-        let row = rows.next()?.ok_or_else(gap)?;
-        let time = time(row, 1)?;
-        let packed = row.get_ref(2)?.as_blob()?;
-        let records = unpack(packed)?;
-        let unread = unsigned(row, 0)?.checked_sub(revision).ok_or_else(gap)?;
-        let seen = (records.len() as u64).checked_sub(unread).ok_or_else(gap)?;
-        for record in records.into_iter().skip(seen as usize) {
-            revision += 1;
-            let change = record.to_change(Revision::new(revision), time)?;
-            page.push(bucket.position(revision, time), change);
+    let mut query = connection.prepare_cached(match bucket.format {
+        Format::One => {
+            "SELECT last_revision, time, events, NULL, NULL FROM history
+             WHERE bucket = ? AND last_revision > ? ORDER BY last_revision"
         }
-        bytes += packed.len();
+        Format::Two => {
+            "SELECT last_revision, time, coalesce(outline, events), previous,
+                    iif(outline NOTNULL, id, NULL)
+             FROM history WHERE bucket = ? AND last_revision > ? ORDER BY last_revision"
+        }
+    })?;
+    let mut rows = query.query((bucket.number, Unsigned(after.sequence())))?;
+    let (mut events, mut bytes) = (0, 0);
+    while page.end().sequence() < bucket.revision && events < PAGE_EVENTS && bytes < PAGE_BYTES {
+        let row = rows.next()?.ok_or_else(gap)?;
+        let (last, time) = (unsigned(row, 0)?, time(row, 1)?);
+        let packed = row.get_ref(2)?.as_blob()?;
+        let whole: Vec<u8>;
+        let mut records = unpack(packed)?;
+        // An outline does for a chunk that nobody wants. A watch may begin at any moment, so the
+        // choice is made once.
+        let is_wanted = records.iter().map(|record| is_wanted(record, wanted));
+        let is_wanted = is_wanted.collect::<Fallible<Vec<_>>>()?;
+        if let Some(id) = row.get::<_, Option<i64>>(4)?
+            && is_wanted.contains(&true)
+        {
+            let mut query = connection.prepare_cached("SELECT events FROM history WHERE id = ?")?;
+            whole = query.query_row([id], |row| row.get(0))?;
+            records = unpack(&whole)?;
+            bytes += whole.len();
+        }
+        (events, bytes) = (events + records.len(), bytes + packed.len());
+
+        let before = last.checked_sub(records.len() as u64).ok_or_else(gap)?;
+        let previous = row.get::<_, Option<Unsigned>>(3)?.map_or(before, |it| it.0);
+        let at = page.end().sequence();
+        if at != previous && at <= before || records.len() != is_wanted.len() || before == last {
+            return Err(gap());
+        }
+        let unread = (before + 1..).zip(records.into_iter().zip(is_wanted));
+        for (revision, (record, is_wanted)) in unread.filter(|(revision, _)| *revision > at) {
+            let position = bucket.position(revision, time);
+            if is_wanted {
+                page.push(position, record.to_change(Revision::new(revision), time)?);
+            } else {
+                let (scope, key) = split_address(record.address)?;
+                page.pass_over(position, scope, key);
+            }
+            if record.continues {
+                page.continue_commit();
+            }
+        }
     }
     Ok(page)
 }
 
+fn is_wanted(record: &Record<'_>, wanted: &Wanted) -> Fallible<bool> {
+    let (scope, key) = split_address(record.address)?;
+    Ok(wanted.matches(&scope, key))
+}
+
 /// Makes sure that the history passes through this position.
 fn check_position(connection: &Connection, bucket: &BucketRow, position: Position) -> Fallible<()> {
-    let foreign = || {
-        let cause = "the cursor is from another store, or this one was wiped or rolled back";
-        Err(Error::lagged(cause).into())
-    };
+    Extent::new(bucket.epoch, bucket.trimmed, bucket.revision).check(position)?;
     let revision = position.sequence();
-    let written_at = if position.epoch() != bucket.epoch || revision > bucket.revision {
-        return foreign();
-    } else if revision < bucket.trimmed {
-        return Err(Error::lagged("the events after the cursor have left the history").into());
-    } else if revision == bucket.trimmed {
-        bucket.trimmed_time
+    let written_at = if revision == bucket.trimmed {
+        Some(bucket.trimmed_time)
     } else if revision == bucket.revision {
-        bucket.revision_time
+        Some(bucket.revision_time)
     } else {
-        let mut query = connection.prepare_cached(
-            "SELECT time FROM history WHERE bucket = ? AND last_revision >= ?
-             ORDER BY last_revision",
-        )?;
-        let mut rows = query.query((bucket.number, Unsigned(revision)))?;
-        time(rows.next()?.ok_or_else(gap)?, 0)?
+        time_of_event(connection, bucket, revision)?
     };
-    if position != bucket.position(revision, written_at) {
-        return foreign();
+    if written_at.map(|time| bucket.position(revision, time)) != Some(position) {
+        let cause = "the cursor is from writes that were lost when the store was rolled back";
+        return Err(Error::lagged(cause).into());
     }
     Ok(())
+}
+
+/// When the event with this revision was, unless the revision lies between two chunks.
+fn time_of_event(
+    connection: &Connection,
+    bucket: &BucketRow,
+    revision: u64,
+) -> Fallible<Option<Timestamp>> {
+    let mut query = connection.prepare_cached(match bucket.format {
+        Format::One => {
+            "SELECT time, TRUE FROM history WHERE bucket = ?1 AND last_revision >= ?2
+             ORDER BY last_revision"
+        }
+        Format::Two => {
+            "SELECT time, count ISNULL OR last_revision - count < ?2 FROM history
+             WHERE bucket = ?1 AND last_revision >= ?2 ORDER BY last_revision"
+        }
+    })?;
+    let mut rows = query.query((bucket.number, Unsigned(revision)))?;
+    let row = rows.next()?.ok_or_else(gap)?;
+    Ok(row.get::<_, bool>(1)?.then_some(time(row, 0)?))
 }
 
 fn gap() -> Failure {

@@ -14,30 +14,40 @@
 //! # Ok(()) }
 //! ```
 //!
-//! An acknowledged write survives the death of any process; [`Synchronous::Full`] makes it survive
-//! a power loss too. Concurrent writes on one handle share a commit, so open a store once and clone
-//! it. Dropping the last clone waits for the file to close.
+//! An acknowledged write survives the death of any process and, unless you choose
+//! [`Synchronous::Normal`], a power loss. Concurrent writes on one handle share a commit, so open
+//! a store once and clone it. Dropping the last clone waits for the file to close.
 
 mod backend;
 mod batch;
 mod bucket_row;
 mod builder;
 mod chunk;
+mod clock;
 mod column;
+mod companions;
 mod entries;
 mod failure;
 mod file;
 mod flusher;
 mod history;
+mod ledger;
 mod log;
+mod mounts;
+mod opening;
+mod reads;
+mod room;
 mod schema;
 mod session;
+mod shared;
+mod shrink;
 mod synchronous;
-mod transaction;
+mod trim;
 mod url;
 mod worker;
 
 pub use builder::Builder;
+pub use mounts::is_on_network;
 /// The driver, in the version that [`Builder::from_connection`] takes.
 pub use rusqlite;
 pub use synchronous::Synchronous;

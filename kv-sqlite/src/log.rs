@@ -1,8 +1,8 @@
 //! The history as watches read it.
 
 use crate::bucket_row::BucketRow;
-use crate::session::Shared;
-use crate::transaction::now;
+use crate::clock::now;
+use crate::shared::Shared;
 use crate::worker::Worker;
 use crate::{entries, history};
 use kv_core::Result;
@@ -25,22 +25,24 @@ impl Log for SqliteLog {
         Ok(self.reader.read(BucketRow::watched).await?.head())
     }
 
-    async fn read(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
+    async fn read(&self, _shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
+        let wanted = wanted.clone();
         let reading = self.reader.read(move |connection, name| {
-            history::read(connection, &BucketRow::watched(connection, name)?, after)
+            history::read(connection, &BucketRow::watched(connection, name)?, after, &wanted)
         });
         reading.await
     }
 }
 
 impl TailedLog for SqliteLog {
-    async fn follow(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
+    async fn follow(&self, _shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let mut pause = SHORTEST_POLL;
         loop {
             let committed = self.shared.committed.notified();
+            let wanted = wanted.clone();
             let polling = self.reader.read(move |connection, name| {
-                let page =
-                    history::read(connection, &BucketRow::watched(connection, name)?, after)?;
+                let bucket = BucketRow::watched(connection, name)?;
+                let page = history::read(connection, &bucket, after, &wanted)?;
                 let due = page.is_empty() && entries::any_overdue(connection, name, now())?;
                 Ok((page, due))
             });

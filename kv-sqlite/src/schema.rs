@@ -4,7 +4,14 @@ use crate::failure::Fallible;
 use kv_core::{Error, ErrorKind};
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+/// A version of the stored layout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// It is read as it is, and the first write converts it.
+    One = 1,
+    Two = 2,
+}
+
 /// `kvst`, in the header field that SQLite keeps for telling applications' files apart.
 const APPLICATION_ID: i64 = 0x6b76_7374;
 
@@ -26,19 +33,25 @@ pub(crate) fn install(connection: &Connection) -> Fallible<()> {
     if blank {
         let writing = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
         if is_blank(&writing)? {
-            writing.execute_batch(include_str!("schema.sql"))?;
+            writing.execute_batch(include_str!("format-1.sql"))?;
             writing.pragma_update(None, "application_id", APPLICATION_ID)?;
-            writing.pragma_update(None, "user_version", FORMAT_VERSION)?;
+            convert(&writing)?;
         }
         writing.commit()?;
     }
     Ok(())
 }
 
-fn is_blank(connection: &Connection) -> Fallible<bool> {
+/// Turns format 1 into format 2, in the caller's write transaction. It rewrites no entry or event.
+pub(crate) fn convert(connection: &Connection) -> Fallible<()> {
+    connection.execute_batch(include_str!("format-2.sql"))?;
+    Ok(connection.pragma_update(None, "user_version", Format::Two as i64)?)
+}
+
+pub(crate) fn is_blank(connection: &Connection) -> Fallible<bool> {
     let application = number(connection, "PRAGMA application_id")?;
     if application == APPLICATION_ID {
-        return check_version(connection).map(|()| false);
+        return format(connection).map(|_| false);
     }
     if application == 0
         && number(connection, "PRAGMA user_version")? == 0
@@ -50,15 +63,15 @@ fn is_blank(connection: &Connection) -> Fallible<bool> {
     Err(Error::new(ErrorKind::Corrupt, message).into())
 }
 
-pub(crate) fn check_version(connection: &Connection) -> Fallible<()> {
-    let version = number(connection, "PRAGMA user_version")?;
-    if version == i64::from(FORMAT_VERSION) {
-        return Ok(());
-    }
-    let message = format!(
-        "it has format {version}, and this release reads only format {FORMAT_VERSION}; it was \
-         left as it is, so upgrade to a newer release"
-    );
+pub(crate) fn format(connection: &Connection) -> Fallible<Format> {
+    let message = match number(connection, "PRAGMA user_version")? {
+        1 => return Ok(Format::One),
+        2 => return Ok(Format::Two),
+        version => format!(
+            "it has format {version}, and this release reads formats 1 and 2; it was left as it \
+             is, so upgrade to a newer release"
+        ),
+    };
     Err(Error::new(ErrorKind::Unsupported, message).into())
 }
 

@@ -1,94 +1,41 @@
 //! One connection, and the blocking calls made on it.
 
 use crate::bucket_row::BucketRow;
-use crate::entries;
+use crate::{entries, trim};
 use crate::failure::{Failure, Fallible};
-use crate::schema::{self, number};
-use crate::transaction::Transaction;
-use kv_core::{Bucket, StoreId, Timestamp};
+use crate::companions::Companions;
+use crate::ledger::Ledger;
+use crate::room::Room;
+use crate::schema::{self, Format};
+use crate::shared::Shared;
+use kv_core::{Access, Bucket, Error, ErrorKind, Timestamp};
 use rusqlite::Connection;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
-use tokio::sync::Notify;
+use std::time::Instant;
 
 /// How many overdue entries one transaction removes, and so how long it keeps other writers waiting.
 pub(crate) const SWEEP_ENTRIES: usize = 256;
-/// How many free pages one transaction gives back to the file system.
-const SHRINK_PAGES: i64 = 1024;
 /// How long a log, in pages, a handle accepts from earlier processes.
 const INHERITED_LOG_PAGES: i64 = 512;
-
-/// What a handle's threads and tasks share.
-pub(crate) struct Shared {
-    pub(crate) path: String,
-    pub(crate) bucket: Bucket,
-    pub(crate) timeout: Duration,
-    /// Wakes the watches' feed after this handle's own commits, ahead of its next poll.
-    pub(crate) committed: Notify,
-    pub(crate) tidy_is_queued: AtomicBool,
-    epoch: AtomicU64,
-    closing: AtomicBool,
-}
-
-impl Shared {
-    pub(crate) fn new(path: String, bucket: Bucket, timeout: Duration) -> Self {
-        Self {
-            path,
-            bucket,
-            timeout,
-            committed: Notify::new(),
-            tidy_is_queued: AtomicBool::new(false),
-            epoch: AtomicU64::new(0),
-            closing: AtomicBool::new(false),
-        }
-    }
-
-    pub(crate) fn epoch(&self) -> StoreId {
-        StoreId::new(self.epoch.load(Ordering::Relaxed))
-    }
-
-    pub(crate) fn saw(&self, bucket: &BucketRow) {
-        self.epoch.store(bucket.epoch.get(), Ordering::Relaxed);
-    }
-
-    /// When a request made now must give up.
-    pub(crate) fn deadline(&self) -> Instant {
-        Instant::now() + self.timeout
-    }
-
-    pub(crate) fn start_closing(&self) {
-        self.closing.store(true, Ordering::Relaxed);
-    }
-
-    /// Repeats `attempt` for as long as the file is busy, up to the deadline.
-    ///
-    /// SQLite's own busy handler is not called for every lock, the switch to WAL among them, and
-    /// backs off so far that a busy neighbour starves it.
-    pub(crate) fn patiently<T>(
-        &self,
-        deadline: Instant,
-        mut attempt: impl FnMut() -> Fallible<T>,
-    ) -> Fallible<T> {
-        let mut pause_micros = 100;
-        loop {
-            match attempt() {
-                Err(Failure::Busy)
-                    if Instant::now() < deadline && !self.closing.load(Ordering::Relaxed) => {}
-                result => return result,
-            }
-            std::thread::sleep(Duration::from_micros(fastrand::u64(..pause_micros)));
-            pause_micros = (pause_micros * 2).min(4000);
-        }
-    }
-}
 
 pub(crate) struct Session {
     pub(crate) connection: Connection,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) companions: Companions,
+    /// It is dropped after the connection, whose closing frees the room of the log.
+    pub(crate) room: Room,
 }
 
 impl Session {
+    pub(crate) fn new(connection: Connection, shared: Arc<Shared>) -> Self {
+        Self {
+            companions: Companions::of(&connection),
+            room: Room::beside(&connection),
+            connection,
+            shared,
+        }
+    }
+
     /// Runs `read` on one snapshot of the file.
     pub(crate) fn read<T>(
         &self,
@@ -116,8 +63,17 @@ impl Session {
         deadline: Instant,
         write: impl FnOnce(&Connection) -> Fallible<T>,
     ) -> Fallible<T> {
-        let _lock = (self.shared).patiently(deadline, || self.begin("BEGIN IMMEDIATE"))?;
+        self.companions.check(&self.connection)?;
+        let (_lock, format) = (self.shared).patiently(deadline, || self.begin("BEGIN IMMEDIATE"))?;
+        if format == Format::One {
+            // Converting would shut out the earlier release, which a mere reader must not do.
+            if self.shared.access == Access::ReadOnly {
+                return Err(Error::new(ErrorKind::ReadOnly, "it is open for reading").into());
+            }
+            schema::convert(&self.connection)?;
+        }
         let result = write(&self.connection)?;
+        self.room.claim(&self.connection)?;
         // Outside WAL mode, as in a database in memory, a commit can wait for readers.
         let committed = self.shared.patiently(deadline, || self.execute("COMMIT"));
         committed.map_err(Failure::in_commit)?;
@@ -129,11 +85,11 @@ impl Session {
     pub(crate) fn transact<T>(
         &self,
         deadline: Instant,
-        change: impl FnOnce(&mut Transaction<'_>) -> Fallible<T>,
+        change: impl FnOnce(&mut Ledger<'_>) -> Fallible<T>,
     ) -> Fallible<T> {
         let (result, bucket) = self.write(deadline, |connection| {
-            let mut transaction = Transaction::new(connection, &self.shared.bucket)?;
-            Ok((change(&mut transaction)?, transaction.finish()?))
+            let mut ledger = Ledger::new(connection, &self.shared)?;
+            Ok((change(&mut ledger)?, ledger.finish()?))
         })?;
         self.shared.saw(&bucket);
         Ok(result)
@@ -147,20 +103,17 @@ impl Session {
         if !self.read(deadline, any_overdue)? {
             return Ok(0);
         }
-        self.transact(deadline, |transaction| transaction.sweep(SWEEP_ENTRIES))
+        self.transact(deadline, |ledger| ledger.sweep(SWEEP_ENTRIES))
     }
 
-    /// Gives some free pages back if more than `spare` are free, and says whether it did.
-    pub(crate) fn shrink(&self, deadline: Instant, spare: i64) -> Fallible<bool> {
-        let free = |connection: &_| number(connection, "PRAGMA freelist_count");
-        if self.read(deadline, |connection, _| free(connection))? <= spare {
-            return Ok(false);
+    /// Trims a history that is a step or more past its bounds, and says by how many events.
+    pub(crate) fn trim_surplus(&self, deadline: Instant) -> Fallible<u64> {
+        match self.read(deadline, BucketRow::find)? {
+            Some(bucket) if trim::surplus(&bucket) != [0, 0] => {
+                self.transact(deadline, |ledger| ledger.trim())
+            }
+            _ => Ok(0),
         }
-        self.write(deadline, |connection| {
-            let before = free(connection)?;
-            connection.pragma(None, "incremental_vacuum", SHRINK_PAGES, |_| Ok(()))?;
-            Ok(free(connection)? < before)
-        })
     }
 
     /// Copies the write-ahead log into the file if it is long, so that the next write starts it anew.
@@ -176,14 +129,14 @@ impl Session {
         Ok(())
     }
 
-    fn begin(&self, statement: &str) -> Fallible<Rollback<'_>> {
+    fn begin(&self, statement: &str) -> Fallible<(Rollback<'_>, Format)> {
         self.execute(statement)?;
         let rollback = Rollback(self);
         // A newer release may have converted the file since it was opened.
-        schema::check_version(&self.connection)?;
+        let format = schema::format(&self.connection)?;
         #[cfg(unix)]
         crate::file::check_in_place(&self.connection)?;
-        Ok(rollback)
+        Ok((rollback, format))
     }
 
     fn execute(&self, statement: &str) -> Fallible<()> {

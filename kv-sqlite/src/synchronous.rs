@@ -7,9 +7,9 @@ use std::str::FromStr;
 #[non_exhaustive]
 pub enum Synchronous {
     /// The death of any process. A power loss can undo the latest writes, but leaves the file sound.
-    #[default]
     Normal,
     /// A power loss too. Each commit waits for the disk.
+    #[default]
     Full,
 }
 

@@ -1,18 +1,25 @@
-//! `sqlite:PATH[?synchronous=…]`.
+//! `sqlite:PATH[?synchronous=…&machines=one]`.
 
 use crate::Synchronous;
+use crate::mounts::Machines;
 use kv_core::backend::StoreUrl;
 use kv_core::{Error, Result};
 use std::path::PathBuf;
 
-pub(crate) fn parse(url: &str) -> Result<(PathBuf, Option<Synchronous>)> {
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Parameters {
+    pub(crate) synchronous: Synchronous,
+    pub(crate) machines: Machines,
+}
+
+pub(crate) fn parse(url: &str) -> Result<(PathBuf, Parameters)> {
     let (_, rest) = (url.trim().split_once(':'))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"))
         .ok_or_else(|| Error::invalid("a SQLite URL has the form sqlite:PATH"))?;
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let escaped = path.strip_prefix("//");
     let parsed: StoreUrl = format!("sqlite:///{}?{query}", escaped.unwrap_or("")).parse()?;
-    parsed.allow_parameters(&["synchronous"])?;
+    parsed.allow_parameters(&["synchronous", "machines"])?;
     let path = escaped.and(parsed.path().strip_prefix('/')).unwrap_or(path);
     match path {
         "" => Err(Error::invalid(
@@ -21,7 +28,13 @@ pub(crate) fn parse(url: &str) -> Result<(PathBuf, Option<Synchronous>)> {
         ":memory:" => Err(Error::invalid("for a store in memory, use the URL memory:")),
         _ => {
             let synchronous = parsed.parameter("synchronous").map(str::parse);
-            Ok((path.into(), synchronous.transpose()?))
+            let synchronous = synchronous.transpose()?.unwrap_or_default();
+            let machines = match parsed.parameter("machines") {
+                None => Machines::Any,
+                Some(word) if word.eq_ignore_ascii_case("one") => Machines::One,
+                Some(_) => return Err(Error::invalid("machines can only be one")),
+            };
+            Ok((path.into(), Parameters { synchronous, machines }))
         }
     }
 }
@@ -39,9 +52,9 @@ mod tests {
         #[test]
         fn any_path_survives_its_escapes(path in "[ ?#%@:/&+.a-z\u{e9}\u{1f600}]{1,12}") {
             let escaped: String = path.bytes().map(|byte| format!("%{byte:02X}")).collect();
-            let parsed = parse(&format!("sqlite://{escaped}?synchronous=full")).unwrap();
+            let parsed = parse(&format!("sqlite://{escaped}?synchronous=normal")).unwrap();
             prop_assert_eq!(parsed.0.to_str(), Some(path.as_str()));
-            prop_assert_eq!(parsed.1, Some(Synchronous::Full));
+            prop_assert_eq!(parsed.1.synchronous, Synchronous::Normal);
         }
 
         #[test]
@@ -62,10 +75,10 @@ mod tests {
             ("sqlite://state.db", "state.db"),
             ("sqlite:///var/why%3F@x.db", "/var/why?@x.db"),
         ] {
-            assert_eq!(parse(url).unwrap(), (path.into(), None), "{url}");
+            assert_eq!(parse(url).unwrap(), (path.into(), Parameters::default()), "{url}");
         }
-        let full = parse("sqlite:a.db?Synchronous=FULL").unwrap();
-        assert_eq!(full, ("a.db".into(), Some(Synchronous::Full)));
+        let (_, given) = parse("sqlite:a.db?Synchronous=NORMAL&machines=One").unwrap();
+        assert_eq!((given.synchronous, given.machines), (Synchronous::Normal, Machines::One));
     }
 
     #[test]

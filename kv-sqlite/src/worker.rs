@@ -3,10 +3,11 @@
 use crate::batch::{self, Crowd, PendingWrite};
 use crate::failure::Fallible;
 use crate::flusher::Flusher;
-use crate::session::{Session, Shared};
-use crate::transaction::now;
-use kv_core::backend::{Outcome, Write};
-use kv_core::{Bucket, Error, ErrorKind, Result};
+use crate::session::Session;
+use crate::shared::Shared;
+use crate::clock::now;
+use kv_core::backend::{Committed, Transaction};
+use kv_core::{Bucket, Error, ErrorKind, Result, Scope};
 use rusqlite::Connection;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,8 +17,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
-/// The pause between two steps of a long job, in which other processes can take the write lock.
-pub(crate) const STEP_PAUSE: Duration = Duration::from_millis(1);
+/// The least pause between two steps of a long job, in which others can take the write lock.
+const STEP_PAUSE: Duration = Duration::from_millis(1);
 /// Free pages up to this many are kept for reuse.
 const SPARE_PAGES: i64 = 4096;
 /// The most reads that share a snapshot. While it lasts, the write-ahead log cannot start over.
@@ -73,9 +74,13 @@ impl Worker {
         Ok((worker.clone(), WorkerThread { worker, thread }))
     }
 
-    /// Makes a write, in one commit with the others that are waiting.
-    pub(crate) async fn write(&self, address: Vec<u8>, write: Write<'static>) -> Result<Outcome> {
-        let (pending, answer) = PendingWrite::new(address, write, self.shared.deadline());
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    /// Carries out a transaction, in one commit with the others that are waiting.
+    pub(crate) async fn commit(&self, scope: Scope, transaction: Transaction<'static>) -> Result<Committed> {
+        let (pending, answer) = PendingWrite::new(scope, transaction, self.shared.deadline());
         self.send(Job::Write(pending))?;
         let lost = |_| Error::new(ErrorKind::OutcomeUnknown, "the SQLite writer has stopped");
         answer.await.map_err(lost)?
@@ -95,6 +100,22 @@ impl Worker {
             }
         })))?;
         answer.await.map_err(|_| closed())?
+    }
+
+    /// Repeats `step` until it has nothing to count, and leaves other writers half of the time.
+    pub(crate) async fn repeat(
+        &self,
+        step: impl Fn(&Session, Instant) -> Fallible<u64> + Copy + Send + 'static,
+    ) -> Result<u64> {
+        let mut total = 0;
+        loop {
+            let started = Instant::now();
+            match self.call(step).await? {
+                0 => return Ok(total),
+                count => total += count,
+            }
+            tokio::time::sleep(started.elapsed().max(STEP_PAUSE)).await;
+        }
     }
 
     /// Runs `read` on one snapshot of the file.
@@ -198,10 +219,16 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
 
 /// Takes one step of the work that nobody waits for, and gives the time for the next.
 fn tidy(session: &Session) -> Instant {
-    let deadline = Instant::now() + 10 * STEP_PAUSE;
-    let step = || Ok(session.sweep(deadline, now())? > 0 || session.shrink(deadline, SPARE_PAGES)?);
-    let more = note_failure(step()).unwrap_or(false);
-    Instant::now() + if more { STEP_PAUSE } else { TIDY_INTERVAL }
+    let started = Instant::now();
+    let deadline = started + 10 * STEP_PAUSE;
+    let step = || {
+        session.companions.check(&session.connection)?;
+        Ok(session.sweep(deadline, now())? > 0 || session.trim_surplus(deadline)? > 0 || session.shrink(deadline, SPARE_PAGES)? > 0)
+    };
+    match note_failure(step()) {
+        Some(true) => Instant::now() + started.elapsed().max(STEP_PAUSE),
+        _ => Instant::now() + TIDY_INTERVAL,
+    }
 }
 
 fn note_failure<T>(result: Fallible<T>) -> Option<T> {
@@ -213,8 +240,8 @@ fn note_failure<T>(result: Fallible<T>) -> Option<T> {
 mod tests {
     use super::*;
     use crate::bucket_row::BucketRow;
-    use crate::entries::{Entries, NewEntry};
-    use crate::schema;
+    use crate::{Synchronous, schema};
+    use kv_core::Options;
     use crate::session::SWEEP_ENTRIES;
 
     const OVERDUE: usize = 10 * SWEEP_ENTRIES;
@@ -222,21 +249,14 @@ mod tests {
     fn session_with_overdue_entries() -> Fallible<Session> {
         let connection = Connection::open_in_memory()?;
         schema::install(&connection)?;
-        let name = Bucket::new("kv")?;
-        let bucket = BucketRow::find_or_create(&connection, &name)?;
-        let mut entries = Entries::new(&connection, bucket.number)?;
+        let options = Options::new().timeout(Duration::from_secs(60));
+        BucketRow::find_or_create(&connection, options.get_bucket())?;
         for number in 0..OVERDUE {
-            let entry = NewEntry {
-                value: b"",
-                revision: 1,
-                written_at: now(),
-                expires_at: Some(now()),
-            };
-            entries.store(format!("c{number}").as_bytes(), None, entry)?;
+            let insert = "INSERT INTO entries VALUES (NULL, 1, ?, 1, 1, 1, x'')";
+            connection.execute(insert, [format!("c{number}").as_bytes()])?;
         }
-        drop(entries);
-        let shared = Arc::new(Shared::new(String::new(), name, Duration::from_secs(60)));
-        Ok(Session { connection, shared })
+        let shared = Shared::new(String::new(), &options, Synchronous::Full);
+        Ok(Session::new(connection, Arc::new(shared)))
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Starts `kv` with a home, a working directory and a store of its own.
 
 use anyhow::ensure;
-use kv_testbed::{Nats, Redis, wait_for};
+use kv_testbed::{Machine, Nats, Redis, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use std::io::{Read, Write};
@@ -45,7 +45,7 @@ impl<const N: usize> Words for [&str; N] {
 #[derive(Clone)]
 pub(crate) struct Kv {
     home: Arc<TempDir>,
-    variables: Vec<(&'static str, String)>,
+    variables: Vec<(String, String)>,
 }
 
 impl Kv {
@@ -53,7 +53,7 @@ impl Kv {
     pub(crate) fn new() -> Self {
         let home = Arc::new(TempDir::new().unwrap());
         // A loaded machine must not look like a store that is down.
-        let variables = vec![("KV_TIMEOUT", "60s".to_owned())];
+        let variables = vec![("KV_TIMEOUT".to_owned(), "60s".to_owned())];
         Self { home, variables }
     }
 
@@ -70,10 +70,19 @@ impl Kv {
     }
 
     /// The same home, with one more variable.
-    pub(crate) fn with(&self, name: &'static str, value: impl Into<String>) -> Self {
+    pub(crate) fn with(&self, name: &str, value: impl Into<String>) -> Self {
         let mut changed = self.clone();
-        changed.variables.push((name, value.into()));
+        changed.variables.push((name.to_owned(), value.into()));
         changed
+    }
+
+    /// The same home, with every program on a simulated machine.
+    pub(crate) fn hosted_by(&self, machine: &Machine) -> Self {
+        let mut command = Command::new(PROGRAM);
+        let variables = machine.host(&mut command).get_envs();
+        variables.fold(self.clone(), |kv, (name, value)| {
+            kv.with(name.to_str().unwrap(), value.unwrap().to_str().unwrap())
+        })
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

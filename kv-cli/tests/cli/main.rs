@@ -10,6 +10,7 @@ mod lock_tree;
 mod locks;
 mod manual;
 mod options;
+mod sqlite;
 mod sync;
 mod terminal;
 mod transfer;

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 pub struct Disruption {
     /// What happened.
     pub cause: Cause,
-    /// When, on this process's monotonic clock. It is never earlier than the truth.
+    /// When, on this process's monotonic clock. It is never before a write that it may have
+    /// cost or cut short.
     pub at: Instant,
 }
 

@@ -1,9 +1,9 @@
 //! The backend's requests and answers, as they cross the pipe.
 
 use crate::wire::{Bytes, carry};
-use kv_core::backend::{Action, Change, Condition, Detail, Outcome, Scan, TtlRule, Write};
+use kv_core::backend::{Action, Change, Committed, Condition, Detail, Direction, Outcome, Scan, Step, Transaction, TtlRule, Write};
 use kv_core::{
-    Bucket, Cursor, Entry, Error, ErrorKind, Event, EventKind, Filter, HistoryLimits, Info, Item,
+    Access, Bucket, Cursor, Entry, Error, ErrorKind, Event, EventKind, Filter, HistoryLimits, Info, Item,
     Maintenance, Options, Reclaimed, Revision, Scope, ScopeKind, ScopeSet, StoreId, Timestamp, Ttl,
     Update, Value,
 };
@@ -13,7 +13,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verb {
     Get,
-    Apply,
+    Commit,
     Scan,
     Watch,
     Info,
@@ -39,13 +39,15 @@ macro_rules! listed {
     };
 }
 
-listed!(Verb: Get, Apply, Scan, Watch, Info, Maintain, Destroy, Next, Abandon);
+listed!(Verb: Get, Commit, Scan, Watch, Info, Maintain, Destroy, Next, Abandon);
 listed!(Detail: Keys, Values);
 listed!(Maintenance: Routine, Upgrade);
 listed!(EventKind: Added, Updated, Deleted, Expired);
 listed!(ScopeKind: Execution, Workflow, Instance, Cluster, Namespace);
 listed!(ErrorKind: InvalidInput, NotAnInteger, Overflow, Unavailable, OutcomeUnknown, Lagged,
-    PermissionDenied, ReadOnly, Full, Unsupported, Corrupt, Other);
+    PermissionDenied, ReadOnly, Full, Unsupported, Corrupt, NotFound, Superseded, Other);
+listed!(Access: Create, Existing, ReadOnly);
+listed!(Direction: Forward, Reverse);
 
 carry!(i64 as u64, |it| *it as u64, |it| it as i64);
 carry!(
@@ -90,10 +92,10 @@ carry!(
 );
 
 carry!(
-    Options as (Bucket, Duration, Option<HistoryLimits>),
-    |it| (it.get_bucket().clone(), it.get_timeout(), it.get_history()),
-    |(bucket, timeout, history)| {
-        let options = Options::new().bucket(bucket).timeout(timeout);
+    Options as (Bucket, Duration, Option<HistoryLimits>, Access),
+    |it| (it.get_bucket().clone(), it.get_timeout(), it.get_history(), it.get_access()),
+    |(bucket, timeout, history, access)| {
+        let options = Options::new().bucket(bucket).timeout(timeout).access(access);
         history.into_iter().fold(options, Options::history)
     }
 );
@@ -116,29 +118,34 @@ carry!(
 );
 
 carry!(
-    Condition as Option<Option<Revision>>,
-    |it| match it {
-        Condition::Always => None,
-        Condition::Absent | Condition::AtMost(_) => Some(None),
-        Condition::Revision(revision) => Some(Some(*revision)),
+    Condition as Result<Option<Option<Revision>>, i64>,
+    |it| match *it {
+        Condition::Always => Ok(None),
+        Condition::Absent => Ok(Some(None)),
+        Condition::Revision(revision) => Ok(Some(Some(revision))),
+        Condition::AtMost(most) => Err(most),
     },
-    |it| it.map_or(Condition::Always, |it| it
-        .map_or(Condition::Absent, Condition::Revision))
+    |it| match it {
+        Ok(seen) => seen.map_or(Condition::Always, Condition::unchanged),
+        Err(most) => Condition::AtMost(most),
+    }
 );
 
 carry!(
-    Action<'static> as (Option<Bytes>, Option<i64>, bool),
+    Action<'static> as (Option<Bytes>, Option<i64>, Option<bool>),
     |it| match it {
-        Action::Put(value) => (Some(Bytes(value.to_vec())), None, false),
-        Action::Add(amount) => (None, Some(*amount), false),
-        Action::Delete => (None, None, true),
-        Action::Touch | Action::None => (None, None, false),
+        Action::Put(value) => (Some(Bytes(value.to_vec())), None, None),
+        Action::Add(amount) => (None, Some(*amount), None),
+        Action::Delete => (None, None, Some(true)),
+        Action::Touch => (None, None, Some(false)),
+        Action::None => (None, None, None),
     },
     |it| match it {
         (Some(value), ..) => Action::Put(value.0.into()),
         (_, Some(amount), _) => Action::Add(amount),
-        (.., true) => Action::Delete,
-        (.., false) => Action::Touch,
+        (.., Some(true)) => Action::Delete,
+        (.., Some(false)) => Action::Touch,
+        (.., None) => Action::None,
     }
 );
 
@@ -171,32 +178,61 @@ carry!(
 );
 
 carry!(
-    Outcome as Result<Option<(Revision, Option<i64>)>, Option<Entry>>,
+    Step<'static> as (String, Write<'static>, bool),
+    |it| (it.key.to_string(), it.write.clone(), it.reads),
+    |(key, write, reads)| {
+        let mut step = Step::new(key, write);
+        step.reads = reads;
+        step
+    }
+);
+
+carry!(
+    Transaction<'static> as Vec<Step<'static>>,
+    |it| it.steps().to_vec(),
+    Transaction::from_iter
+);
+
+carry!(
+    Outcome as Result<Result<(Revision, Option<i64>), bool>, Option<Entry>>,
     |it| match it.clone() {
-        Outcome::Applied(revision) => Ok(Some((revision, None))),
-        Outcome::Counted(count, revision) => Ok(Some((revision, Some(count)))),
-        Outcome::Absent | Outcome::Unchanged => Ok(None),
+        Outcome::Applied(revision) => Ok(Ok((revision, None))),
+        Outcome::Counted(count, revision) => Ok(Ok((revision, Some(count)))),
+        Outcome::Absent => Ok(Err(true)),
+        Outcome::Unchanged => Ok(Err(false)),
         Outcome::Rejected(current) => Err(current),
     },
     |it| match it {
-        Ok(Some((revision, None))) => Outcome::Applied(revision),
-        Ok(Some((revision, Some(count)))) => Outcome::Counted(count, revision),
-        Ok(None) => Outcome::Absent,
+        Ok(Ok((revision, None))) => Outcome::Applied(revision),
+        Ok(Ok((revision, Some(count)))) => Outcome::Counted(count, revision),
+        Ok(Err(true)) => Outcome::Absent,
+        Ok(Err(false)) => Outcome::Unchanged,
         Err(current) => Outcome::Rejected(current),
     }
 );
 
 carry!(
-    Scan as (ScopeKind, Option<Scope>, String, Detail),
-    |it| (
-        it.kind(),
-        it.scope().cloned(),
-        it.prefix().into(),
-        it.detail()
-    ),
-    |(kind, scope, prefix, detail)| match scope {
-        Some(scope) => Scan::of_scope(scope, prefix, detail),
-        None => Scan::of_kind(kind, prefix, detail),
+    Committed as (Vec<Outcome>, Vec<Option<Entry>>),
+    |it| (it.outcomes().to_vec(), it.reads().to_vec()),
+    |(outcomes, reads)| Committed::new(outcomes, reads)
+);
+
+type Paging = (Option<String>, Option<u64>, Direction);
+
+carry!(
+    Scan as ((ScopeKind, Option<Scope>), String, Detail, Paging),
+    |it| {
+        let (after, limit) = (it.after().map(Into::into), it.limit().map(|it| it as u64));
+        let scopes = (it.kind(), it.scope().cloned());
+        (scopes, it.prefix().into(), it.detail(), (after, limit, it.direction()))
+    },
+    |((kind, scope), prefix, detail, (after, limit, direction))| {
+        let scan = match scope {
+            Some(scope) => Scan::of_scope(scope, prefix, detail),
+            None => Scan::of_kind(kind, prefix, detail),
+        };
+        let scan = scan.with_after(after).with_direction(direction);
+        scan.with_limit(limit.map(|it| it as usize))
     }
 );
 
@@ -227,19 +263,19 @@ type Values = (Option<Value>, Option<Value>);
 type Stamp = (Revision, Timestamp, Option<Timestamp>);
 
 carry!(
-    Event as ((Scope, String), Values, Stamp, Cursor),
+    Event as ((Scope, String), Values, Stamp, (Cursor, bool)),
     |it| (
         (it.scope().clone(), it.key().into()),
         (it.value().cloned(), it.old_value().known().cloned()),
         (it.revision(), it.time(), it.expires_at()),
-        it.cursor().clone(),
+        (it.cursor().clone(), it.ends_commit()),
     ),
-    |((scope, key), (value, old), (revision, time, deadline), cursor)| {
+    |((scope, key), (value, old), (revision, time, deadline), (cursor, ends_commit))| {
         let change = match value.map(|value| Entry::new(value, revision, time, deadline)) {
             Some(entry) => Change::written(scope, key, entry, old.into()),
             None => Change::removed(scope, key, revision, time, old.into(), deadline),
         };
-        Event::new(change, cursor)
+        Event::new(change, cursor).with_ends_commit(ends_commit)
     }
 );
 

@@ -5,7 +5,7 @@ use crate::server::{OPENING, PATH_VARIABLE};
 use crate::wire::{Frame, Wire};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
+use kv_core::backend::{Backend, Committed, Reply, Scan, Subscription, Transaction};
 use kv_core::{
     Cursor, Entry, Filter, Info, Item, Maintenance, Options, Reclaimed, Result, Scope, Store,
     StoreId,
@@ -151,9 +151,8 @@ impl Backend for Proxy {
         self.ask(Verb::Get, &(scope.clone(), key.to_owned()))
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        let arguments = (scope.clone(), key.to_owned(), write.into_owned());
-        self.ask(Verb::Apply, &arguments)
+    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+        self.ask(Verb::Commit, &(scope.clone(), transaction.into_owned()))
     }
 
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {

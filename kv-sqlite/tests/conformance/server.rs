@@ -3,7 +3,7 @@
 use crate::message::Verb;
 use crate::wire::{Frame, Wire};
 use futures::{Stream, StreamExt};
-use kv_core::backend::Backend;
+use kv_core::backend::{Backend, Transaction};
 use kv_core::{Result, Scope, StoreId};
 use std::collections::HashMap;
 use std::io::{stdin, stdout};
@@ -75,10 +75,9 @@ impl Call {
                 let (scope, key): (Scope, String) = arguments.take();
                 self.answer(&backend.get(&scope, &key).await);
             }
-            Verb::Apply => {
-                let (scope, key, write): (Scope, String, kv_core::backend::Write<'static>) =
-                    arguments.take();
-                self.answer(&backend.apply(&scope, &key, write).await);
+            Verb::Commit => {
+                let (scope, transaction): (Scope, Transaction<'static>) = arguments.take();
+                self.answer(&backend.commit(&scope, transaction).await);
             }
             Verb::Scan => self.answer_each(backend.scan(arguments.take())).await,
             Verb::Watch => match backend.watch(arguments.take(), arguments.take()).await {

@@ -27,11 +27,11 @@ async fn replay(store: &Store, cursor: &Cursor) -> Result<()> {
 #[tokio::test]
 async fn a_damaged_history_is_an_error_and_never_a_gap() {
     for damage in [
-        "DELETE FROM history WHERE last_revision = 1",
-        "DELETE FROM history WHERE last_revision = 2",
-        "DELETE FROM history WHERE last_revision = 3",
-        "UPDATE history SET events = x'' WHERE last_revision = 2",
-        "UPDATE history SET events = x'02ffffffff' WHERE last_revision = 2",
+        "DELETE FROM history WHERE id = 1",
+        "DELETE FROM history WHERE id = 2",
+        "DELETE FROM history WHERE id = 3",
+        "UPDATE history SET events = x'' WHERE id = 2",
+        "UPDATE history SET events = x'02ffffffff' WHERE id = 2",
         "UPDATE history SET time = -1",
         "DROP TABLE history",
     ] {
@@ -47,8 +47,9 @@ async fn a_damaged_history_is_an_error_and_never_a_gap() {
 async fn a_damaged_bucket_row_is_an_error_and_never_repeats_a_revision() {
     for damage in [
         "revision = -1",
-        "revision = 1",
+        "issued = 1",
         "revision = 9223372036854775807",
+"issued = 9223372036854775807",
         "revision_time = -1",
         "trimmed = -1",
         "history_bytes = -1",
@@ -120,21 +121,35 @@ async fn a_cursor_from_after_a_restored_backup_lags() {
 }
 
 #[tokio::test]
-async fn a_cursor_into_lost_writes_lags_even_after_others_have_taken_their_revisions() {
+async fn a_cursor_into_lost_writes_lags_even_after_others_have_followed() {
     let (scratch, backup) = (Scratch::new(), Scratch::new());
     fill(&scratch).await;
     fs::copy(&scratch.path, &backup.path).unwrap();
     fill(&scratch).await;
     let lost = fill(&scratch).await;
-    for _ in 0..5 {
-        let restored = Scratch::new();
-        fs::copy(&backup.path, &restored.path).unwrap();
-        fill(&restored).await;
-        // One time in 256, the two courses give the very same cursor.
-        if fill(&restored).await != lost {
-            let replayed = replay(&restored.open().await, &lost).await;
-            return assert_fails(replayed, ErrorKind::Lagged, "rolled back");
-        }
+    fill(&backup).await;
+    let replayed = replay(&backup.open().await, &lost).await;
+    assert_fails(replayed, ErrorKind::Lagged, "rolled back");
+}
+
+#[tokio::test]
+async fn revisions_go_on_rising_in_a_restored_backup_and_in_a_new_file() {
+    let (scratch, backup, new) = (Scratch::new(), Scratch::new(), Scratch::new());
+    fill(&scratch).await;
+    fs::copy(&scratch.path, &backup.path).unwrap();
+    let mut revisions = Vec::new();
+    for store in [&scratch, &scratch, &backup, &new] {
+        revisions.push(store.open().await.cluster().put("a", "").await.unwrap());
     }
-    panic!("cursors do not tell the two courses apart");
+    assert!(revisions.is_sorted_by(|earlier, later| earlier < later));
+}
+
+#[tokio::test]
+async fn a_handle_gives_no_revision_below_one_that_it_saw_while_the_clock_was_ahead() {
+    let scratch = Scratch::new();
+    let cluster = scratch.open().await.cluster();
+    scratch.execute("UPDATE buckets SET issued = (unixepoch() + 3600) * 1000000");
+    let ahead = cluster.put("a", "").await.unwrap();
+    scratch.execute("DELETE FROM history; UPDATE buckets SET issued = 0, revision = 0");
+    assert!(cluster.put("a", "").await.unwrap() > ahead);
 }

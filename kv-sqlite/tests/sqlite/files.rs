@@ -1,6 +1,6 @@
 use crate::scratch::{Scratch, assert_fails, patient};
 use futures::future::join_all;
-use kv_core::{ErrorKind, Filter};
+use kv_core::{Access, ErrorKind, Filter, Options};
 use kv_sqlite::Builder;
 use kv_sqlite::rusqlite::{Connection, OpenFlags};
 use std::fs;
@@ -16,7 +16,7 @@ async fn the_file_and_its_companions_are_private_to_their_user() {
     let files = fs::read_dir(&scratch.folder).unwrap();
     let mode = |file: fs::DirEntry| file.metadata().unwrap().permissions().mode() & 0o777;
     let modes: Vec<_> = files.map(Result::unwrap).map(mode).collect();
-    assert_eq!(modes, [0o600; 3]);
+    assert_eq!(modes, [0o600; 4]);
 }
 
 #[tokio::test]
@@ -27,17 +27,18 @@ async fn dropping_the_last_handle_leaves_one_whole_file() {
     store.cluster().put("key", "value").await.unwrap();
     drop((store, watch));
 
-    assert_eq!(fs::read_dir(&scratch.folder).unwrap().count(), 1);
+    assert_eq!([scratch.size("-wal"), scratch.size("-shm")], [0, 0]);
     fs::copy(&scratch.path, &copy.path).unwrap();
     let entry = copy.open().await.cluster().get("key").await.unwrap();
     assert_eq!(entry.unwrap().value(), "value");
 }
 
 async fn assert_refused_untouched(scratch: &Scratch, kind: ErrorKind, words: &str) {
-    let before = fs::read(&scratch.path).unwrap();
+    let files = || fs::read_dir(&scratch.folder).unwrap().count();
+    let (before, files_before) = (fs::read(&scratch.path).unwrap(), files());
     assert_fails(scratch.open_with(patient()).await, kind, words);
     assert!(fs::read(&scratch.path).unwrap() == before);
-    assert_eq!(fs::read_dir(&scratch.folder).unwrap().count(), 1);
+    assert_eq!(files(), files_before);
 }
 
 #[tokio::test]
@@ -68,15 +69,15 @@ async fn a_newer_format_is_refused_untouched_even_by_a_handle_that_was_open() {
     let scratch = Scratch::new();
     let cluster = scratch.open().await.cluster();
     cluster.put("key", "value").await.unwrap();
-    scratch.execute("PRAGMA user_version = 2");
+    scratch.execute("PRAGMA user_version = 3");
     assert_fails(
         cluster.put("key", "").await,
         ErrorKind::Unsupported,
-        "format 2",
+        "format 3",
     );
-    assert_fails(cluster.get("key").await, ErrorKind::Unsupported, "format 2");
+    assert_fails(cluster.get("key").await, ErrorKind::Unsupported, "format 3");
     drop(cluster);
-    assert_refused_untouched(&scratch, ErrorKind::Unsupported, "format 2").await;
+    assert_refused_untouched(&scratch, ErrorKind::Unsupported, "format 3").await;
 }
 
 #[tokio::test]
@@ -170,7 +171,7 @@ async fn a_connection_to_a_database_in_memory_serves_as_a_store() {
 #[tokio::test]
 async fn info_warns_of_power_loss_unless_every_commit_is_flushed() {
     let scratch = Scratch::new();
-    for (query, level, warnings) in [("", "normal", 1), ("?synchronous=full", "full", 0)] {
+    for (query, level, warnings) in [("", "full", 0), ("?synchronous=normal", "normal", 1)] {
         let url = format!("sqlite:{}{query}", scratch.path.display());
         let info = kv_sqlite::open(url).await.unwrap().info().await.unwrap();
         assert_eq!(info.details["synchronous"], level);
@@ -200,5 +201,53 @@ async fn keys_compare_as_bytes_and_a_prefix_is_no_pattern() {
         let listed = cluster.keys(prefix).to_vec().await.unwrap();
         let expected = sorted.into_iter().filter(|key| key.starts_with(prefix));
         assert!(listed.iter().map(|it| it.key()).eq(expected), "{prefix:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_handle_that_may_not_create_leaves_no_file() {
+    let scratch = Scratch::new();
+    for access in [Access::Existing, Access::ReadOnly] {
+        let opened = scratch.open_with(patient().access(access)).await;
+        assert_fails(opened, ErrorKind::NotFound, "no bucket \"kv\"");
+    }
+    assert_eq!(fs::read_dir(&scratch.folder).unwrap().count(), 0);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_second_hard_link_is_refused_and_a_symbolic_link_is_the_same_store() {
+    let (scratch, other) = (Scratch::new(), Scratch::new());
+    let cluster = scratch.open().await.cluster();
+    cluster.put("key", "value").await.unwrap();
+
+    fs::hard_link(&scratch.path, &other.path).unwrap();
+    let opened = other.open_with(patient()).await;
+    assert_fails(opened, ErrorKind::Unsupported, "hard link");
+    fs::remove_file(&other.path).unwrap();
+
+    std::os::unix::fs::symlink(&scratch.path, &other.path).unwrap();
+    let linked = other.open().await.cluster();
+    assert_eq!(linked.get("key").await.unwrap().unwrap().value(), "value");
+    assert_eq!(fs::read_dir(&other.folder).unwrap().count(), 1);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_removed_companion_is_an_error_and_never_a_second_store() {
+    for removed in [&["-wal"][..], &["-shm"], &["-wal", "-shm"]] {
+        let scratch = Scratch::new();
+        let cluster = scratch.open().await.cluster();
+        cluster.put("key", "acknowledged").await.unwrap();
+        for suffix in removed {
+            fs::remove_file(scratch.folder.path().join(format!("store.db{suffix}"))).unwrap();
+        }
+        let hasty = Options::new().timeout(Duration::from_millis(200));
+        let newcomer = scratch.open_with(hasty).await;
+        assert_fails(newcomer, ErrorKind::Unavailable, "was removed");
+        assert_fails(cluster.put("key", "").await, ErrorKind::Corrupt, "removed");
+        drop(cluster);
+        let entry = scratch.open().await.cluster().get("key").await.unwrap();
+        assert_eq!(entry.unwrap().value(), "acknowledged");
     }
 }

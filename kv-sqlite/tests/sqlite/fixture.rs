@@ -2,7 +2,7 @@
 //! written again.
 
 use crate::scratch::{PATIENCE, Scratch, patient};
-use kv_core::{Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
+use kv_core::{Access, Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
 use kv_lock::{Lease, Lock, Release, Renewal};
 use tokio::time::timeout;
 
@@ -82,15 +82,41 @@ async fn format_1_holds_its_lease() {
     assert_eq!(lease.release(&store).await.unwrap(), Release::Released);
 }
 
-/// A change to the tables needs a new format version, and a fixture of its own.
 #[tokio::test]
-async fn a_new_file_is_laid_out_as_format_1() {
+async fn a_reader_leaves_format_1_as_it_is() {
+    let scratch = copy();
+    let store = scratch.open_with(patient().access(Access::ReadOnly));
+    let store = store.await.unwrap();
+    let cursor: Cursor = include_str!("../fixtures/format-1.cursor").parse().unwrap();
+    let watch = store.watch_from(Filter::all().key("brief"), &cursor).await;
+    let event = watch.unwrap().recv().await.unwrap();
+    assert_eq!(event.kind(), EventKind::Added);
+    assert!(store.cluster().get_many(["count"]).await.unwrap()[0].is_some());
+    assert_eq!(store.info().await.unwrap().format_version, Some(1));
+}
+
+#[tokio::test]
+async fn the_history_of_format_1_is_trimmed_and_counted_like_any_other() {
+    let scratch = copy();
+    let cluster = scratch.open().await.cluster();
+    for _ in 0..40 {
+        cluster.put("key", "").await.unwrap();
+    }
+    let kept = "SELECT count(*) FROM history WHERE bucket = 1";
+    let counted = scratch.number("SELECT history_events FROM buckets WHERE number = 1");
+    assert_eq!(scratch.number(kept), counted);
+    assert!((16..20).contains(&counted), "{counted} events are kept");
+}
+
+#[tokio::test]
+async fn the_first_write_lays_format_1_out_as_a_new_file_is() {
     let (old, new) = (copy(), Scratch::new());
     drop(new.open().await);
+    old.open().await.cluster().put("key", "").await.unwrap();
     let layout = |scratch: &Scratch| -> String {
         let sql = "SELECT group_concat(sql ORDER BY name) FROM sqlite_schema";
         let layout = scratch.connect().query_row(sql, [], |row| row.get(0));
         layout.unwrap()
     };
-    assert_eq!(layout(&new).replace('\r', ""), layout(&old));
+    assert_eq!(layout(&new).replace('\r', ""), layout(&old).replace('\r', ""));
 }

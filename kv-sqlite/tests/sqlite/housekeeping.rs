@@ -59,8 +59,9 @@ async fn short_lived_handles_keep_entries_and_history_bounded() {
         tokio::time::sleep(ttl).await;
     }
     assert!(scratch.number(ENTRIES) <= 100);
-    let events = scratch.number("SELECT revision - trimmed FROM buckets");
+    let events = scratch.number("SELECT sum(count) FROM history");
     assert!((100..130).contains(&events), "{events} events are kept");
+    assert_eq!(scratch.number("SELECT history_events FROM buckets"), events);
     let uncounted = "SELECT sum(bytes) - (SELECT history_bytes FROM buckets) FROM history";
     assert_eq!(scratch.number(uncounted), 0);
 }

@@ -53,7 +53,7 @@ impl Machine {
             state: TempDir::with_prefix_in("kv-machine-", parent)?,
             clock_lead: Mutex::new(0),
         };
-        fs::write(machine.file("clock"), 0_i64.to_ne_bytes())?;
+        fs::write(machine.file("dials"), [0_i64, -1].map(i64::to_ne_bytes).concat())?;
         fs::create_dir(machine.file("undo"))?;
         machine.boot()?;
         Ok(machine)
@@ -77,24 +77,46 @@ impl Machine {
         self.step_clock(-i64::try_from(by.as_nanos())?)
     }
 
-    /// Drops every write to a file that has not been synced since, and changes the boot id. Kill
-    /// the machine's processes first.
+    /// Drops every write to a file that has not been synced since, and boots again. Kill the
+    /// machine's processes first.
     ///
     /// Files stay created, renamed, truncated or removed, and what was written through `mmap` or
-    /// C's buffered streams stays too. Uptime does not start again.
+    /// C's buffered streams stays too. The uptime starts again only as it does in a time
+    /// namespace: by its offset in `/proc`.
     pub fn cut_power(&self) -> Result<()> {
         disk::drop_unsynced(&self.disk, &self.file("undo"))?;
         self.boot()
     }
 
+    /// Lets the files at the top of the disk take this many bytes in all, from now on.
+    pub fn limit_disk(&self, bytes: u64) -> Result<()> {
+        self.set_dial(1, bytes.try_into()?)
+    }
+
+    /// Lists a mount of this type, such as `nfs4`, in `/proc/self/mountinfo`. Nothing is mounted.
+    pub fn list_mount(&self, point: &Path, kind: &str) -> Result<()> {
+        let point = point.canonicalize()?;
+        let line = format!("99 1 0:99 / {} rw - {kind} source rw\n", point.display());
+        Ok(fs::write(self.file("mountinfo"), line)?)
+    }
+
     fn step_clock(&self, nanos: i64) -> Result<()> {
         let mut lead = (self.clock_lead.lock()).unwrap_or_else(PoisonError::into_inner);
         *lead += nanos;
-        let clock = File::options().write(true).open(self.file("clock"))?;
-        Ok(clock.write_all_at(&lead.to_ne_bytes(), 0)?)
+        self.set_dial(0, *lead)
+    }
+
+    fn set_dial(&self, index: u64, value: i64) -> Result<()> {
+        let dials = File::options().write(true).open(self.file("dials"))?;
+        Ok(dials.write_all_at(&value.to_ne_bytes(), index * 8)?)
     }
 
     fn boot(&self) -> Result<()> {
+        let uptime = fs::read_to_string("/proc/uptime")?;
+        let (seconds, rest) = uptime.split_once('.').context("the uptime is malformed")?;
+        let hundredths = rest.get(..2).context("the uptime is malformed")?;
+        let offsets = format!("monotonic 0 0\nboottime {seconds} {hundredths}0000000\n");
+        fs::write(self.file("timens_offsets"), offsets)?;
         let id = fs::read("/proc/sys/kernel/random/uuid")?;
         Ok(fs::write(self.file("boot_id"), id)?)
     }

@@ -1,11 +1,12 @@
-// Preloaded into each process of a `Machine`. It shifts the wall clock, replaces the boot id, and
-// notes how to undo each write to the machine's disk until that file is synced.
+// Preloaded into each process of a `Machine`. It shifts the wall clock, replaces some files in
+// /proc, bounds the machine's disk, and notes how to undo each write there until the file is synced.
 //
 // It makes system calls itself, because allocators call these functions before `dlsym` can work.
 
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -27,7 +28,8 @@
 #define NANOS 1000000000LL
 
 static char state[PATH_MAX / 2], disk[PATH_MAX];
-static const volatile int64_t *clock_lead;
+// Two words: how far the clock is ahead, then the size of the disk or -1.
+static const volatile int64_t *dials;
 static int (*fast_clock)(clockid_t, struct timespec *);
 
 static int open_file(const char *path, int flags, mode_t mode) {
@@ -48,18 +50,18 @@ __attribute__((constructor)) static void boot(void) {
     snprintf(state, sizeof state, "%s", state_folder);
     snprintf(disk, sizeof disk, "%s/", disk_folder);
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/clock", state);
+    snprintf(path, sizeof path, "%s/dials", state);
     int file = open_file(path, O_RDONLY, 0);
-    void *lead = mmap(NULL, sizeof *clock_lead, PROT_READ, MAP_SHARED, file, 0);
+    void *lead = mmap(NULL, 2 * sizeof *dials, PROT_READ, MAP_SHARED, file, 0);
     require(lead != MAP_FAILED, "read its clock");
     close(file);
-    clock_lead = lead;
+    dials = lead;
     fast_clock = dlsym(RTLD_NEXT, "clock_gettime");
 }
 
 // The wall clock
 
-static int64_t lead(void) { return clock_lead ? *clock_lead : 0; }
+static int64_t lead(void) { return dials ? *dials : 0; }
 
 static struct timespec shifted(struct timespec time, int64_t by) {
     int64_t nanos = time.tv_nsec + by % NANOS + NANOS;
@@ -98,7 +100,14 @@ int pthread_cond_timedwait(pthread_cond_t *restrict condition, pthread_mutex_t *
                                   &until);
 }
 
-// The boot id
+// The boot id, the uptime and the mounts
+
+// The file in the state folder that stands for `path`, if any may.
+static const char *stand_in(const char *path) {
+    if (strcmp(path, "/proc/sys/kernel/random/boot_id") == 0) return "boot_id";
+    if (strcmp(path, "/proc/self/timens_offsets") == 0) return "timens_offsets";
+    return strcmp(path, "/proc/self/mountinfo") == 0 ? "mountinfo" : NULL;
+}
 
 int open(const char *path, int flags, ...) {
     va_list rest;
@@ -106,11 +115,10 @@ int open(const char *path, int flags, ...) {
     int creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;
     va_end(rest);
-    if (!*state || strcmp(path, "/proc/sys/kernel/random/boot_id") != 0)
-        return open_file(path, flags, mode);
+    if (!*state || !stand_in(path)) return open_file(path, flags, mode);
     char own[PATH_MAX];
-    snprintf(own, sizeof own, "%s/boot_id", state);
-    return open_file(own, flags, mode);
+    snprintf(own, sizeof own, "%s/%s", state, stand_in(path));
+    return open_file(access(own, F_OK) == 0 ? own : path, flags, mode);
 }
 
 int open64(const char *path, int flags, ...) __attribute__((alias("open")));
@@ -147,13 +155,29 @@ static ssize_t read_old(int file, struct undo *undo, size_t length) {
     return got;
 }
 
-// An offset of -1 stands for the file's own position.
-static void before_write(int file, off_t offset, size_t length) {
+// Whether the files at the top of the disk may grow by so many bytes. If not, sets `errno`.
+static int has_room(off_t growth) {
+    int64_t room = dials[1];
+    if (growth <= 0 || room < 0) return 1;
+    DIR *folder = opendir(disk);
+    require(folder != NULL, "measure its disk");
+    struct stat status;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+            room -= status.st_size;
+    closedir(folder);
+    errno = ENOSPC;
+    return growth <= room;
+}
+
+// Says whether the write fits. An offset of -1 stands for the file's own position.
+static int before_write(int file, off_t offset, size_t length) {
     struct stat status;
     char path[PATH_MAX];
-    if (!on_disk(file, &status, path)) return;
+    if (!on_disk(file, &status, path)) return 1;
     if (fcntl(file, F_GETFL) & O_APPEND) offset = status.st_size;
     if (offset < 0) offset = lseek(file, 0, SEEK_CUR);
+    if (!has_room(offset + (off_t)length - status.st_size)) return 0;
     // An empty file may have taken the inode, and so the log, of one that was removed.
     int fresh = status.st_size == 0 ? O_TRUNC : 0;
     int log = open_file(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | fresh, 0600);
@@ -166,22 +190,21 @@ static void before_write(int file, off_t offset, size_t length) {
         length -= undo.length;
     } while (length > 0 && undo.length > 0);
     close(log);
+    return 1;
 }
 
 ssize_t write(int file, const void *bytes, size_t length) {
-    before_write(file, -1, length);
-    return syscall(SYS_write, file, bytes, length);
+    return before_write(file, -1, length) ? syscall(SYS_write, file, bytes, length) : -1;
 }
 
 ssize_t writev(int file, const struct iovec *parts, int count) {
     size_t length = 0;
     for (int part = 0; part < count; part++) length += parts[part].iov_len;
-    before_write(file, -1, length);
-    return syscall(SYS_writev, file, parts, count);
+    return before_write(file, -1, length) ? syscall(SYS_writev, file, parts, count) : -1;
 }
 
 ssize_t pwrite(int file, const void *bytes, size_t length, off_t offset) {
-    before_write(file, offset, length);
+    if (!before_write(file, offset, length)) return -1;
     return syscall(SYS_pwrite64, file, bytes, length, offset);
 }
 

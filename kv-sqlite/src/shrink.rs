@@ -1,0 +1,56 @@
+//! Gives the file's free pages back to the file system.
+
+use crate::failure::Fallible;
+use crate::schema::number;
+use crate::session::Session;
+use rusqlite::Connection;
+use std::time::Instant;
+
+/// How many pages one small step gives back. SQLite searches the list of free pages for each.
+const STEP_PAGES: i64 = 64;
+/// With more free pages than this, those searches would add up to a quadratic time.
+const LONG_LIST_PAGES: i64 = 1024;
+/// The most pages that one commit may have to move, while other writers wait.
+const MOST_MOVED_PAGES: i64 = 128 << 10;
+
+fn free_pages(connection: &Connection) -> Fallible<i64> {
+    number(connection, "PRAGMA freelist_count")
+}
+
+impl Session {
+    /// Gives free pages back if more than `spare` are free, and says how many.
+    pub(crate) fn shrink(&self, deadline: Instant, spare: i64) -> Fallible<u64> {
+        let count = |connection: &_, _: &_| {
+            let all = number(connection, "PRAGMA page_count")?;
+            Ok((free_pages(connection)?, all))
+        };
+        let (free, all) = self.read(deadline, count)?;
+        if free <= spare {
+            Ok(0)
+        } else if free > LONG_LIST_PAGES && free.min(all - free) <= MOST_MOVED_PAGES {
+            self.shrink_at_once(deadline)
+        } else {
+            self.shrink_a_little(deadline)
+        }
+    }
+
+    pub(crate) fn shrink_a_little(&self, deadline: Instant) -> Fallible<u64> {
+        self.write(deadline, |connection| {
+            let before = free_pages(connection)?;
+            connection.pragma(None, "incremental_vacuum", STEP_PAGES, |_| Ok(()))?;
+            Ok(before.abs_diff(free_pages(connection)?))
+        })
+    }
+
+    /// A commit in the mode `FULL` drops the whole list without a search.
+    fn shrink_at_once(&self, deadline: Instant) -> Fallible<u64> {
+        let set_mode = |mode| {
+            self.write(deadline, |connection| {
+                connection.pragma_update(None, "auto_vacuum", mode)?;
+                free_pages(connection)
+            })
+        };
+        let before = set_mode("FULL")?;
+        Ok(before.abs_diff(set_mode("INCREMENTAL")?))
+    }
+}
