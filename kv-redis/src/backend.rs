@@ -1,14 +1,13 @@
-use crate::batcher::submit;
-use crate::format::{address, shard_of};
+use crate::attach::Purpose;
+use crate::format::shard_of;
 use crate::log::Streams;
-use crate::plan::Step;
-use crate::read::{Reader, Snapshot};
-use crate::scripts::{DESTROY, REBUILD, TRIM};
+use crate::read::Snapshot;
+use crate::scripts::{DESTROY, REBUILD};
 use crate::shard::Shard;
-use crate::write::Writer;
-use crate::{info, scan, sweeper};
+use crate::trim::{self, Precision};
+use crate::{Durability, info, read, scan, write};
 use futures::stream::BoxStream;
-use kv_core::backend::{Backend, Hub, Outcome, Reply, Scan, Subscription, Write};
+use kv_core::backend::{Backend, Committed, Disruption, Hub, Reply, Scan, Subscription, Transaction};
 use kv_core::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
 use std::fmt;
 use std::sync::Arc;
@@ -37,12 +36,14 @@ impl RedisBackend {
 
 impl Backend for RedisBackend {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        Reply::later(submit::<Reader>(self.shard(scope), address(scope, key)))
+        Reply::later(read::get(self.shard(scope), scope, key))
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        let step = Step::new(scope, key, &write);
-        Reply::later(submit::<Writer>(self.shard(scope), step))
+    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+        match transaction.writes() {
+            true => Reply::later(write::commit(self.shard(scope), scope, &transaction)),
+            false => Reply::later(read::commit(self.shard(scope), scope, transaction)),
+        }
     }
 
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
@@ -54,7 +55,15 @@ impl Backend for RedisBackend {
     }
 
     fn id(&self) -> StoreId {
-        self.shards[0].epoch()
+        self.shards[0].known().epoch.unwrap_or(StoreId::new(0))
+    }
+
+    fn disruptions(&self, scope: &Scope) -> Vec<Disruption> {
+        let shard = self.shard(scope);
+        match shard.settings.durability {
+            Durability::None => Vec::new(),
+            Durability::Full | Durability::Server => shard.bond.lock().disruptions(),
+        }
     }
 
     fn info(&self) -> Reply<'_, Info> {
@@ -77,8 +86,9 @@ impl Backend for RedisBackend {
             // The first shard knows the count, so it goes last.
             for shard in self.shards.iter().rev() {
                 let no_arguments: &[&str] = &[];
-                let destroying = shard.run(&DESTROY, no_arguments, shard.effort());
-                let mut reply = destroying.await?.list()?;
+                let (request, mut effort) = (shard.request(&DESTROY, no_arguments), shard.effort());
+                // It does not matter here whether the bucket is still the one that was opened.
+                let mut reply = shard.link.call(&request, None, &mut effort).await?.list()?;
                 let _time = reply.value()?;
                 shard.state(reply.optional()?)?;
             }
@@ -92,7 +102,7 @@ async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {
         return Ok(());
     }
     // What falls due after this is left, so that the work has an end.
-    let started = shard.attach(shard.effort()).await?.now;
+    let started = shard.require(Purpose::Write, shard.effort()).await?.now;
     let mut cursor = b"0".to_vec();
     loop {
         cursor = shard.run(&REBUILD, cursor, shard.effort()).await?.bytes()?;
@@ -101,20 +111,14 @@ async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {
         }
     }
     loop {
-        let swept = sweeper::sweep(shard).await?;
+        let swept = write::sweep(shard).await?;
         reclaimed.expired += swept.entries;
         if !swept.more || swept.due > Some(started) {
             break;
         }
     }
-    loop {
-        let events: u64 = shard.run(&TRIM, false, shard.effort()).await?.parse()?;
-        reclaimed.events += events;
-        // A short step has reached the bounds. While others write, none may ever be empty.
-        if events < 512 {
-            return Ok(());
-        }
-    }
+    reclaimed.events += trim::to_bounds(shard, Precision::Entry).await?;
+    Ok(())
 }
 
 impl fmt::Debug for RedisBackend {

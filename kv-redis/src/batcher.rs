@@ -16,7 +16,7 @@ use tokio::time::Instant;
 /// With two batches in flight, the server works on one while the client prepares the other.
 const LANES: usize = 2;
 /// Lua's `unpack` fails near 8,000 items, and a script holds up the whole server.
-const MOST_JOBS: usize = 256;
+const MOST_KEYS: usize = 256;
 const MOST_BYTES: usize = 512 << 10;
 /// How often a batch that cannot be sent is formed anew, without the calls that were dropped.
 const REGROUP: Duration = Duration::from_millis(500);
@@ -26,7 +26,7 @@ pub(crate) trait Lane: Default + Send + Sized + 'static {
     type Job: Send + Sync;
     type Output: Send + Sync;
 
-    fn batcher(shard: &Shard) -> &Batcher<Self>;
+    fn keys(job: &Self::Job) -> usize;
 
     fn bytes(job: &Self::Job) -> usize;
 
@@ -47,7 +47,7 @@ pub(crate) struct Call<L: Lane> {
     caller: oneshot::Sender<Result<L::Output>>,
 }
 
-pub(crate) struct Batcher<L: Lane>(Mutex<Queue<L>>);
+pub(crate) struct Batcher<L: Lane>(Arc<Mutex<Queue<L>>>);
 
 struct Queue<L: Lane> {
     /// In order of their deadlines.
@@ -60,12 +60,12 @@ struct Queue<L: Lane> {
 
 impl<L: Lane> Default for Batcher<L> {
     fn default() -> Self {
-        Self(Mutex::new(Queue {
+        Self(Arc::new(Mutex::new(Queue {
             waiting: VecDeque::new(),
             idle: Vec::new(),
             running: 0,
             gathering: 0,
-        }))
+        })))
     }
 }
 
@@ -81,13 +81,14 @@ impl<L: Lane> Queue<L> {
     }
 
     fn take(&mut self) -> Vec<Call<L>> {
-        let mut calls = Vec::with_capacity(self.waiting.len().min(MOST_JOBS));
-        let mut bytes = 0;
-        while calls.len() < MOST_JOBS
+        let mut calls = Vec::with_capacity(self.waiting.len().min(MOST_KEYS));
+        let (mut keys, mut bytes) = (0, 0);
+        while keys < MOST_KEYS
             && bytes < MOST_BYTES
             && let Some(call) = self.waiting.pop_front()
         {
             if !call.caller.is_closed() {
+                keys += L::keys(&call.job);
                 bytes += L::bytes(&call.job);
                 calls.push(call);
             }
@@ -96,8 +97,9 @@ impl<L: Lane> Queue<L> {
     }
 }
 
+impl<L: Lane> Batcher<L> {
 /// Queues a job and waits for its answer.
-pub(crate) async fn submit<L: Lane>(shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
+pub(crate) async fn submit(&self, shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
     let (caller, answer) = oneshot::channel();
     let call = Call {
         job,
@@ -105,29 +107,32 @@ pub(crate) async fn submit<L: Lane>(shard: &Arc<Shard>, job: L::Job) -> Result<L
         caller,
     };
     let spare = {
-        let mut queue = L::batcher(shard).0.lock();
+        let mut queue = self.0.lock();
         queue.waiting.push_back(call);
         queue.spare_lane()
     };
-    Runner::start(shard, spare);
+    Runner::start(shard, &self.0, spare);
     answer.await.unwrap_or_else(|_| {
         let message = "the runtime that was sending the request has shut down";
         Err(Error::new(ErrorKind::OutcomeUnknown, message))
     })
 }
+}
 
 /// A lane's place among the running, which is given up even if its runtime shuts down.
 struct Runner<L: Lane> {
     shard: Arc<Shard>,
+    queue: Arc<Mutex<Queue<L>>>,
     lane: Option<L>,
     gathering: bool,
 }
 
 impl<L: Lane> Runner<L> {
-    fn start(shard: &Arc<Shard>, lane: Option<L>) {
+    fn start(shard: &Arc<Shard>, queue: &Arc<Mutex<Queue<L>>>, lane: Option<L>) {
         if lane.is_some() {
             let runner = Self {
                 shard: shard.clone(),
+queue: queue.clone(),
                 lane,
                 gathering: true,
             };
@@ -149,7 +154,7 @@ impl<L: Lane> Runner<L> {
 
             let crowded = calls.len() > 1;
             self.gathering = true;
-            L::batcher(&self.shard).0.lock().gathering += 1;
+            self.queue.lock().gathering += 1;
             self.answer(calls, answers);
             if crowded {
                 // The callers that were just woken are likely to call again.
@@ -160,7 +165,7 @@ impl<L: Lane> Runner<L> {
 
     /// Takes the next batch. If there is none, the lane goes back to the idle.
     fn take(&mut self) -> Vec<Call<L>> {
-        let mut queue = L::batcher(&self.shard).0.lock();
+        let mut queue = self.queue.lock();
         queue.gathering -= 1;
         self.gathering = false;
         let calls = queue.take();
@@ -170,7 +175,7 @@ impl<L: Lane> Runner<L> {
         }
         let spare = queue.spare_lane();
         drop(queue);
-        Self::start(&self.shard, spare);
+        Self::start(&self.shard, &self.queue, spare);
         calls
     }
 
@@ -189,7 +194,7 @@ impl<L: Lane> Runner<L> {
             }
         }
         if !again.is_empty() {
-            let waiting = &mut L::batcher(&self.shard).0.lock().waiting;
+            let waiting = &mut self.queue.lock().waiting;
             for call in again.into_iter().rev() {
                 let place = waiting.partition_point(|other| other.deadline < call.deadline);
                 waiting.insert(place, call);
@@ -201,7 +206,7 @@ impl<L: Lane> Runner<L> {
 impl<L: Lane> Drop for Runner<L> {
     fn drop(&mut self) {
         if self.lane.is_some() {
-            let mut queue = L::batcher(&self.shard).0.lock();
+            let mut queue = self.queue.lock();
             queue.running -= 1;
             queue.gathering -= usize::from(self.gathering);
         }

@@ -1,18 +1,20 @@
 use crate::Durability;
+use crate::attach::{Attaching, Purpose};
 use crate::backend::RedisBackend;
 use crate::credentials::Credentials;
-use crate::format::{Keys, State};
+use crate::format::Keys;
 use crate::net::{Deployment, Effort, Terms, Topology};
-use crate::shard::{Bounds, Opened, Settings, Shard};
+use crate::shard::{Settings, Shard};
 use crate::url::Target;
 use futures::future::{OptionFuture, try_join_all};
 use kv_core::backend::Secret;
 use kv_core::limits::MAX_SHARDS;
-use kv_core::{Error, Options, Result, Store};
+use kv_core::{Access, Error, Options, Result, Store};
 use parking_lot::Mutex;
 use redis::{Client, ConnectionInfo};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 /// Opens a store with settings other than the defaults.
 ///
@@ -114,7 +116,7 @@ impl Builder {
         self
     }
 
-    /// Connects, and creates the bucket if it is missing.
+    /// Connects. By default it creates the bucket if that is missing.
     pub async fn open(self) -> Result<Store> {
         let target = self.target().await?;
         let wanted = self.shards.or(target.shards);
@@ -123,10 +125,8 @@ impl Builder {
             return Err(Error::invalid(message));
         }
         let (bucket, timeout) = (self.options.get_bucket(), self.options.backend_timeout());
-        let (history, bounds) = match self.options.get_history() {
-            Some(history) => (history, Bounds::Replace),
-            None => (Default::default(), Bounds::Keep),
-        };
+        let access = self.options.get_access();
+        let history = (self.options.get_history()).filter(|_| access != Access::ReadOnly);
         let durability = self.durability.or(target.durability).unwrap_or_default();
         let terms = Terms {
             timeout,
@@ -139,9 +139,20 @@ impl Builder {
         let effort = Effort::within(timeout).connecting_once();
         let keys = Keys::new(bucket, 0, 1);
         let link = Deployment::find(target.topology, keys.data(), terms).await?;
-        let seed = State::seed(wanted.unwrap_or(1), history);
-        let opened = Opened::fetch(&link, &keys, seed, Bounds::Keep, effort).await?;
-        let count = opened.state.shards;
+        let mut settings = Settings {
+            bucket: bucket.clone(),
+            access,
+            shards: wanted.unwrap_or(1),
+            timeout,
+            durability,
+            history: Mutex::new(history.unwrap_or_default()),
+            failure: OnceLock::new(),
+            has_warned: AtomicBool::new(false),
+            checkpoints: OnceLock::new(),
+        };
+        let attaching = Attaching::first(access).send(&link, &keys, &settings, effort);
+        let attached = attaching.await?.ok_or_else(|| settings.not_found())?;
+        let count = attached.state.shards;
         if let Some(wanted) = wanted.filter(|wanted| *wanted != count) {
             return Err(Error::invalid(format!(
                 "the bucket {bucket} was created with shards={count}, which cannot change to \
@@ -149,20 +160,18 @@ impl Builder {
             )));
         }
 
-        let settings = Settings {
-            bucket: bucket.clone(),
-            shards: count,
-            timeout,
-            durability,
-            history: Mutex::new(history),
-        };
+        settings.shards = count;
         let shards = Shard::all(settings, link);
+        shards[0].adopt(&attached)?;
         // Otherwise the other shards are left until they are used, so that one node of a Cluster
         // cannot keep the store from opening.
-        if bounds == Bounds::Replace || (opened.created && count > 1) {
-            try_join_all(shards.iter().map(|shard| shard.open(bounds, effort))).await?;
-        } else {
-            shards[0].adopt(&opened)?;
+        if let Some(history) = history {
+            *shards[0].settings.history.lock() = history;
+            shards[0].require(Purpose::SetBounds, effort).await?;
+        }
+        if history.is_some() || attached.is_new {
+            let others = shards.iter().skip(1);
+            try_join_all(others.map(|shard| shard.require(Purpose::SetBounds, effort))).await?;
         }
         let backend = Arc::new(RedisBackend::new(shards));
         Ok(Store::new(backend, self.options))

@@ -20,7 +20,7 @@ pub(crate) async fn describe(shards: &[Arc<Shard>]) -> Result<Info> {
     let profiles = try_join_all(nodes.values().map(|node| node.profile())).await?;
 
     let mut info = Info::new("redis", snapshots[0].now);
-    info.format_version = Some(VERSION.into());
+    info.format_version = Some(snapshots[0].state.map_or(VERSION, |it| it.version).into());
     info.history = Some(*settings.history.lock());
     info.server_version = profiles[0].version();
     let names: Vec<_> = nodes.keys().map(String::as_str).collect();

@@ -38,8 +38,10 @@
 //! | `cert`, `key` | PEM files of a client certificate and its key |
 //! | `sentinel_username`, `sentinel_password` | The sentinels' own credentials |
 
+mod attach;
 mod backend;
 mod batcher;
+mod bond;
 mod builder;
 mod credentials;
 mod durability;
@@ -47,12 +49,12 @@ mod format;
 mod info;
 mod log;
 mod net;
-mod plan;
 mod read;
 mod scan;
 mod scripts;
 mod shard;
 mod sweeper;
+mod trim;
 mod url;
 mod write;
 

@@ -1,5 +1,7 @@
-//! The event log: one stream for each shard.
+//! The event log: a stream for each shard, and a second one with the values of its large entries.
 
+use crate::attach::Purpose;
+use futures::future::try_join_all;
 use crate::format::{LogEntry, damaged, shard_of};
 use crate::net::{Effort, Line, Request, bytes, items, unexpected};
 use crate::read::Snapshot;
@@ -16,6 +18,8 @@ use std::time::Duration;
 /// A blocked reader hears nothing of a wipe or a rollback, so it looks this often.
 const BLOCK: Duration = Duration::from_secs(1);
 const PAGE_BYTES: usize = 512 << 10;
+/// A page ends once it needs this much from the stream of values.
+const VALUE_BYTES: usize = 1 << 20;
 const PAGE_ENTRIES: usize = 512;
 
 pub(crate) struct Streams {
@@ -62,20 +66,20 @@ impl Log for Streams {
     async fn head(&self, shard: usize) -> Result<Position> {
         let shard = &self.streams[shard].shard;
         let effort = shard.effort();
+        if self.destroyed.load(Relaxed) {
+            return Err(Error::lagged("the bucket was destroyed"));
+        }
         let snapshot = Snapshot::of(shard, effort).await?;
         let (now, state) = match snapshot.state {
-            Some(state) if state.head.epoch() == shard.epoch() => (snapshot.now, state),
-            None if self.destroyed.load(Relaxed) => {
-                return Err(Error::lagged("the bucket was destroyed"));
-            }
-            _ => shard.attach(effort).await.map(|it| (it.now, it.state))?,
+            Some(state) => (snapshot.now, state),
+            None => (shard.require(Purpose::Use, effort).await).map(|it| (it.now, it.state))?,
         };
         shard.sweeper.watched();
         sweeper::note(shard, now, state.due);
         Ok(state.head)
     }
 
-    async fn read(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
+    async fn read(&self, shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let stream = &self.streams[shard];
         let mut entries = stream.range(after).await?;
         if entries.is_empty() && stream.has_events_after(after).await? {
@@ -84,7 +88,7 @@ impl Log for Streams {
                 return Err(Error::lagged("the event log was deleted or evicted"));
             }
         }
-        stream.page(after, entries)
+        stream.page(after, entries, wanted).await
     }
 }
 
@@ -97,7 +101,7 @@ impl TailedLog for Streams {
         let page = if entries.is_empty() && stream.has_events_after(after).await? {
             self.read(shard, after, wanted).await?
         } else {
-            stream.page(after, entries)?
+            stream.page(after, entries, wanted).await?
         };
         *stream.line.lock() = line;
         Ok(page)
@@ -112,14 +116,7 @@ impl Stream {
         let from = after.sequence().saturating_add(1);
         command.arg(shard.keys.log()).arg(from).arg("+");
         command.arg("COUNT").arg(self.page_entries.load(Relaxed));
-        let (request, mut effort) = (Request::new(command), shard.effort());
-        items(
-            shard
-                .link
-                .call(&request, None, &mut effort)
-                .await?
-                .value()?,
-        )
+        self.entries(command).await
     }
 
     async fn wait(&self, after: Position, line: &Line) -> Result<Vec<Value>> {
@@ -131,7 +128,7 @@ impl Stream {
         command.arg(after.sequence());
         let request = Request::new(command).blocking(BLOCK);
         let mut effort = Effort::within(BLOCK + shard.settings.timeout);
-        let called = shard.link.call(&request, Some(line), &mut effort);
+        let called = shard.call(&request, Some(line), &mut effort);
         match called.await?.value()? {
             Value::Nil => Ok(Vec::new()),
             Value::Map(mut streams) => items(streams.pop().ok_or_else(unexpected)?.1),
@@ -152,36 +149,94 @@ impl Stream {
         }
     }
 
-    fn page(&self, mut after: Position, entries: Vec<Value>) -> Result<LogPage> {
-        let mut page = LogPage::new(after);
-        let (count, mut size) = (entries.len(), 0);
-        let mut earliest = None;
-        for entry in entries {
-            let body = body_of(entry).ok_or_else(|| damaged("the event log"))?;
-            size += body.len();
-            let entry = LogEntry::read(&body)?;
-            earliest = earliest.into_iter().chain(entry.deadlines()).min();
-            let start = after;
-            for event in entry.after(start)? {
-                let (position, change) = event?;
-                page.push(position, change);
-                after = position;
+    /// Turns entries of the log into events. It fetches the values of those that are wanted.
+    async fn page(&self, after: Position, entries: Vec<Value>, wanted: &Wanted) -> Result<LogPage> {
+        let entries = entries.into_iter().map(Stored::read);
+        let mut entries = entries.collect::<Result<Vec<_>>>()?;
+        self.adapt_page_size(&entries);
+        let mut bytes = 0;
+        for (index, entry) in entries.iter_mut().enumerate() {
+            if bytes >= VALUE_BYTES {
+                entries.truncate(index);
+                break;
             }
-            if after == start {
-                return Err(damaged("the event log"));
+            if let Some(size) = entry.outlines {
+                entry.lacks_values = LogEntry::read_outline(&entry.body)?.is_wanted(wanted);
+                bytes += size * usize::from(entry.lacks_values);
             }
         }
-        if let Some(fitting) = (PAGE_BYTES * count).checked_div(size) {
-            let most = PAGE_ENTRIES.min(count.max(self.page_entries.load(Relaxed) / 2) * 2);
-            self.page_entries.store(fitting.clamp(1, most), Relaxed);
+        // Entries that are whole already do not part a run.
+        let runs = entries.split_mut(|entry| entry.outlines.is_some() && !entry.lacks_values);
+        try_join_all(runs.map(|run| self.fetch_values(run))).await?;
+
+        let (mut page, mut earliest) = (LogPage::new(after), None);
+        for stored in &entries {
+            let entry = match stored.outlines {
+                Some(_) => LogEntry::read_outline(&stored.body)?,
+                None => LogEntry::read(&stored.body)?,
+            };
+            earliest = earliest.into_iter().chain(entry.deadlines()).min();
+            entry.add_to(&mut page)?;
         }
         sweeper::expect(&self.shard, earliest);
         Ok(page)
     }
+
+    /// Puts the whole entry in place of each outline.
+    async fn fetch_values(&self, run: &mut [Stored]) -> Result<()> {
+        let outlines: Vec<_> = run.iter_mut().filter(|it| it.lacks_values).collect();
+        let (Some(first), Some(last)) = (outlines.first(), outlines.last()) else {
+            return Ok(());
+        };
+        let mut command = redis::cmd("XRANGE");
+        command.arg((self.shard.keys.values(), &first.id, &last.id));
+        let mut wholes = self.entries(command).await?.into_iter().map(Stored::read);
+        for outline in outlines {
+            let whole = wholes.next().transpose()?.filter(|it| it.id == outline.id);
+            let gone = || Error::lagged("the events after its cursor were trimmed from the history");
+            *outline = whole.ok_or_else(gone)?;
+        }
+        Ok(())
+    }
+
+    async fn entries(&self, command: redis::Cmd) -> Result<Vec<Value>> {
+        let (request, mut effort) = (Request::new(command), self.shard.effort());
+        items(self.shard.call(&request, None, &mut effort).await?.value()?)
+    }
+
+    fn adapt_page_size(&self, entries: &[Stored]) {
+        let size = entries.iter().map(|entry| entry.body.len()).sum();
+        if let Some(fitting) = (PAGE_BYTES * entries.len()).checked_div(size) {
+            let most = entries.len().max(self.page_entries.load(Relaxed) / 2) * 2;
+            (self.page_entries).store(fitting.clamp(1, most.min(PAGE_ENTRIES)), Relaxed);
+        }
+    }
 }
 
-/// The value of a stream entry's one field.
-fn body_of(entry: Value) -> Option<Vec<u8>> {
-    let fields = items(entry).ok()?.pop()?;
-    bytes(items(fields).ok()?.pop()?).ok()
+/// An entry of a stream.
+struct Stored {
+    id: Vec<u8>,
+    body: Vec<u8>,
+    /// If the body is only an outline, the size of the whole.
+    outlines: Option<usize>,
+    /// Whether it is an outline that will not do.
+    lacks_values: bool,
+}
+
+impl Stored {
+    fn read(entry: Value) -> Result<Self> {
+        Self::parse(entry).ok_or_else(|| damaged("the event log"))
+    }
+
+    fn parse(entry: Value) -> Option<Self> {
+        let [id, fields] = items(entry).ok()?.try_into().ok()?;
+        let mut values = items(fields).ok()?.into_iter().skip(1).step_by(2);
+        let body = bytes(values.next()?).ok()?;
+        Some(Self {
+            id: bytes(id).ok()?,
+            body,
+            outlines: values.next().map(redis::from_redis_value).transpose().ok()?,
+            lacks_values: false,
+        })
+    }
 }

@@ -1,12 +1,57 @@
 //! Reads, which need no script.
 
-use crate::batcher::{Answers, Batcher, Call, Lane};
-use crate::format::{Record, STATE_FIELD, State};
+use crate::Durability;
+use crate::attach::Purpose;
+use crate::batcher::{Answers, Call, Lane};
+use crate::format::{Record, STATE_FIELD, State, address};
 use crate::net::{Effort, Replies, Request};
 use crate::shard::Shard;
-use kv_core::{Entry, Result, Timestamp};
+use crate::write;
+use kv_core::backend::{Committed, Step, Transaction, uptime};
+use kv_core::{Entry, Result, Revision, Scope, Timestamp};
 use redis::Cmd;
+use smallvec::SmallVec;
 use std::sync::Arc;
+
+pub(crate) async fn get(shard: &Arc<Shard>, scope: &Scope, key: &str) -> Result<Option<Entry>> {
+    let job = Wish {
+        addresses: SmallVec::from_buf([address(scope, key)]),
+        checks_server: false,
+    };
+    let (now, mut stored) = shard.readers.submit(shard, job).await?;
+    match stored.pop().flatten() {
+        Some(entry) if entry.is_expired_at(now) => Ok(Box::pin(settle(shard, scope, key)).await),
+        found => Ok(found),
+    }
+}
+
+/// Carries out a transaction that only checks and reads.
+pub(crate) async fn commit(
+    shard: &Arc<Shard>,
+    scope: &Scope,
+    transaction: Transaction<'_>,
+) -> Result<Committed> {
+    let addresses = transaction.steps().iter();
+    let job = Wish {
+        addresses: addresses.map(|step| address(scope, &step.key)).collect(),
+        checks_server: true,
+    };
+    let (now, stored) = shard.readers.submit(shard, job).await?;
+    if stored.iter().flatten().any(|it| it.is_expired_at(now))
+        && let Ok(settled) = write::commit(shard, scope, &transaction).await
+    {
+        return Ok(settled);
+    }
+    Ok(transaction.plan(&stored, now, || Revision::new(0))?.answer)
+}
+
+/// Removes an entry that a read found overdue, so that it stays gone if the clock is set back, and
+/// gives what the key holds now. Where that cannot be done, the clock alone decides.
+pub(crate) async fn settle(shard: &Arc<Shard>, scope: &Scope, key: &str) -> Option<Entry> {
+    let read = Transaction::from_iter([Step::read(key)]);
+    let settled = write::commit(shard, scope, &read).await.ok()?;
+    settled.reads().first()?.clone()
+}
 
 /// A shard as one `HMGET` saw it.
 pub(crate) struct Snapshot {
@@ -25,43 +70,72 @@ impl Snapshot {
     }
 
     async fn fetch(shard: &Shard, calls: &[Call<Reader>], mut effort: Effort) -> Result<Self> {
-        let bytes: usize = calls.iter().map(|call| call.job.len()).sum();
+        let bytes: usize = calls.iter().map(|call| Reader::bytes(&call.job)).sum();
         let mut command = Cmd::with_capacity(calls.len() + 3, bytes + 128);
         command.arg("HMGET").arg(shard.keys.data()).arg(STATE_FIELD);
-        for call in calls {
-            command.arg(call.job.as_slice());
+        for address in calls.iter().flat_map(|call| &call.job.addresses) {
+            command.arg(address.as_slice());
         }
-        let request = Request::timed(command);
-        let mut replies = shard.link.call(&request, None, &mut effort).await?;
+        let checks_server = shard.settings.durability != Durability::None
+            && calls.iter().any(|call| call.job.checks_server);
+        let request = match checks_server {
+            true => Request::identified(command),
+            false => Request::timed(command),
+        };
+        let (asked, sent) = (shard.known(), uptime());
+        let mut replies = shard.call(&request, None, &mut effort).await?;
+        let is_new_server = checks_server && {
+            let history = format!("master_replid:{}", asked.lineage.history);
+            !replies.parse::<String>()?.contains(&history)
+        };
         let (now, mut records) = (replies.time()?, replies.list()?);
+        let was_there = asked.epoch.is_some();
+        let state = (shard.review((asked, sent), (now, records.optional()?), effort)).await?;
+        // A lock must hear of a wipe, and only the shard that takes the lost one's place tells.
+        if is_new_server && state.is_some() || checks_server && was_there && state.is_none() {
+            Box::pin(shard.attach(Purpose::Use, effort)).await?;
+        }
         Ok(Self {
             now,
-            state: shard.state(records.optional()?)?,
+            state,
             records,
         })
     }
 
-    fn next_entry(&mut self) -> Result<Option<Entry>> {
-        let entry = self.records.optional()?.map(Record::take).transpose()?;
-        Ok(entry.filter(|entry| !entry.is_expired_at(self.now.max(entry.written_at()))))
+    /// The next so many entries, and a time by which to judge them.
+    fn take(&mut self, count: usize) -> Result<Found> {
+        // All are taken before one can fail, since the next call's come after them.
+        let records: SmallVec<[_; 1]> = (0..count).map(|_| self.records.optional()).collect();
+        let read = |record: Result<Option<_>>| record?.map(Record::take).transpose();
+        let stored: SmallVec<_> = records.into_iter().map(read).collect::<Result<_>>()?;
+        let written = stored.iter().flatten().map(Entry::written_at);
+        Ok((written.fold(self.now, Timestamp::max), stored))
     }
 }
 
-/// Sends a batch of gets as one `HMGET`.
+/// Keys to read at one instant.
+pub(crate) struct Wish {
+    addresses: SmallVec<[Vec<u8>; 1]>,
+    /// Whether the handle must know of any restart or failover by the time of the answer.
+    checks_server: bool,
+}
+
+type Found = (Timestamp, SmallVec<[Option<Entry>; 1]>);
+
+/// Sends a batch of reads as one `HMGET`.
 #[derive(Default)]
 pub(crate) struct Reader;
 
 impl Lane for Reader {
-    /// The address.
-    type Job = Vec<u8>;
-    type Output = Option<Entry>;
+    type Job = Wish;
+    type Output = Found;
 
-    fn batcher(shard: &Shard) -> &Batcher<Self> {
-        &shard.readers
+    fn keys(wish: &Wish) -> usize {
+        wish.addresses.len()
     }
 
-    fn bytes(address: &Vec<u8>) -> usize {
-        address.len()
+    fn bytes(wish: &Wish) -> usize {
+        wish.addresses.iter().map(Vec::len).sum()
     }
 
     async fn run(
@@ -69,12 +143,9 @@ impl Lane for Reader {
         shard: &Arc<Shard>,
         calls: &[Call<Self>],
         effort: Effort,
-    ) -> Result<Answers<Option<Entry>>> {
+    ) -> Result<Answers<Found>> {
         let mut snapshot = Snapshot::fetch(shard, calls, effort).await?;
-        let is_new = |state: State| state.head.epoch() != shard.epoch();
-        if snapshot.state.is_some_and(is_new) {
-            Box::pin(shard.attach(effort)).await?;
-        }
-        Ok(calls.iter().map(|_| Some(snapshot.next_entry())).collect())
+        let answer = |call: &Call<Self>| Some(snapshot.take(Self::keys(&call.job)));
+        Ok(calls.iter().map(answer).collect())
     }
 }

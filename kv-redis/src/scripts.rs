@@ -16,13 +16,15 @@ macro_rules! parts {
 }
 
 /// Each comes before those that it includes.
-const PARTS: [(&str, &str); 8] =
-    parts!("sweep" "decide" "commit" "counter" "fetch" "layout" "ownership" "segments");
+const PARTS: [(&str, &str); 13] = parts!(
+    "sweep" "decide" "store" "append" "edit" "add" "count" "select" "fetch" "layout" "lineage"
+    "ownership" "state"
+);
 
-pub(crate) static APPLY: LazyLock<Script> = LazyLock::new(|| joined(lua!("apply")));
+pub(crate) static ATTACH: LazyLock<Script> = LazyLock::new(|| joined(lua!("attach")));
+pub(crate) static COMMIT: LazyLock<Script> = LazyLock::new(|| joined(lua!("commit")));
 pub(crate) static DESTROY: LazyLock<Script> = LazyLock::new(|| joined(lua!("destroy")));
 pub(crate) static LIST: LazyLock<Script> = LazyLock::new(|| joined(lua!("list")));
-pub(crate) static OPEN: LazyLock<Script> = LazyLock::new(|| joined(lua!("open")));
 pub(crate) static REBUILD: LazyLock<Script> = LazyLock::new(|| joined(lua!("rebuild")));
 pub(crate) static TRIM: LazyLock<Script> = LazyLock::new(|| joined(lua!("trim")));
 

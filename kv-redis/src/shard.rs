@@ -1,80 +1,64 @@
 use crate::Durability;
+use crate::attach::Purpose;
 use crate::batcher::Batcher;
-use crate::format::{Keys, State};
-use crate::net::{Effort, Link, Replies, Request, Script};
+use crate::bond::{Bond, Known};
+use crate::format::{Keys, State, shard_of};
+use crate::net::{Effort, Line, Link, Replies, Request, Script};
 use crate::read::Reader;
-use crate::scripts;
 use crate::sweeper::Sweeper;
 use crate::write::Writer;
-use kv_core::{Bucket, Error, ErrorKind, HistoryLimits, Result, StoreId, Timestamp};
+use kv_core::backend::checkpoints;
+use kv_core::{Access, Bucket, Error, ErrorKind, HistoryLimits, Result, Timestamp};
 use parking_lot::Mutex;
 use redis::ToRedisArgs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 /// What the shards of one handle share.
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub(crate) bucket: Bucket,
+    pub(crate) access: Access,
     pub(crate) shards: usize,
     pub(crate) timeout: Duration,
     pub(crate) durability: Durability,
     /// The bucket's bounds as last seen, with which a wiped shard is created again.
     pub(crate) history: Mutex<HistoryLimits>,
+    /// What every request fails with, once the bucket is known to have lost writes.
+    pub(crate) failure: OnceLock<Error>,
+    pub(crate) has_warned: AtomicBool,
+    /// The shard that holds the checkpoints.
+    pub(crate) checkpoints: OnceLock<Weak<Shard>>,
+}
+
+impl Settings {
+    pub(crate) fn check_sound(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn not_found(&self) -> Error {
+        let message = format!("Redis has no bucket \"{}\"", self.bucket);
+        Error::new(ErrorKind::NotFound, message)
+    }
 }
 
 /// A part of a bucket that lives on one server and has one order of events.
 pub(crate) struct Shard {
     pub(crate) settings: Arc<Settings>,
+    pub(crate) index: usize,
     pub(crate) keys: Keys,
     pub(crate) link: Arc<Link>,
     pub(crate) readers: Batcher<Reader>,
     pub(crate) writers: Batcher<Writer>,
+    /// The events of a batch have consecutive revisions, so writes without events go apart.
+    pub(crate) checkpoint_writers: Batcher<Writer>,
     pub(crate) sweeper: Sweeper,
     /// The first shard, unless this is it. Its epoch is the store's id.
-    first: Option<Arc<Shard>>,
-    /// As last seen, or zero.
-    epoch: AtomicU64,
-}
-
-/// What `open.lua` found.
-pub(crate) struct Opened {
-    pub(crate) now: Timestamp,
-    pub(crate) state: State,
-    pub(crate) created: bool,
-}
-
-/// What opening does to the history bounds of a shard that exists.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Bounds {
-    Keep,
-    Replace,
-}
-
-impl Opened {
-    /// Reads a shard's state, after creating the shard if it is missing.
-    pub(crate) async fn fetch(
-        link: &Link,
-        keys: &Keys,
-        seed: [u64; 5],
-        bounds: Bounds,
-        mut effort: Effort,
-    ) -> Result<Self> {
-        let request = script_request(&scripts::OPEN, keys, (&seed, bounds == Bounds::Replace));
-        let mut reply = link.call(&request, None, &mut effort).await?.list()?;
-        Ok(Self {
-            now: Timestamp::from_micros(reply.parse()?),
-            state: State::read(&reply.bytes()?)?,
-            created: reply.parse()?,
-        })
-    }
-}
-
-fn script_request(script: &'static Script, keys: &Keys, arguments: impl ToRedisArgs) -> Request {
-    let mut command = script.command(keys.all(), 4, 0);
-    command.arg(arguments);
-    Request::script(script, command)
+    pub(crate) first: Option<Arc<Shard>>,
+    pub(crate) bond: Mutex<Bond>,
+    pub(crate) attaching: tokio::sync::Mutex<()>,
+    pub(crate) trimming: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Shard {
@@ -86,20 +70,26 @@ impl Shard {
             let keys = Keys::new(&settings.bucket, index, settings.shards);
             shards.push(Arc::new(Self {
                 settings: settings.clone(),
+                index,
                 link: link.for_key(keys.data()),
                 keys,
                 readers: Batcher::default(),
                 writers: Batcher::default(),
+                checkpoint_writers: Batcher::default(),
                 sweeper: Sweeper::default(),
                 first: shards.first().cloned(),
-                epoch: AtomicU64::new(0),
+                bond: Mutex::default(),
+                attaching: tokio::sync::Mutex::default(),
+                trimming: Arc::default(),
             }));
         }
+        let holder = shard_of(&checkpoints::scope(), shards.len());
+        let _ = settings.checkpoints.set(Arc::downgrade(&shards[holder]));
         shards
     }
 
-    pub(crate) fn epoch(&self) -> StoreId {
-        StoreId::new(self.epoch.load(Relaxed))
+    pub(crate) fn known(&self) -> Known {
+        self.bond.lock().known.clone()
     }
 
     /// The time that one request gets.
@@ -107,47 +97,69 @@ impl Shard {
         Effort::within(self.settings.timeout)
     }
 
-    /// Runs a script that is safe to repeat.
+    pub(crate) async fn call(
+        &self,
+        request: &Request,
+        line: Option<&Line>,
+        effort: &mut Effort,
+    ) -> Result<Replies> {
+        self.settings.check_sound()?;
+        self.link.call(request, line, effort).await
+    }
+
+    /// A call of a script that is safe to repeat.
+    pub(crate) fn request(&self, script: &'static Script, arguments: impl ToRedisArgs) -> Request {
+        let mut command = script.command(self.keys.all(), 4, 0);
+        command.arg(arguments);
+        Request::script(script, command)
+    }
+
     pub(crate) async fn run(
         &self,
         script: &'static Script,
         arguments: impl ToRedisArgs,
         mut effort: Effort,
     ) -> Result<Replies> {
-        let request = script_request(script, &self.keys, arguments);
-        self.link.call(&request, None, &mut effort).await
+        let request = self.request(script, arguments);
+        self.call(&request, None, &mut effort).await
     }
 
-    /// Learns the shard's epoch, and the store's id with it. What is missing is created.
-    pub(crate) async fn attach(&self, effort: Effort) -> Result<Opened> {
-        if let Some(first) = &self.first {
-            first.open(Bounds::Keep, effort).await?;
+    /// Checks the state in the reply to a read, and catches up with whatever has changed.
+    pub(crate) async fn review(
+        &self,
+        (asked, sent): (Known, Duration),
+        (now, stored): (Timestamp, Option<Vec<u8>>),
+        effort: Effort,
+    ) -> Result<Option<State>> {
+        let state = self.state(stored)?;
+        if let Some(loss) = asked.loss(state.as_ref()) {
+            self.suffer(loss)?;
         }
-        self.open(Bounds::Keep, effort).await
+        let Some(state) = state else {
+            return Ok(None);
+        };
+        let is_known = asked.describes(&state) && state.issued >= asked.reached;
+        let has_stepped = {
+            let mut bond = self.bond.lock();
+            bond.hear(sent, now);
+            if is_known {
+                bond.saw(&asked, state.issued);
+            }
+            bond.unreported.is_some()
+        };
+        if has_stepped || !is_known {
+            Box::pin(self.attach(Purpose::Look, effort)).await?;
+        }
+        Ok(Some(state))
     }
 
-    pub(crate) async fn open(&self, bounds: Bounds, effort: Effort) -> Result<Opened> {
-        let seed = State::seed(self.settings.shards, *self.settings.history.lock());
-        let opened = Opened::fetch(&self.link, &self.keys, seed, bounds, effort).await?;
-        self.adopt(&opened)?;
-        Ok(opened)
-    }
-
-    pub(crate) fn adopt(&self, opened: &Opened) -> Result<()> {
-        self.check(&opened.state)?;
-        self.sweeper.set_clock(opened.now);
-        self.epoch.store(opened.state.head.epoch().get(), Relaxed);
-        Ok(())
-    }
-
-    /// Reads a state that came with a reply.
     pub(crate) fn state(&self, stored: Option<Vec<u8>>) -> Result<Option<State>> {
         let state = stored.as_deref().map(State::read).transpose()?;
         state.iter().try_for_each(|state| self.check(state))?;
         Ok(state)
     }
 
-    fn check(&self, state: &State) -> Result<()> {
+    pub(crate) fn check(&self, state: &State) -> Result<()> {
         let Settings { bucket, shards, .. } = &*self.settings;
         if state.shards != *shards {
             let message = format!(

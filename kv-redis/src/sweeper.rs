@@ -3,9 +3,9 @@
 //! A handle hears of deadlines from the replies to its writes and from the events that it watches,
 //! and sleeps until the earliest. Any number of handles may sweep: the script gives one event.
 
-use crate::plan::{self, Report, Stamp, Status};
 use crate::shard::Shard;
-use kv_core::{Result, Timestamp};
+use crate::write::sweep;
+use kv_core::Timestamp;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -13,8 +13,6 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-/// Every other request waits for a sweep, so each is kept to about a millisecond.
-const ENTRIES_PER_SWEEP: usize = 128;
 /// Without a watch nobody is waiting for the event, so deadlines are left to gather.
 const UNWATCHED_DELAY: Duration = Duration::from_secs(1);
 /// How long after the last sign of a watch the shard counts as watched.
@@ -125,6 +123,7 @@ async fn keep_sweeping(shard: Weak<Shard>, changed: Arc<Notify>) {
         let rest = match sweep(&shard).await {
             Ok(swept) if swept.more => continue,
             Ok(_) => SHORTEST_REST,
+            Err(_) if shard.settings.check_sound().is_err() => return,
             Err(error) => {
                 tracing::debug!(%error, "cannot remove overdue entries");
                 expect(&shard, due);
@@ -134,32 +133,4 @@ async fn keep_sweeping(shard: Weak<Shard>, changed: Arc<Notify>) {
         drop(shard);
         sleep(rest).await;
     }
-}
-
-pub(crate) struct Swept {
-    pub(crate) entries: u64,
-    /// Whether others are overdue already.
-    pub(crate) more: bool,
-    pub(crate) due: Option<Timestamp>,
-}
-
-/// Removes some overdue entries. It never creates the shard, which may have been destroyed.
-pub(crate) async fn sweep(shard: &Arc<Shard>) -> Result<Swept> {
-    let stamp = Stamp {
-        writer: "!",
-        sequence: 0,
-        valid_until: Timestamp::from_micros(0),
-    };
-    let request = plan::request(shard, &stamp, [].iter(), ENTRIES_PER_SWEEP);
-    let mut replies = shard.link.call(&request, None, &mut shard.effort()).await?;
-    let Report { now, due, status } = Report::read(&mut replies, 0)?;
-    note(shard, now, due);
-    Ok(Swept {
-        entries: match status {
-            Status::Applied { swept, .. } => swept,
-            Status::Detached | Status::Late => 0,
-        },
-        more: due.is_some_and(|due| due <= now),
-        due,
-    })
 }

@@ -2,7 +2,7 @@
 
 use crate::Synchronous;
 use kv_core::Timestamp;
-use kv_core::backend::{Cause, Disruption};
+use kv_core::backend::{Cause, Disruption, uptime};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
@@ -23,31 +23,6 @@ static BOOT: LazyLock<String> = LazyLock::new(|| {
     let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     id.unwrap_or_default().trim().to_owned()
 });
-
-/// The time since the machine booted, asleep or awake.
-#[cfg(unix)]
-fn uptime() -> Duration {
-    use rustix::time::{ClockId, clock_gettime};
-    /// How far a container's uptime is ahead of the machine's, in nanoseconds.
-    static LEAD: LazyLock<Option<i128>> = LazyLock::new(|| {
-        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
-        let mut fields = offsets.split_once("boottime")?.1.split_whitespace();
-        let mut next = || fields.next()?.parse::<i128>().ok();
-        Some(next()? * 1_000_000_000 + next()?)
-    });
-    #[cfg(target_os = "linux")]
-    let time = clock_gettime(ClockId::Boottime);
-    #[cfg(not(target_os = "linux"))]
-    let time = clock_gettime(ClockId::Monotonic);
-    let nanos = i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec);
-    Duration::from_nanos((nanos - LEAD.unwrap_or(0)).try_into().unwrap_or(0))
-}
-
-/// `std` gives no uptime, so here the clock can only be compared with itself.
-#[cfg(not(unix))]
-fn uptime() -> Duration {
-    Duration::from_micros(now().as_micros())
-}
 
 /// Both clocks at one instant.
 #[derive(Debug, Clone, Copy)]

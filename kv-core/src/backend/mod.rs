@@ -10,6 +10,7 @@
 //! | [`Extent`] | Tells whether a history still has a position |
 //! | [`Sweeper`] | Runs a sweep at each deadline |
 //! | [`Backoff`] | Paces retries |
+//! | [`StepWatch`] | Notices a jump of a server's clock |
 //! | [`Layer`] | Wraps another backend |
 //! | [`StoreUrl`] | Splits a URL and keeps its secrets out of messages |
 //! | [`SecretFile`] | Reads a file of credentials or certificates |
@@ -32,10 +33,12 @@ mod position;
 mod reply;
 mod scan;
 mod secret_file;
+mod step_watch;
 mod sweeper;
 #[cfg(feature = "tls")]
 mod tls;
 mod transaction;
+mod uptime;
 mod url;
 mod write;
 
@@ -53,6 +56,8 @@ pub(crate) use reply::ReplyState;
 pub use reply::{Reply, ReplyFuture};
 pub use scan::{Detail, Direction, Page, Scan, paged};
 pub use secret_file::SecretFile;
+pub use step_watch::StepWatch;
+pub use uptime::uptime;
 pub use sweeper::Sweeper;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

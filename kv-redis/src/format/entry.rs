@@ -1,8 +1,8 @@
 use super::{Fields, Record, damaged, strings};
-use kv_core::backend::{Change, Position};
+use kv_core::backend::{Change, LogPage, Position, Wanted};
 use kv_core::{Error, OldValue, Result, Revision, Scope, Timestamp};
 
-/// One entry of a shard's stream: the events of one batch, whose revisions are consecutive.
+/// One entry of a shard's stream: events of one batch, whose revisions are consecutive.
 ///
 /// A position is a revision and a check byte, which is the low byte of the batch's time. It tells
 /// apart two histories that used the same revision, as after a failover to a slower clock.
@@ -11,57 +11,86 @@ pub(crate) struct LogEntry<'a> {
     previous: (u64, u8),
     first: u64,
     time: Timestamp,
+    /// `+` for each event whose transaction goes on with the next. It may be empty.
+    marks: &'a [u8],
     /// For each event: the address, the old record and the new record. An absent record is empty.
+    /// An outline has only the addresses.
     items: Vec<&'a [u8]>,
+    items_per_event: usize,
 }
 
 impl<'a> LogEntry<'a> {
     pub(crate) fn read(stored: &'a [u8]) -> Result<Self> {
-        let entry = Self::parse(stored).filter(|it| it.first > it.previous.0);
-        entry.ok_or_else(damaged_log)
+        Self::parse(stored, 3).ok_or_else(damaged_log)
     }
 
-    fn parse(stored: &'a [u8]) -> Option<Self> {
-        let mut items = strings(stored).filter(|items| items.len() % 3 == 1)?;
+    pub(crate) fn read_outline(stored: &'a [u8]) -> Result<Self> {
+        Self::parse(stored, 1).ok_or_else(damaged_log)
+    }
+
+    fn parse(stored: &'a [u8], items_per_event: usize) -> Option<Self> {
+        let mut items = strings(stored).filter(|items| !items.is_empty())?;
         let mut fields = Fields(items.remove(0));
-        Some(Self {
+        let entry = Self {
             previous: (fields.number()?, fields.byte()?),
             first: fields.number()?,
             time: Timestamp::from_micros(fields.number()?),
+            marks: fields.0,
             items,
-        })
+            items_per_event,
+        };
+        let is_whole = entry.items.len().is_multiple_of(items_per_event);
+        (is_whole && entry.first > entry.previous.0).then_some(entry)
     }
 
-    /// The events after a position, which must be just before this entry or within it.
-    pub(crate) fn after(
-        &self,
-        after: Position,
-    ) -> Result<impl Iterator<Item = Result<(Position, Change)>>> {
-        let check = self.time.as_micros() as u8;
-        let revisions = self.first..self.first + self.items.len() as u64 / 3;
+    /// Whether any of its events is wanted.
+    pub(crate) fn is_wanted(&self, wanted: &Wanted) -> bool {
+        let addresses = self.items.iter().step_by(self.items_per_event);
+        let mut keys = addresses.filter_map(|address| Scope::split_address(address));
+        keys.any(|(scope, key)| wanted.matches(&scope, key))
+    }
+
+    /// Adds its events to a page, which must end just before this entry or within it.
+    pub(crate) fn add_to(&self, page: &mut LogPage) -> Result<()> {
+        let (after, check) = (page.end(), self.time.as_micros() as u8);
+        let events = self.items.chunks_exact(self.items_per_event);
+        let revisions = self.first..self.first + events.len() as u64;
         let within = revisions.contains(&after.sequence()) && after.step() == check;
         if !within && self.previous != (after.sequence(), after.step()) {
             return Err(Error::lagged(
                 "the events after its cursor were trimmed from the history, or lost by the server",
             ));
         }
-        let events = revisions.zip(self.items.chunks_exact(3));
-        let later = events.filter(move |(revision, _)| *revision > after.sequence());
-        Ok(later.map(move |(revision, items)| {
-            let change = self.change(Revision::new(revision), items[0], items[1], items[2]);
+        for (index, (revision, items)) in revisions.zip(events).enumerate() {
+            if revision <= after.sequence() {
+                continue;
+            }
             let position = Position::new(after.epoch(), revision, check);
-            Ok((position, change.ok_or_else(damaged_log)?))
-        }))
+            let (scope, key) = Scope::split_address(items[0]).ok_or_else(damaged_log)?;
+            match *items {
+                [_, old, new] => {
+                    let change = self.change(Revision::new(revision), (scope, key), old, new);
+                    page.push(position, change.ok_or_else(damaged_log)?);
+                }
+                _ => page.pass_over(position, scope, key),
+            }
+            if self.marks.get(index) == Some(&b'+') {
+                page.continue_commit();
+            }
+        }
+        match page.end() == after {
+            true => Err(damaged_log()),
+            false => Ok(()),
+        }
     }
 
     /// The deadlines of the entries that were written.
     pub(crate) fn deadlines(&self) -> impl Iterator<Item = Timestamp> {
-        let written = self.items.iter().skip(2).step_by(3);
-        written.filter_map(|record| Record::deadline(record))
+        let events = self.items.chunks_exact(self.items_per_event);
+        events.filter_map(|items| Record::deadline(items.get(2)?))
     }
 
-    fn change(&self, revision: Revision, address: &[u8], old: &[u8], new: &[u8]) -> Option<Change> {
-        let (scope, key) = Scope::split_address(address)?;
+    fn change(&self, revision: Revision, (scope, key): (Scope, &str), old: &[u8], new: &[u8]) -> Option<Change> {
         let old_value = match old.get(Record::HEADER_BYTES..) {
             Some(value) => OldValue::Known(value.into()),
             None if old.is_empty() => OldValue::Absent,

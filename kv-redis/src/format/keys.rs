@@ -5,14 +5,14 @@ const SLOTS: usize = 16_384;
 /// How far past its ideal slot a shard may lie.
 const SLACK: usize = 64;
 
-/// The four Redis keys of one shard. They share a hash tag, and so a Cluster slot.
+/// The five Redis keys of one shard. They share a hash tag, and so a Cluster slot.
 #[derive(Debug, Clone)]
-pub(crate) struct Keys([String; 4]);
+pub(crate) struct Keys([String; 5]);
 
 impl Keys {
     pub(crate) fn new(bucket: &Bucket, shard: usize, shards: usize) -> Self {
         let tag = hash_tag(bucket, shard, shards);
-        Self(["data", "index", "expiry", "log"].map(|part| format!("kv:{{{tag}}}:{part}")))
+        Self(["data", "index", "expiry", "log", "values"].map(|part| format!("kv:{{{tag}}}:{part}")))
     }
 
     pub(crate) fn all(&self) -> &[String] {
@@ -25,6 +25,10 @@ impl Keys {
 
     pub(crate) fn log(&self) -> &str {
         &self.0[3]
+    }
+
+    pub(crate) fn values(&self) -> &str {
+        &self.0[4]
     }
 }
 

@@ -3,12 +3,14 @@
 mod entry;
 mod fields;
 mod keys;
+mod lineage;
 mod record;
 mod state;
 
 pub(crate) use entry::LogEntry;
 pub(crate) use fields::{Fields, strings};
 pub(crate) use keys::{Keys, address, shard_of};
+pub(crate) use lineage::Lineage;
 pub(crate) use record::Record;
 pub(crate) use state::{STATE_FIELD, State, VERSION};
 

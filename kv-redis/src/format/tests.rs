@@ -1,7 +1,7 @@
 use super::keys::{hash_tag, slot_of};
 use super::*;
-use kv_core::backend::Position;
-use kv_core::{Bucket, EventKind, Scope, StoreId};
+use kv_core::backend::{LogPage, Position};
+use kv_core::{Bucket, Scope, StoreId};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -32,20 +32,20 @@ fn log_entry() -> Vec<u8> {
     pack(&[&header, &address, &none, &record, &address, &record, &none].map(Vec::clone))
 }
 
-fn events_after(stored: &[u8], sequence: u64, check: u8) -> kv_core::Result<Vec<EventKind>> {
+fn end_after(stored: &[u8], sequence: u64, check: u8) -> kv_core::Result<u64> {
     let entry = LogEntry::read(stored)?;
-    let events = entry.after(Position::new(StoreId::new(1), sequence, check))?;
-    events.map(|event| Ok(event?.1.kind())).collect()
+    let mut page = LogPage::new(Position::new(StoreId::new(1), sequence, check));
+    entry.add_to(&mut page)?;
+    Ok(page.end().sequence())
 }
 
 #[test]
 fn an_entry_follows_only_a_position_of_its_own_history() {
     let (entry, check) = (log_entry(), (1000 % 256) as u8);
-    let both = [EventKind::Added, EventKind::Expired];
-    assert_eq!(events_after(&entry, 10, 7).unwrap(), both);
-    assert_eq!(events_after(&entry, 20, check).unwrap(), both[1..]);
+    assert_eq!(end_after(&entry, 10, 7).unwrap(), 21);
+    assert_eq!(end_after(&entry, 20, check).unwrap(), 21);
     for (sequence, check) in [(9, 7), (10, 8), (15, check), (20, 7)] {
-        let error = events_after(&entry, sequence, check).unwrap_err();
+        let error = end_after(&entry, sequence, check).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Lagged);
     }
 }
@@ -105,14 +105,14 @@ proptest! {
     }
 
     #[test]
-    fn a_changed_byte_in_the_log_gives_an_error_or_as_many_events(
+    fn a_changed_byte_in_the_log_gives_an_error_or_events_after_the_position(
         place in any::<prop::sample::Index>(),
         byte: u8,
     ) {
         let mut entry = log_entry();
         *place.get_mut(&mut entry) = byte;
-        match events_after(&entry, 10, 7) {
-            Ok(events) => prop_assert_eq!(events.len(), 2),
+        match end_after(&entry, 10, 7) {
+            Ok(end) => prop_assert!(end > 11),
             Err(error) => prop_assert!(matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Lagged)),
         }
     }

@@ -1,87 +1,72 @@
--- Writes what was decided, and replies with the receipt.
+-- Removes some overdue entries, then commits a batch of transactions, which may be empty.
+--
+-- ARGV: the plan; the writer's receipt field; an address for each step; an operand for each step.
+-- `write/plan.rs` builds the plan, and `write/report.rs` reads the reply.
+--
+-- Scripts do not roll back, so everything is decided in memory before anything is written. Each
+-- table and closure costs about a hundredth of a lone put, so functions are included in the branch
+-- that needs them.
 
--- A full server lets a script run to its end if its first write is a deletion.
-if not grows then call('HDEL', DATA, PLACEHOLDER) end
--- These change nothing, but fail on a key of another type, or for want of a permission.
-local relists, retimes = next(listed), next(timed)
-if relists then call('ZADD', INDEX, 'XX', '0', PLACEHOLDER) end
-if retimes then call('ZADD', EXPIRY, 'XX', '9007199254740992', PLACEHOLDER) end
-if not receipt then
-  call('HSET', DATA, '!state', state)
-  call('HDEL', DATA, PLACEHOLDER)
-  call('ZREM', EXPIRY, '')
-  call('ZRANGE', EXPIRY, '0', '0')
-  call('XTRIM', LOG, 'MINID', '0')
+--#include layout
+
+-- The start of the reply, and of a receipt: a record whose revision is the batch's sequence number,
+-- then a status letter and the time before which nothing is due.
+local REPORT = '<dddc1d'
+
+local ARGV, plan, writer = ARGV, ARGV[1], ARGV[2]
+local known_epoch, known_mark, seen, floor, known_history, sequence, valid_until, count, sweep_quota, quiet, at =
+  decode('<c8dddsddHHB', plan)
+local stored = call('HMGET', DATA, '!state', writer, ARGV[3] or writer)
+
+local state, receipt = stored[1], stored[2]
+if not state or #state ~= STATE_BYTES then return encode(REPORT, 0, now, 0, 'D', NEVER) end
+local version, epoch, shards, max_events, max_bytes, last, check, due, open_events, open_bytes,
+  issued, marked, largest, trimmed = decode(STATE, state)
+if version ~= VERSION or epoch ~= known_epoch or marked ~= known_mark
+  or not (last >= 0 and last <= issued and seen <= issued and issued < NEVER)
+  or known_history ~= '' and not string.find(call('INFO', 'replication'), known_history, 1, true)
+then
+  return encode(REPORT, 0, now, 0, 'D', NEVER)
 end
 
-if items > 1 then
-  -- A reader takes whole entries, so a batch that displaces large values gets one for each event.
-  local apart = old_bytes > 1048576
-  for through = apart and first or revision, revision do
-    local entry, from = events, first
-    if apart then
-      local before = 1 + (through - first) * 3
-      entry, from = { unpack(events, before, before + 3) }, through
-    end
-    entry[1] = encode(ENTRY, last, check, from, now)
-    entry = cmsgpack.pack(entry)
-    call('XADD', LOG, format('%d', through), 'kv', entry)
-    last, check, open_bytes = through, now % 256, open_bytes + #entry
+-- A receipt outlasts every batch that it could have to turn away.
+local keep_until = valid_until
+if receipt and #receipt >= RECORD_BYTES then
+  local applied, _, deadline = decode(RECORD, receipt)
+  if applied == sequence then
+    receipt = encode(RECORD, sequence, now, deadline) .. string.sub(receipt, RECORD_BYTES + 1)
+    -- Written again, so that a WAIT on this connection covers it.
+    call('HDEL', DATA, PLACEHOLDER)
+    call('HSET', DATA, writer, receipt)
+    return receipt
   end
-  open_events = open_events + revision - first + 1
+  if applied > sequence then valid_until = 0 end
+  if deadline > keep_until then keep_until = deadline end
+end
+if count > 0 and now >= valid_until then return encode(REPORT, 0, now, 0, 'L', due) end
+
+if floor < issued then floor = issued end
+local first = floor < now and now or floor + 1
+local revision = first - 1
+-- A place for a log entry's header, then the address, old record and new record of each event.
+local events, items, read_bytes, written_bytes = { '', '', '', '' }, 1, 0, 0
+-- The arguments of HSET, with room for one write and the receipt.
+local fields, size = { '!state', '', '', '', '', '' }, 2
+-- By address: the new record or false; whether it has come or gone; the new deadline or 0.
+local latest, listed, timed = {}, {}, {}
+
+local sweeping = due <= now and sweep_quota > 0
+if sweeping then
+  --#include sweep
+elseif count == 0 then
+  return encode(REPORT .. 'ddHHB', 0, now, 0, 'A', due, issued, first, 0, 0, 0)
+end
+local swept = revision - first + 1
+
+--#include decide
+
+if count > 0 and (not receipt or timed[writer]) then
+  listed[writer], timed[writer] = nil, keep_until
 end
 
-local gone
-if relists then
-  local added = {}
-  for address, present in pairs(listed) do
-    if present then
-      local length = #added
-      added[length + 1], added[length + 2] = '0', address
-    else
-      gone = gone or {}
-      gone[#gone + 1] = address
-    end
-  end
-  if added[1] then call('ZADD', INDEX, unpack(added)) end
-  if gone then call('ZREM', INDEX, unpack(gone)) end
-end
-
-if retimes then
-  local added, removed = {}, {}
-  for address, deadline in pairs(timed) do
-    if deadline > 0 then
-      local length = #added
-      added[length + 1], added[length + 2] = format('%d', math.min(deadline, NEVER)), address
-      if deadline < due then due = deadline end
-    else
-      removed[#removed + 1] = address
-    end
-  end
-  if added[1] then call('ZADD', EXPIRY, unpack(added)) end
-  if removed[1] then call('ZREM', EXPIRY, unpack(removed)) end
-end
-if sweeping then due = tonumber(call('ZRANGE', EXPIRY, '0', '0', 'WITHSCORES')[2]) or NEVER end
-
-if open_events * 16 >= max_events or open_bytes * 16 >= max_bytes then
-  --#include segments
-  local segments, kept_events, kept_bytes = close_segment(last, open_events, open_bytes)
-  drop_segments(segments, kept_events, kept_bytes, max_events, max_bytes)
-  fields[size + 1], fields[size + 2] = '!segments', encode_segments(segments)
-  size, open_events, open_bytes = size + 2, 0, 0
-end
-
-receipt = encode('<dddc1ddH', sequence, now, keep_until, 'A', due, first, swept)
-if outcomes then receipt = receipt .. table.concat(outcomes) end
-if count > 0 then
-  fields[size + 1], fields[size + 2] = writer, receipt
-  size = size + 2
-end
-fields[2] =
-  encode(STATE, version, epoch, shards, max_events, max_bytes, last, check, due, open_events, open_bytes)
-call('HSET', DATA, unpack(fields, 1, size))
-if gone then call('HDEL', DATA, unpack(gone)) end
-
-if not rejections then return receipt end
-rejections[1] = receipt
-return rejections
+--#include store

@@ -3,5 +3,5 @@
 --#include layout
 --#include ownership
 
-call('UNLINK', DATA, INDEX, EXPIRY, LOG)
-return { now, state, 0 }
+call('UNLINK', DATA, INDEX, EXPIRY, LOG, VALUES)
+return { now, state }

@@ -1,12 +1,11 @@
 -- The names, layouts and time that every script shares. `format/` holds the same in Rust.
 
-local DATA, INDEX, EXPIRY, LOG = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local DATA, INDEX, EXPIRY, LOG, VALUES = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local call, encode, decode = redis.call, struct.pack, struct.unpack
 
-local VERSION = 1
--- Version, epoch, shards, bounds on events and bytes, last revision and its check byte, a time
--- before which nothing is due, and the events and bytes of the open segment of the log.
-local STATE, STATE_BYTES = '<Bc8HdddBddd', 60
+local VERSION = 2
+-- `state.lua` names the fields.
+local STATE, STATE_BYTES = '<Bc8HdddBddddddd', 92
 -- Revision, time of the write, and deadline or 0. The value follows.
 local RECORD, RECORD_BYTES = '<ddd', 24
 -- The revision before and its check byte, the first revision, and the time.
@@ -15,6 +14,8 @@ local ENTRY = '<dBdd'
 -- one of its keys is absent.
 local PLACEHOLDER = '!'
 local NEVER = 2 ^ 53
+-- A script holds up the whole server, so it takes on no more work once it has read this much.
+local SCRIPT_BYTES = 2 ^ 21
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]

@@ -45,6 +45,11 @@ impl Refusal {
                      another bucket"
                 ),
             )),
+            "KVOPAQUE" => Self::Denied(error(
+                ErrorKind::Unsupported,
+                "does not give its replication id, so locks could not notice a restart or a \
+                 failover: use another server, or add ?durability=none",
+            )),
             "KVMISSING" => Self::Denied(error(
                 ErrorKind::Corrupt,
                 &format!("has lost the key {details}, perhaps to eviction: `maintain` rebuilds it"),

@@ -44,6 +44,13 @@ impl Request {
         Self::of([redis::cmd("TIME"), command], 1)
     }
 
+    /// The command, after the server's replication id and its `TIME`.
+    pub(crate) fn identified(command: Cmd) -> Self {
+        let mut info = redis::cmd("INFO");
+        info.arg("replication");
+        Self::of([info, redis::cmd("TIME"), command], 2)
+    }
+
     /// A command that [`Script::command`] began.
     pub(crate) fn script(script: &'static Script, command: Cmd) -> Self {
         Self {
@@ -114,14 +121,6 @@ impl Replies {
         items(self.value()?).map(Self::new)
     }
 
-    /// The items of a list, or a lone value as the only one.
-    pub(crate) fn one_or_more(&mut self) -> Result<Self> {
-        Ok(Self::new(match self.value()? {
-            Value::Array(items) => items,
-            lone => vec![lone],
-        }))
-    }
-
     /// A string, or `None` for nil.
     pub(crate) fn optional(&mut self) -> Result<Option<Vec<u8>>> {
         match self.value()? {
@@ -143,10 +142,6 @@ impl Replies {
         let (seconds, micros): (u64, u64) = self.parse()?;
         let micros = seconds.saturating_mul(1_000_000).saturating_add(micros);
         Ok(Timestamp::from_micros(micros))
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.len() == 0
     }
 }
 
