@@ -107,10 +107,8 @@ impl Query {
         });
         let items = stream::iter(scans.collect::<Vec<_>>()).flat_map(move |scan| {
             let span = debug_span!(target: "kv_core", "list", bucket = %store.bucket(), ?scan);
-            let wanted = scan.clone();
             let mut items = span.in_scope(|| store.backend().scan(scan));
             stream::poll_fn(move |cx| span.in_scope(|| items.poll_next_unpin(cx)))
-                .try_filter(move |item| std::future::ready(wanted.matches_key(item.key())))
         });
         Ok(items.take(self.limit.unwrap_or(usize::MAX)).boxed())
     }

@@ -5,8 +5,8 @@ use crate::events::Events;
 use crate::task::Task;
 use crate::{compaction, listing, report, subject};
 use futures::stream::BoxStream;
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
-use kv_core::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
+use kv_core::backend::{Backend, Committed, Disruption, Reply, Scan, Subscription, Transaction};
+use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -35,12 +35,16 @@ impl Backend for Nats {
         })
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
+    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
         Reply::later(async move {
-            let (bucket, subject) = (&self.bucket, subject::of_key(scope, key));
-            let (subject, write) = (&subject, &write);
+            let [step] = transaction.steps() else {
+                let message = "on NATS, a transaction takes one key: several need atomic batches, \
+                               which this release does not use; nothing was written";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            };
+            let (bucket, subject) = (&self.bucket, &subject::of_key(scope, &step.key));
             let served = bucket.serve(|until| async move {
-                let apply = || bucket.apply(subject, write, until);
+                let apply = || bucket.commit(subject, step, until);
                 match apply().await {
                     Err(fault) if fault.is_full() && bucket.facts().label.is_some() => {
                         Box::pin(compaction::retry_with_room(bucket, apply, fault, until)).await
@@ -61,7 +65,7 @@ impl Backend for Nats {
             let watch = || self.events.watch(filter.clone(), after.clone());
             match watch().await {
                 // Only a missing bucket makes a watch lag that starts from now.
-                Err(error) if after.is_none() && error.kind() == kv_core::ErrorKind::Lagged => {
+                Err(error) if after.is_none() && error.kind() == ErrorKind::Lagged => {
                     self.bucket
                         .serve(|until| self.bucket.refresh(until))
                         .await?;
@@ -74,6 +78,10 @@ impl Backend for Nats {
 
     fn id(&self) -> StoreId {
         self.bucket.facts().id
+    }
+
+    fn disruptions(&self, _scope: &Scope) -> Vec<Disruption> {
+        self.bucket.wipe().into_iter().collect()
     }
 
     fn info(&self) -> Reply<'_, Info> {

@@ -7,12 +7,16 @@ use crate::lanes::Lanes;
 use crate::link::{Generation, pause};
 use crate::pace::Pace;
 use crate::record::Record;
-use kv_core::{Error, ErrorKind, HistoryLimits, Options, Result, StoreId, Timestamp};
+use kv_core::backend::{Cause, Disruption};
+use kv_core::{Access, Error, ErrorKind, HistoryLimits, Options, Result, StoreId, Timestamp};
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
+
+/// A write that lands further than this past the last one known may be in a new stream.
+const LEAP: u64 = 1000;
 
 pub(crate) struct Bucket {
     pub(crate) stream: Stream,
@@ -23,6 +27,7 @@ pub(crate) struct Bucket {
     /// Held during a purge, which holds up every request that is queued behind it.
     pub(crate) purging: tokio::sync::Mutex<()>,
     pub(crate) read_only: bool,
+    creates: bool,
     pub(crate) timeout: Duration,
     /// The bounds that this handle was asked to store.
     pub(crate) wanted_history: Option<HistoryLimits>,
@@ -40,6 +45,8 @@ struct Seen {
     facts: Arc<Facts>,
     asked: Asked,
     generation: Generation,
+    /// When this handle last found that the stream had been replaced.
+    wipe: Option<Disruption>,
 }
 
 /// How to open a bucket.
@@ -60,13 +67,16 @@ impl Bucket {
         let generation = stream.link.current().generation();
         let asked = Asked::now(generation);
         let info = match stream.info(until).await {
+            Err(Fault::NoBucket) if options.get_access() != Access::Create => {
+                return Err(Error::new(ErrorKind::NotFound, "it does not exist"));
+            }
             Err(Fault::NoBucket) if opening.read_only => {
                 let message = "it does not exist, and a read-only store does not create it";
                 return Err(Error::new(ErrorKind::ReadOnly, message));
             }
             Err(Fault::NoBucket) => {
                 let history = options.get_history().unwrap_or_default();
-                create(&stream, history, opening.replicas, until).await?
+                create(&stream, history, opening.replicas, 0, until).await?
             }
             info => info?,
         };
@@ -75,6 +85,7 @@ impl Bucket {
                 facts: Arc::new(facts_of(&stream, &info)?),
                 asked,
                 generation,
+wipe: None,
             }),
             stream,
             lanes: Lanes::default(),
@@ -82,6 +93,7 @@ impl Bucket {
             making_room: tokio::sync::Mutex::default(),
             purging: tokio::sync::Mutex::default(),
             read_only: opening.read_only,
+            creates: options.get_access() == Access::Create && !opening.read_only,
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),
             sync_interval: opening.sync_interval,
@@ -92,6 +104,7 @@ impl Bucket {
         };
         if let (Some(label), Some(history)) = (bucket.facts().label, options.get_history())
             && label.history != history
+            && options.get_access() != Access::ReadOnly
         {
             bucket.relabel(Label { history, ..label }, until).await?;
         }
@@ -110,6 +123,10 @@ impl Bucket {
 
     pub(crate) fn facts(&self) -> Arc<Facts> {
         self.seen.read().facts.clone()
+    }
+
+    pub(crate) fn wipe(&self) -> Option<Disruption> {
+        self.seen.read().wipe
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
@@ -133,7 +150,9 @@ impl Bucket {
         let mut seen = self.seen.write();
         if seen.asked.at <= asked.at {
             self.newest.store(info.state.last_seq, Relaxed);
+            let wipe = (facts.id != seen.facts.id).then(|| Disruption::new(Cause::Wipe, Duration::ZERO));
             *seen = Seen {
+wipe: wipe.or(seen.wipe),
                 facts: facts.clone(),
                 asked,
                 generation,
@@ -173,7 +192,8 @@ impl Bucket {
     /// Notes that a write, sent when `before` was the newest sequence, was stored at `sequence`.
     /// If that went backwards, this is a new stream, whose id must be known before the write returns.
     pub(crate) async fn note_write(&self, before: u64, sequence: u64, until: Instant) {
-        if sequence <= before {
+        // A new stream starts far ahead.
+        if sequence <= before || sequence - before > LEAP {
             self.suspect.store(true, Relaxed);
         }
         self.newest.fetch_max(sequence, Relaxed);
@@ -205,7 +225,7 @@ impl Bucket {
 
     async fn recreate(&self, until: Instant) -> Attempt<()> {
         let facts = self.facts();
-        let ours = facts.label.filter(|_| !self.read_only);
+        let ours = facts.label.filter(|_| self.creates);
         let Some(label) = ours.filter(|_| Instant::now() < until) else {
             return Err(Fault::NoBucket);
         };
@@ -213,6 +233,7 @@ impl Bucket {
             &self.stream,
             label.history,
             facts.config.num_replicas,
+self.newest(),
             until,
         )
         .await?;
@@ -297,16 +318,21 @@ async fn create(
     stream: &Stream,
     history: HistoryLimits,
     replicas: u8,
+    highest_seen: u64,
     until: Instant,
 ) -> Attempt<StreamInfo> {
     check_replication(replicas, parse_version(&stream.link.server_version()))?;
     let id = StoreId::random();
-    let config = Label {
+    let mut config = Label {
         id,
         history,
         adopted: false,
     }
     .new_config(&stream.name, &stream.prefix, replicas);
+    // So that fencing tokens go on rising after a wipe, or a move from another store. A server tells
+    // its time only of a stream that exists. NATS 2.9 ignores this.
+    let now = Timestamp::from(std::time::SystemTime::now());
+    config["first_seq"] = now.as_micros().max(highest_seen + 1).into();
     let mut attempt = 3;
     loop {
         let created = stream.create(&config, until).await;

@@ -9,7 +9,7 @@ use crate::link::pause;
 use crate::record::{Life, Met, Record, State};
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use kv_core::backend::{Action, Condition, Current, Effect, Outcome, TtlRule, Write};
+use kv_core::backend::{Action, Committed, Condition, Current, Effect, Outcome, Step, TtlRule, Write};
 use kv_core::{Entry, Error, ErrorKind, Revision, Timestamp};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
@@ -70,21 +70,22 @@ impl Bucket {
         }
     }
 
-    pub(crate) async fn apply(
+    pub(crate) async fn commit(
         &self,
         subject: &str,
-        write: &Write<'_>,
+        step: &Step<'_>,
         until: Instant,
-    ) -> Attempt<Outcome> {
-        let (Condition::Always, Action::Put(value), Some(life)) =
-            (write.condition, &write.action, fixed_life(write.ttl))
+    ) -> Attempt<Committed> {
+        let write = &step.write;
+        let (Condition::Always, Action::Put(value), Some(life), false) =
+            (write.condition, &write.action, fixed_life(write.ttl), step.reads)
         else {
-            return Box::pin(self.read_and_swap(subject, write, until)).await;
+            return Box::pin(self.read_and_swap(subject, step, until)).await;
         };
         let value = Bytes::copy_from_slice(value);
         let put = self.send(subject, life, || life.headers(), &value, until);
         match put.await? {
-            Published::Stored(sequence) => Ok(Outcome::Applied(Revision::new(sequence))),
+            Published::Stored(sequence) => Ok(Outcome::Applied(Revision::new(sequence)).into()),
             Published::Lost(cause) | Published::Disputed(cause) => {
                 Err(outcome_unknown(cause).into())
             }
@@ -95,10 +96,13 @@ impl Bucket {
     async fn read_and_swap(
         &self,
         subject: &str,
-        write: &Write<'_>,
+        step: &Step<'_>,
         until: Instant,
-    ) -> Attempt<Outcome> {
-        self.check_writable()?;
+    ) -> Attempt<Committed> {
+        let write = &step.write;
+        if write.action != Action::None {
+            self.check_writable()?;
+        }
         let lane = self.lanes.enter(subject);
         // A write that is sent at the last moment would end in doubt.
         let turn = timeout_at(until - self.timeout / 4, lane.slot.lock()).await;
@@ -107,34 +111,38 @@ impl Bucket {
         let mut tries = 0;
         loop {
             // What was handed on may be out of date, which only a swap would reveal.
-            let (last, is_read) = match handed_on.take() {
+            let (last, is_read) = match handed_on.take().filter(|_| !step.reads) {
                 Some(guess) => (Some(guess), false),
                 None => (self.last(subject, until).await?, true),
             };
             let met = self.judge(last.as_ref(), until).await?;
             let live = last.as_ref().filter(|_| matches!(met, Met::Live { .. }));
+            let read = step.reads.then(|| live.map_or(Ok(None), Record::entry));
+            let reads = Vec::from_iter(read.transpose()?);
             let (life, value, count) = match plan(write, live) {
                 Ok(Plan::Swap { life, value, count }) => (life, value, count),
                 _ if !is_read => continue,
                 Err(error) => return Err(error.into()),
                 Ok(Plan::Answer(outcome)) => {
                     if let Met::Overdue { sequence, deadline } = met
-                        && !self.expire(subject, sequence, deadline, until).await?
+                        && !(self.expire(subject, sequence, deadline, until).await)
+                            .or_else(|error| cannot_write(&error).then_some(true).ok_or(error))?
                     {
                         yield_to_rivals(&mut tries, until).await?;
                         continue;
                     }
-                    return Ok(outcome);
+                    return Ok(Committed::new([outcome], reads));
                 }
             };
             let after = last.map_or(0, |last| last.sequence);
             if let Some(sequence) = self.swap(subject, after, met, life, &value, until).await? {
                 *handed_on = guess(sequence, life, value);
                 let revision = Revision::new(sequence);
-                return Ok(match count {
+                let outcome = match count {
                     Some(count) => Outcome::Counted(count, revision),
                     None => Outcome::Applied(revision),
-                });
+                };
+                return Ok(Committed::new([outcome], reads));
             }
             yield_to_rivals(&mut tries, last_try).await?;
         }

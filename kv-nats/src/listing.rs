@@ -8,7 +8,7 @@ use crate::subject;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::backend::{Page, Scan, paged};
+use kv_core::backend::{Direction, Page, Scan, paged};
 use kv_core::{Entry, Error, Item, Result, Scope};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -137,24 +137,29 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
             Some(scope) => subject::prefix_filter(scope, scan.prefix()),
             None => subject::kind_filter(scan.kind()),
         };
-        let wanted = |scope: &Scope, key: &str| {
-            scope.kind() == scan.kind() && key.starts_with(scan.prefix())
-        };
+        let wanted = |scope: &Scope, key: &str| scope.kind() == scan.kind() && scan.matches_key(key);
+        let is_reverse = scan.direction() == Direction::Reverse;
+        let most = scan.limit().unwrap_or(READS_AT_ONCE).clamp(1, READS_AT_ONCE);
         // A filter that starts with a wildcard, or names no scope, seldom matches few subjects.
         let is_narrow = scan.scope().is_some() && filter != ">";
+        // A page of a listing must not cost the values of the rest.
         if is_narrow
+            && scan.limit().is_none()
+            && scan.after().is_none()
             && bucket.facts().can_read_in_batches()
-            && let Some(items) = bucket.batch(&filter, wanted).await?
+            && let Some(mut items) = bucket.batch(&filter, wanted).await?
         {
+if is_reverse { items.reverse(); }
             return Ok(stream::iter(items).map(Ok).boxed());
         }
-        let names = bucket.serve(|_| bucket.names(&filter, wanted)).await?;
+        let mut names = bucket.serve(|_| bucket.names(&filter, wanted)).await?;
+if is_reverse { names.addresses.reverse(); }
         let first = (names.addresses.into_iter(), names.mean_message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
         Ok::<_, Error>(paged(first, move |(mut rest, value_bytes)| {
             let bucket = bucket.clone();
             async move {
-                let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, READS_AT_ONCE);
+                let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, most);
                 let reads = rest.by_ref().take(count).map(|it| bucket.item(it));
                 let reads: Vec<_> = reads.collect();
                 let items = try_join_all(reads).await?;

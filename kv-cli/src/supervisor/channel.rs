@@ -1,7 +1,6 @@
 //! What the wrapper and the guardian tell each other, as lines of JSON on a socket.
 
 use crate::signals::Signal;
-use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -68,11 +67,7 @@ pub(super) struct Moment(Duration);
 
 impl Moment {
     pub(super) fn now() -> Self {
-        #[cfg(target_os = "linux")]
-        let clock = ClockId::Boottime;
-        #[cfg(not(target_os = "linux"))]
-        let clock = ClockId::Monotonic;
-        Self(Duration::try_from(clock_gettime(clock)).unwrap_or_default())
+        Self(kv_core::backend::uptime())
     }
 
     /// Any error is on the early side.

@@ -1,6 +1,6 @@
 //! A SQLite store on a machine whose power fails, whose disk fills, or whose files are mounted.
 
-use crate::harness::Kv;
+use crate::harness::{Kv, until};
 use kv_testbed::Machine;
 use rustix::process::Signal;
 use std::fs;
@@ -15,9 +15,11 @@ pub(crate) fn on_a_machine(parameters: &str) -> (Kv, Machine) {
 
 /// Counts to two and takes a lock. An open handle keeps the log from being folded in, and so synced.
 fn write_and_cut_power(kv: &Kv, machine: &Machine) {
-    kv.ok("put first value");
-    let mut watch = kv.spawn("watch --initial");
-    watch.stdout.await_text("first");
+    let mut watch = kv.spawn("watch");
+    until("the watch to begin", || {
+        kv.ok("put first value");
+        watch.stdout.text().contains("first")
+    });
     kv.ok("incr count");
     kv.ok("incr count");
     kv.ok("lock check job");

@@ -91,35 +91,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
         &'a self,
         scope: &'a Scope,
         transaction: Transaction<'a>,
-    ) -> Reply<'a, Committed> {
-        Reply::later(async move {
-            let mut steps = transaction.into_iter();
-            match (steps.next(), steps.next()) {
-                (Some(step), None) if step.write.action == Action::None => {
-                    let stored = [self.get(scope, &step.key).await?];
-                    let transaction = Transaction::from_iter([step]);
-                    let start = crate::Timestamp::from_micros(0);
-                    let plan = transaction.plan(&stored, start, || crate::Revision::new(0))?;
-                    Ok(plan.answer)
-                }
-                (Some(step), None)
-                    if !step.reads && !matches!(step.write.condition, Condition::AtMost(_)) =>
-                {
-                    Ok(self.apply(scope, &step.key, step.write).await?.into())
-                }
-                _ => Err(crate::Error::new(
-                    crate::ErrorKind::Unsupported,
-                    "this backend takes one write at a time",
-                )),
-            }
-        })
-    }
-
-    /// Commits one write.
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        let committing = self.commit(scope, Transaction::of(key, write));
-        Reply::later(async { Ok(committing.await?.into_outcome()) })
-    }
+    ) -> Reply<'a, Committed>;
 
     /// Lists the live entries that the scan names, in its order within each scope.
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>>;

@@ -64,31 +64,15 @@ fn time_suspended() -> Duration {
 }
 
 /// The clocks are read in the order that makes any error an underestimate.
-#[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]
 fn missed_by_instant() -> Duration {
-    use rustix::time::{ClockId, clock_gettime};
+    use kv_core::backend::uptime;
     use std::sync::LazyLock;
     use std::time::Instant;
-
-    fn including_sleep() -> Duration {
-        #[cfg(target_vendor = "apple")]
-        let clock = ClockId::Monotonic;
-        #[cfg(not(target_vendor = "apple"))]
-        let clock = ClockId::Boottime;
-        Duration::try_from(clock_gettime(clock)).unwrap_or_default()
-    }
-    static START: LazyLock<(Instant, Duration)> =
-        LazyLock::new(|| (Instant::now(), including_sleep()));
+    static START: LazyLock<(Instant, Duration)> = LazyLock::new(|| (Instant::now(), uptime()));
 
     let (awake_since, started) = *START;
-    let passed = including_sleep().saturating_sub(started);
+    let passed = uptime().saturating_sub(started);
     passed.saturating_sub(awake_since.elapsed())
-}
-
-/// Here there is no other clock to compare with.
-#[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
-fn missed_by_instant() -> Duration {
-    Duration::ZERO
 }
 
 #[cfg(test)]

@@ -3,10 +3,9 @@
 use super::ledger::LEAST_SURPLUS;
 use super::span::Span;
 use crate::bucket::Bucket;
-use crate::jetstream::{Attempt, Delivery, StreamState};
+use crate::jetstream::{Attempt, Delivery};
 use crate::record::Record;
-use crate::subject::LEDGER;
-use kv_core::{HistoryLimits, Timestamp};
+use kv_core::Timestamp;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
@@ -14,9 +13,6 @@ use tokio::time::Instant;
 
 /// What the server stores with each message, besides its subject, headers and value.
 const MESSAGE_OVERHEAD: u64 = 30;
-/// Up to this many events, the horizon is placed by reading them, so that ledgers do not count.
-const EXACT_EVENTS: u64 = 4096;
-const LEDGER_ALLOWANCE: u64 = 64;
 
 /// A subject's last message in the range.
 pub(super) struct Keeper {
@@ -165,34 +161,6 @@ pub(super) fn unflushed_copy(
     flushed.filter(|flushed| *flushed > now)
 }
 
-fn size(message: &Delivery) -> u64 {
+pub(super) fn size(message: &Delivery) -> u64 {
     message.subject.len() as u64 + message.value_bytes
-}
-
-/// The highest horizon that leaves as much history as the limits ask for, and at least `current`.
-pub(super) async fn place_horizon(
-    bucket: &Bucket,
-    state: &StreamState,
-    limits: HistoryLimits,
-    current: u64,
-) -> Attempt<u64> {
-    let leaving = |count: u64| state.last_seq.saturating_sub(count).max(current);
-    let by_count = leaving(limits.events().saturating_add(LEDGER_ALLOWANCE));
-    if limits.events() > EXACT_EVENTS && state.bytes <= limits.bytes() {
-        return Ok(by_count);
-    }
-    let mut events = Vec::new();
-    let mut span = Span::new(bucket, by_count + 1..=state.last_seq);
-    while let Some(batch) = span.next().await? {
-        let batch = batch.iter().filter(|message| message.subject != LEDGER);
-        events.extend(batch.map(|message| (message.record.sequence, size(message))));
-    }
-    let mut bytes = 0;
-    for (count, (sequence, size)) in (0..).zip(events.into_iter().rev()) {
-        if count >= limits.events() || bytes >= limits.bytes() {
-            return Ok(sequence);
-        }
-        bytes += size;
-    }
-    Ok(by_count)
 }

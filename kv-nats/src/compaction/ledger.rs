@@ -68,10 +68,16 @@ impl Ledger {
         Ok(stored.is_some())
     }
 
+    /// How many sequences lie past the horizon.
+    pub(super) fn history(&self, state: &StreamState) -> u64 {
+        let start = self.horizon.max(state.first_seq.saturating_sub(1));
+        state.last_seq.saturating_sub(start)
+    }
+
     /// How many rounds' worth of surplus has gathered. A round reads all that is kept, so it waits
     /// for a surplus of that size, which makes its cost per write a constant.
     pub(super) fn backlog(&self, state: &StreamState, limits: HistoryLimits) -> u64 {
-        let history = state.last_seq.saturating_sub(self.horizon);
+        let history = self.history(state);
         let kept = state.messages.saturating_sub(history);
         let step = limits.events().max(kept).max(LEAST_SURPLUS);
         let by_count = history.saturating_sub(limits.events()) / step;

@@ -5,6 +5,7 @@
 
 mod census;
 mod copying;
+mod horizon;
 mod ledger;
 mod room;
 mod round;

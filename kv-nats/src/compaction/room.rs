@@ -40,7 +40,7 @@ pub(crate) async fn retry_with_room<T, Write: Future<Output = Attempt<T>>>(
 async fn cut_history(bucket: &Bucket, divisor: u64, until: Instant) -> Attempt<()> {
     let (facts, info) = bucket.refresh(until).await?;
     let ledger = Ledger::read(bucket, until).await?;
-    let history = info.state.last_seq.saturating_sub(ledger.horizon);
+    let history = ledger.history(&info.state);
     let round = Round {
         bucket,
         facts: &facts,

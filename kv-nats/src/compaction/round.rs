@@ -1,6 +1,7 @@
 //! One round: raise the horizon, take a census, sweep, and record how far that got.
 
-use super::census::{Census, place_horizon};
+use super::census::Census;
+use super::horizon::Holds;
 use super::ledger::LEAST_SURPLUS;
 use super::sweep::{Removal, Sweep};
 use super::{Ledger, TICK};
@@ -45,8 +46,20 @@ impl Round<'_> {
             (Occasion::Opening(_), Some(resume)) => resume,
             _ => 1,
         };
-        ledger.horizon = place_horizon(bucket, self.state, self.limits, ledger.horizon).await?;
-        if ledger.horizon == 0 {
+        let holds = match self.occasion {
+            Occasion::Full(_) => Holds::default(),
+            _ => Holds::read(bucket).await?,
+        };
+        let placing = holds.place_horizon(bucket, self.state, self.limits, ledger.horizon);
+        let horizon = placing.await?;
+        ledger.horizon = horizon.sequence;
+        // While a checkpoint stands still, the surplus would call for one idle round after another.
+        let is_idle = horizon.is_held
+            && self.occasion != Occasion::Asked
+            && ledger.horizon < as_read.horizon + LEAST_SURPLUS
+            && ledger.resume.is_none()
+            && ledger.due.is_none_or(|due| due > now);
+        if ledger.horizon == 0 || is_idle {
             return Ok(true);
         }
         if ledger.horizon != as_read.horizon || self.occasion != Occasion::Asked {

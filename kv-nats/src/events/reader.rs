@@ -8,7 +8,7 @@ use crate::jetstream::{Attempt, Delivery, Fault, Feed, Lookup, Payloads, unavail
 use crate::record::{Record, State};
 use crate::subject;
 use futures::future::try_join_all;
-use kv_core::backend::{Change, LogPage, Position};
+use kv_core::backend::{Change, LogPage, Position, checkpoints};
 use kv_core::{Error, OldValue, Revision, Scope};
 use std::collections::VecDeque;
 
@@ -150,7 +150,8 @@ impl Reader {
             }) = self.backlog.pop_front()
         {
             self.position = after_message(self.position.epoch(), record.sequence);
-            let Some((scope, key)) = subject::address(&subject) else {
+            let address = subject::address(&subject);
+            let Some((scope, key)) = address.filter(|it| !checkpoints::is_scope(&it.0)) else {
                 continue;
             };
             if !log.interests.cover(&scope, &key) {

@@ -179,15 +179,15 @@ async fn the_shard_count_is_fixed_at_creation() {
 }
 
 #[tokio::test]
-async fn a_bucket_has_four_keys_for_each_shard_and_leaves_others_alone() {
+async fn a_bucket_has_five_keys_for_each_shard_and_leaves_others_alone() {
     let server = Redis::start().unwrap();
     run(&server, "MSET a theirs kv:a theirs");
     let options = patient().bucket(Bucket::new("orders").unwrap());
     let store = open_with(format!("{}?shards=2", server.url()), options).await;
     assert_works(&store).await;
     store.cluster().clear("").await.unwrap();
-    assert_eq!(run(&server, "KEYS kv:{orders:*").items().len(), 8);
-    assert_eq!(number(&server, "DBSIZE"), 10);
+    assert_eq!(run(&server, "KEYS kv:{orders:*").items().len(), 10);
+    assert_eq!(number(&server, "DBSIZE"), 12);
 
     store.destroy().await.unwrap();
     assert_eq!(number(&server, "DBSIZE"), 2);

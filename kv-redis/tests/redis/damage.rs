@@ -21,10 +21,10 @@ async fn a_newer_or_damaged_state_is_refused_and_left_untouched() {
     let server = Redis::start().unwrap();
     let store = open_settled(&server).await;
     let (scope, sound) = (store.cluster(), state(&server));
-    let newer = [&[2], &sound[1..]].concat();
+    let newer = [&[3], &sound[1..]].concat();
     for (state, kind, cause) in [
-        (&newer[..], ErrorKind::Unsupported, "format version 2"),
-        (&[2], ErrorKind::Unsupported, "format version 2"),
+        (&newer[..], ErrorKind::Unsupported, "format version 3"),
+        (&[3], ErrorKind::Unsupported, "format version 3"),
         (&sound[..30], ErrorKind::Corrupt, "damaged"),
         (&[], ErrorKind::Corrupt, "damaged"),
     ] {
@@ -102,7 +102,7 @@ async fn a_lost_index_is_an_error_not_a_short_list_and_maintain_rebuilds_it() {
 
 #[tokio::test]
 async fn what_remains_of_an_evicted_shard_is_not_taken_for_data() {
-    let (server, store) = start().await;
+    let (server, store) = start_stock().await;
     let scope = store.cluster();
     scope.put("old", "").ttl(HOUR).await.unwrap();
     run(&server, &format!("DEL {DATA}"));

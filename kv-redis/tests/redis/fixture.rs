@@ -2,7 +2,7 @@
 //! Every later release must read it, so it is never written again.
 
 use crate::setup::*;
-use kv_core::{Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
+use kv_core::{Access, Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
 use kv_lock::{Lease, Lock, Release, Renewal};
 use kv_testbed::Redis;
 
@@ -12,7 +12,19 @@ async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
     let snapshot = include_bytes!("../fixtures/format-1.rdb");
     std::fs::write(server.data_folder().join("dump.rdb"), snapshot).unwrap();
     server.restart().unwrap();
-    let store = open(format!("{}?durability=server", server.url())).await;
+    let url = format!("{}?durability=server", server.url());
+    let cursor: Cursor = include_str!("../fixtures/format-1.cursor").parse().unwrap();
+
+    let before = contents(&server);
+    let reader = open_with(&url, patient().access(Access::ReadOnly)).await;
+    assert_eq!(keys(&reader.cluster()).await, ["count", "timed"]);
+    assert!(reader.cluster().get_many(["count"]).await.unwrap()[0].is_some());
+    let watch = reader.watch_from(Filter::all().key("brief"), &cursor).await;
+    next(&mut watch.unwrap()).await.unwrap();
+    assert_eq!(reader.info().await.unwrap().format_version, Some(1));
+    assert_eq!(contents(&server), before);
+
+    let store = open(&url).await;
     let info = store.info().await.unwrap();
     assert_eq!(info.history, Some(HistoryLimits::new(64, 1 << 20)));
     assert_eq!(info.details["shards"], "2");
@@ -43,7 +55,6 @@ async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
     let deadline = "2100-01-01T00:00:00Z".parse().unwrap();
     assert_eq!(timed.expires_at(), Some(deadline));
 
-    let cursor: Cursor = include_str!("../fixtures/format-1.cursor").parse().unwrap();
     let filter = Filter::all().key("brief");
     let mut watch = store.watch_from(filter, &cursor).await.unwrap();
     let known = |text: &str| OldValue::Known(text.into());

@@ -3,8 +3,10 @@
 mod batching;
 mod cluster;
 mod connecting;
+mod costs;
 mod counters;
 mod damage;
+mod disruptions;
 mod fixture;
 mod history;
 mod recovery;

@@ -64,7 +64,7 @@ async fn after_a_wipe_watches_lag_and_the_store_starts_anew_with_higher_revision
 
 #[tokio::test]
 async fn a_watch_notices_a_wipe_that_no_write_follows() {
-    let (server, store) = start().await;
+    let (server, store) = start_stock().await;
     let mut watch = store.watch(Filter::all()).await.unwrap();
     run(&server, "FLUSHALL");
     assert_fails(next(&mut watch).await, ErrorKind::Lagged, "wiped");

@@ -1,7 +1,7 @@
 //! A server that refuses a write says why, and nothing is half written.
 
 use crate::setup::*;
-use kv_core::{Bucket, ErrorKind, EventKind, Options};
+use kv_core::{ScopedStore, Bucket, ErrorKind, EventKind, Options};
 use kv_redis::Builder;
 use kv_testbed::{Redis, Version};
 use std::time::Duration;
@@ -21,7 +21,7 @@ async fn a_full_server_refuses_what_grows_and_takes_deletes() {
     let options = patient().bucket(Bucket::new("other").unwrap());
     let created = Builder::new(server.url()).options(options).open().await;
     assert_fails(created, ErrorKind::Full, "maxmemory");
-    assert_eq!(number(&server, "DBSIZE"), 4);
+    assert_eq!(number(&server, "DBSIZE"), 5);
 
     let (put, deleted) = tokio::join!(scope.put("new", "1"), scope.delete("kept"));
     assert_fails(put, ErrorKind::Full, "maxmemory");
@@ -125,12 +125,29 @@ async fn a_missing_permission_stops_a_write_before_it_begins() {
         run(&server, "ACL SETUSER worker +@all");
         let scope = open_settled(&server).await.cluster();
         run(&server, &format!("ACL SETUSER worker -{command}"));
-        let before = contents(&server);
-        let (put, deleted) = tokio::join!(scope.put("new", "1").ttl(HOUR), scope.delete("kept"));
-        assert_fails(put, ErrorKind::PermissionDenied, "permit");
-        assert_fails(deleted, ErrorKind::PermissionDenied, "permit");
-        assert_eq!(contents(&server), before, "without {command}");
+        assert_writes_are_denied(&server, &scope, command).await;
     }
+}
+
+#[tokio::test]
+async fn a_permission_withdrawn_from_a_running_writer_leaves_no_event() {
+    let server = Redis::builder().acl_user("worker", "secret", "~* +@all");
+    let server = server.start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    for command in ["hset", "hdel", "zadd", "zrem", "xadd"] {
+        run(&server, "ACL SETUSER worker +@all");
+        scope.put("kept", "1").await.unwrap();
+        run(&server, &format!("ACL SETUSER worker -{command}"));
+        assert_writes_are_denied(&server, &scope, command).await;
+    }
+}
+
+async fn assert_writes_are_denied(server: &Redis, scope: &ScopedStore, command: &str) {
+    let before = contents(server);
+    let (put, deleted) = tokio::join!(scope.put("new", "1").ttl(HOUR), scope.delete("kept"));
+    assert_fails(put, ErrorKind::PermissionDenied, "permit");
+    assert_fails(deleted, ErrorKind::PermissionDenied, "permit");
+    assert!(contents(server) == before, "without {command}");
 }
 
 #[tokio::test]

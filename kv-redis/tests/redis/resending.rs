@@ -154,6 +154,6 @@ async fn short_lived_processes_clear_what_earlier_ones_left() {
     for _ in 0..3 {
         visit("last").await;
     }
-    // The state, one entry and three receipts.
-    assert!(number(&server, &format!("HLEN {DATA}")) <= 5);
+    // The state, the lineage, one entry and three receipts.
+    assert!(number(&server, &format!("HLEN {DATA}")) <= 6);
 }

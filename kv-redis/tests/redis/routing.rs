@@ -34,7 +34,7 @@ async fn a_sentinel_that_missed_a_failover_is_not_believed_though_it_answers_fir
         })
         .await;
     }
-    assert_eq!((number(&old, "DBSIZE"), number(&new, "DBSIZE")), (0, 4));
+    assert_eq!((number(&old, "DBSIZE"), number(&new, "DBSIZE")), (0, 5));
 }
 
 /// Makes the node a new Cluster by itself, at the same address.

@@ -10,6 +10,7 @@ pub(crate) const DATA: &str = "kv:{kv:0}:data";
 pub(crate) const INDEX: &str = "kv:{kv:0}:index";
 pub(crate) const EXPIRY: &str = "kv:{kv:0}:expiry";
 pub(crate) const LOG: &str = "kv:{kv:0}:log";
+pub(crate) const VALUES: &str = "kv:{kv:0}:values";
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// For requests that are meant to time out, yet long enough to open a store under load.
@@ -104,13 +105,21 @@ pub(crate) fn calls(server: &Redis, command: &str) -> u64 {
 
 /// The contents of the default bucket's keys. An error stands for a key of another type.
 pub(crate) fn contents(server: &Redis) -> Vec<Option<Reply>> {
-    let commands: [&[&str]; 4] = [
+    let commands: [&[&str]; 5] = [
         &["HGETALL", DATA],
         &["ZRANGE", INDEX, "0", "-1"],
         &["ZRANGE", EXPIRY, "0", "-1", "WITHSCORES"],
         &["XRANGE", LOG, "-", "+"],
+        &["XRANGE", VALUES, "-", "+"],
     ];
-    commands.map(|words| server.command(words).ok()).into()
+    // Any write may reorder a large hash.
+    let read = |words| {
+        let reply = server.command(words).ok()?;
+        let mut pairs: Vec<_> = reply.items().chunks(2).map(<[_]>::to_vec).collect();
+        pairs.sort_by_key(|pair| format!("{pair:?}"));
+        Some(Reply::Array(pairs.concat()))
+    };
+    commands.map(read).into()
 }
 
 /// A store on a bucket with the entry `kept`, where nothing will change by itself.

@@ -48,7 +48,7 @@ async fn a_server_that_can_evict_any_key_is_refused() {
     let cache = Redis::builder().config("maxmemory-policy allkeys-lru");
     let unlimited = cache.clone().start().unwrap();
     let info = open(unlimited.url()).await.info().await.unwrap();
-    assert_eq!((info.warnings, info.format_version), (vec![], Some(1)));
+    assert_eq!((info.warnings, info.format_version), (vec![], Some(2)));
 
     for query in ["", "?durability=server"] {
         let server = cache.clone().config("maxmemory 100mb").stock();
@@ -160,6 +160,9 @@ async fn a_primary_that_becomes_a_replica_serves_no_read_and_a_waiter_waits_on()
 
     run(&server, "REPLICAOF NO ONE");
     assert_eq!(text(&store.cluster(), "a").await.unwrap(), "old");
+    let locks = store.scope("namespace:kv.lock.executions".parse().unwrap());
+    let is_clear = async || text(&locks, "safe.3.job").await.is_some();
+    until("the holder has vouched for its lock", is_clear).await;
     assert!(!waiter.is_finished());
     held.release().await.unwrap();
     let granted = tokio::time::timeout(PATIENCE, waiter).await;

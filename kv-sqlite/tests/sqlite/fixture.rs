@@ -102,8 +102,8 @@ async fn the_history_of_format_1_is_trimmed_and_counted_like_any_other() {
     for _ in 0..40 {
         cluster.put("key", "").await.unwrap();
     }
-    let kept = "SELECT count(*) FROM history WHERE bucket = 1";
-    let counted = scratch.number("SELECT history_events FROM buckets WHERE number = 1");
+    let kept = "SELECT count(*) FROM history JOIN buckets ON bucket = number WHERE name = 'kv'";
+    let counted = scratch.number("SELECT history_events FROM buckets WHERE name = 'kv'");
     assert_eq!(scratch.number(kept), counted);
     assert!((16..20).contains(&counted), "{counted} events are kept");
 }
