@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 /// A write that lands further than this past the last one known may be in a new stream.
-const LEAP: u64 = 1000;
+const LEAP: u64 = 100_000;
 
 pub(crate) struct Bucket {
     pub(crate) stream: Stream,

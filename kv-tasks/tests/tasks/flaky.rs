@@ -2,13 +2,10 @@
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use kv_core::backend::{Backend, Outcome, Reply, Scan, Subscription, Write};
-use kv_core::{
-    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope,
-    Store, StoreId,
-};
+use kv_core::backend::{Committed, Inner, Layer, Reply, Scan, Transaction};
+use kv_core::{Error, ErrorKind, Item, Result, Scope, Store};
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Step {
@@ -21,17 +18,13 @@ pub(crate) enum Step {
 
 #[derive(Debug)]
 struct Flaky {
-    sound: Store,
     script: Mutex<VecDeque<Step>>,
 }
 
 /// A handle on `sound` that goes through `script`, and then works.
 pub(crate) fn flaky(sound: &Store, script: &[Step]) -> Store {
-    let backend = Flaky {
-        sound: sound.clone(),
-        script: Mutex::new(script.iter().copied().collect()),
-    };
-    Store::new(Arc::new(backend), sound.options().clone())
+    let script = Mutex::new(script.iter().copied().collect());
+    Flaky { script }.over(sound)
 }
 
 impl Flaky {
@@ -45,20 +38,15 @@ fn down() -> Error {
     Error::new(ErrorKind::Unavailable, "the store is down")
 }
 
-impl Backend for Flaky {
-    fn id(&self) -> StoreId {
-        self.sound.id()
-    }
-
-    fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        self.sound.backend().get(scope, key)
-    }
-
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
+impl Layer for Flaky {
+    fn commit<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+        if !transaction.writes() {
+            return inner.commit(scope, transaction);
+        }
         if self.next_is(Step::RefuseWrite) {
             return Reply::ready(Err(down()));
         }
-        let applied = self.sound.backend().apply(scope, key, write);
+        let applied = inner.commit(scope, transaction);
         if self.next_is(Step::PassWrite) || !self.next_is(Step::LoseAnswer) {
             return applied;
         }
@@ -66,29 +54,10 @@ impl Backend for Flaky {
         Reply::later(async { applied.await.and(Err(lost)) })
     }
 
-    fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
-        self.sound.backend().watch(filter, after)
-    }
-
-    fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
-        match (
-            self.sound.backend().scan(scan),
-            self.next_is(Step::BreakListing),
-        ) {
+    fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
+        match (inner.scan(scan), self.next_is(Step::BreakListing)) {
             (items, true) => items.take(1).chain(stream::iter([Err(down())])).boxed(),
             (items, false) => items,
         }
-    }
-
-    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
-        Reply::later(self.sound.maintain(maintenance))
-    }
-
-    fn info(&self) -> Reply<'_, Info> {
-        Reply::later(self.sound.info())
-    }
-
-    fn destroy(&self) -> Reply<'_, ()> {
-        Reply::later(self.sound.clone().destroy())
     }
 }

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use kv_testbed::Machine;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
@@ -49,15 +50,20 @@ pub(crate) fn wall_clock_lead() -> Duration {
 pub(crate) struct Child(process::Child);
 
 impl Child {
-    /// Starts `program` on a job, with its wall clock wrong by so many hours.
+    /// Starts `program` on a job, with its wall clock wrong by so many hours, or on a simulated
+    /// machine.
     pub(crate) fn spawn(
         program: &Path,
         job: &Job,
         hours_wrong: i64,
+        machine: Option<&Machine>,
         answers: Sender<Answer>,
     ) -> Result<Self> {
         let mut command = Command::new(program);
         command.arg("--job").arg(serde_json::to_string(job)?);
+        if let Some(machine) = machine {
+            machine.host(&mut command);
+        }
         if hours_wrong != 0 {
             command
                 .env("LD_PRELOAD", kv_testbed::faketime_library()?)

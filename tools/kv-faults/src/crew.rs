@@ -40,6 +40,8 @@ pub(crate) struct Crew<'a> {
     deployment: &'a Deployment,
     runtime: &'a Handle,
     plan: Plan,
+    /// What follows the address in each URL.
+    query: &'static str,
     members: Vec<Member>,
     hired: u64,
 }
@@ -66,12 +68,14 @@ impl<'a> Crew<'a> {
         deployment: &'a Deployment,
         runtime: &'a Handle,
         plan: Plan,
+        query: &'static str,
     ) -> Result<Self> {
         let mut crew = Self {
             host,
             deployment,
             runtime,
             plan,
+query,
             members: Vec::new(),
             hired: 0,
         };
@@ -86,7 +90,7 @@ impl<'a> Crew<'a> {
         let name = format!("client{}", self.hired);
         let plan = Plan {
             name: name.clone(),
-            url: self.deployment.url(seat),
+            url: self.deployment.url(seat) + self.query,
             seed: self.plan.seed.rotate_left(16) ^ self.hired,
             ..self.plan.clone()
         };
@@ -100,8 +104,9 @@ impl<'a> Crew<'a> {
                 if wrong_clocks {
                     hours_wrong = HOURS_WRONG[seat];
                 }
+                let machine = self.deployment.machine().ok().filter(|_| !wrong_clocks);
                 let job = Job::Client(plan);
-                Body::Process(Child::spawn(program, &job, hours_wrong, answer)?)
+                Body::Process(Child::spawn(program, &job, hours_wrong, machine, answer)?)
             }
             Host::Tasks(store) => {
                 let (probes, probed) = unbounded_channel();
@@ -129,9 +134,10 @@ impl<'a> Crew<'a> {
         })
     }
 
-    /// Kills the clients in these seats, and then starts others in their place.
-    pub(crate) fn replace(&mut self, seats: Range<usize>) -> Result<()> {
+    /// Kills the clients in these seats and, after `meanwhile`, starts others in their place.
+    pub(crate) fn replace(&mut self, seats: Range<usize>, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
         self.members.drain(seats.clone());
+        meanwhile()?;
         for seat in seats {
             let member = self.hire(seat)?;
             self.members.insert(seat, member);

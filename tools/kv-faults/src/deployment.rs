@@ -1,10 +1,10 @@
 use std::fs;
 
-use anyhow::{Context, Result};
-use kv_testbed::{Nats, NatsCluster, Process, Proxy, Redis, RedisCluster, RedisSentinel};
+use anyhow::{Context, Result, bail};
+use kv_testbed::{Machine, Nats, NatsCluster, Process, Proxy, Redis, RedisCluster, RedisSentinel};
 use tempfile::TempDir;
 
-use crate::Target;
+use crate::{Safety, Target};
 
 /// How many clients run at once.
 pub(crate) const CLIENTS: usize = 4;
@@ -13,13 +13,18 @@ pub(crate) const CLIENTS: usize = 4;
 /// off while the others go on; in a cluster, each server has one.
 pub(crate) enum Deployment {
     Memory,
-    Sqlite(TempDir),
+    Sqlite(File),
     Redis(Box<Redis>, Vec<Proxy>),
-    /// With the query of its URL.
-    RedisSentinel(Box<RedisSentinel>, &'static str),
+    RedisSentinel(Box<RedisSentinel>),
     RedisCluster(RedisCluster),
     Nats(Box<Nats>, Vec<Proxy>),
     NatsCluster(NatsCluster),
+}
+
+/// A SQLite file, on the machine that its clients run on.
+pub(crate) struct File {
+    pub(crate) machine: Machine,
+    folder: TempDir,
 }
 
 /// A server of either kind.
@@ -53,26 +58,30 @@ impl<'a> Server<'a> {
 }
 
 impl Deployment {
-    pub(crate) fn start(target: Target) -> Result<Self> {
-        let redis = Redis::builder().durable();
+    pub(crate) fn start(target: Target, safety: Safety) -> Result<Self> {
+        let redis = match (target, safety) {
+            (Target::RedisStock, _) => Redis::builder().stock(),
+            // Under `everysec`, what is unsynced at a power cut would be a matter of luck.
+            (_, Safety::Off) => Redis::builder().config("appendfsync no"),
+            (_, Safety::On) => Redis::builder(),
+        };
         let nats = Nats::builder().durable();
         let proxies =
             |server| -> Result<_> { (0..CLIENTS).map(|_| Proxy::start(server)).collect() };
         Ok(match target {
             Target::Memory => Self::Memory,
-            Target::Sqlite => Self::Sqlite(tempfile::tempdir()?),
-            Target::Redis => {
-                let server = redis.start()?;
+            Target::Sqlite | Target::SqliteNormal => {
+                let folder = tempfile::tempdir()?;
+                let machine = Machine::new(folder.path())?;
+                Self::Sqlite(File { machine, folder })
+            }
+            Target::Redis | Target::RedisStock => {
+                let server = redis.simulated().start()?;
                 let proxies = proxies(server.address())?;
                 Self::Redis(server.into(), proxies)
             }
-            Target::RedisSentinel => {
-                Self::RedisSentinel(redis.proxied().start_sentinel()?.into(), "")
-            }
-            Target::RedisSentinelWait => {
-                Self::RedisSentinel(redis.proxied().start_sentinel()?.into(), "?wait_replicas=1")
-            }
-            Target::RedisCluster => Self::RedisCluster(redis.proxied().start_cluster()?),
+            Target::RedisSentinel => Self::RedisSentinel(redis.proxied().start_sentinel()?.into()),
+            Target::RedisCluster => Self::RedisCluster(redis.proxied().start_replicated_cluster()?),
             Target::Nats => {
                 let server = nats.start()?;
                 let proxies = proxies(server.address())?;
@@ -82,18 +91,25 @@ impl Deployment {
         })
     }
 
-    /// The store URL for one of the clients.
+    /// The store URL for one of the clients, without its query.
     pub(crate) fn url(&self, client: usize) -> String {
         match self {
             Self::Memory => "memory:".into(),
-            Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("kv.db").display()),
+            Self::Sqlite(file) => format!("sqlite:{}", file.folder.path().join("kv.db").display()),
             Self::Redis(server, proxies) => server.url_via(&proxies[client]),
-            Self::RedisSentinel(sentinel, query) => sentinel.url() + query,
-            Self::RedisCluster(cluster) => cluster.url() + "?shards=4",
-            Self::Nats(server, proxies) => {
-                server.url_via(&proxies[client]) + "?sync_interval=always"
-            }
-            Self::NatsCluster(cluster) => cluster.url() + "?replicas=3&sync_interval=always",
+            Self::RedisSentinel(sentinel) => sentinel.url(),
+            Self::RedisCluster(cluster) => cluster.url(),
+            Self::Nats(server, proxies) => server.url_via(&proxies[client]),
+            Self::NatsCluster(cluster) => cluster.url(),
+        }
+    }
+
+    /// The machine whose clock and disk the store uses.
+    pub(crate) fn machine(&self) -> Result<&Machine> {
+        match self {
+            Self::Sqlite(file) => Ok(&file.machine),
+            Self::Redis(server, _) => server.machine(),
+            _ => bail!("this deployment has no simulated machine"),
         }
     }
 
@@ -102,7 +118,7 @@ impl Deployment {
         match self {
             Self::Memory | Self::Sqlite(_) => Vec::new(),
             Self::Redis(server, _) => vec![Server::Redis(server)],
-            Self::RedisSentinel(sentinel, _) => {
+            Self::RedisSentinel(sentinel) => {
                 sentinel.nodes().iter().map(Server::Redis).collect()
             }
             Self::RedisCluster(cluster) => cluster.nodes().iter().map(Server::Redis).collect(),
@@ -123,26 +139,16 @@ impl Deployment {
     /// Waits until the servers are fit for the next fault.
     pub(crate) fn settle(&self, bucket: &str) -> Result<()> {
         match self {
-            Self::RedisSentinel(sentinel, _) => sentinel.wait_until_settled(),
+            Self::RedisSentinel(sentinel) => sentinel.wait_until_settled(),
             Self::RedisCluster(cluster) => cluster.wait_until_settled(),
             Self::NatsCluster(cluster) => cluster.wait_until_current(&stream(bucket)),
             _ => Ok(()),
         }
     }
 
-    /// How often a replica has been promoted. On a busy machine that also happens unasked.
-    pub(crate) fn promotions(&self) -> Result<usize> {
-        let Self::RedisSentinel(deployment, _) = self else {
-            return Ok(0);
-        };
-        (deployment.sentinels().iter())
-            .map(|sentinel| Ok(sentinel.log()?.matches("+selected-slave").count()))
-            .sum()
-    }
-
     pub(crate) fn usage(&self, bucket: &str) -> Result<ServerUsage> {
         let mut usage = ServerUsage::default();
-        if let Self::Sqlite(folder) = self {
+        if let Self::Sqlite(File { folder, .. }) = self {
             for file in fs::read_dir(folder)? {
                 usage.bytes += file?.metadata()?.len();
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
-use kv_faults::{Gauge, History, Run, Soak, Tally, Target};
+use kv_faults::{Gauge, History, Run, Safety, Soak, Tally, Target};
 
 /// Runs concurrent clients through crashes, cuts and failovers, and checks what they saw.
 #[derive(Debug, Parser)]
@@ -75,6 +75,8 @@ fn perform(arguments: &Arguments) -> Result<()> {
         duration: seconds(60),
         rate: arguments.rate.unwrap_or(1200),
         failures: std::path::absolute("target/faults")?,
+safety: Safety::On,
+faults: Vec::new(),
     };
     run_rounds(&run, targets)
 }
@@ -112,9 +114,8 @@ fn run_rounds(run: &Run, targets: &[Target]) -> Result<()> {
     }
     println!("{:14}  {total}\n\nFaults: {:?}", "total", total.faults);
     for (target, tally) in &passed {
-        if tally.failovers > 0 {
-            let (failovers, lost) = (tally.failovers, tally.lost_writes);
-            println!("{target}: {failovers} failovers lost {lost} acknowledged writes");
+        if tally.lost_writes > 0 {
+            println!("{target}: lost {} acknowledged writes", tally.lost_writes);
         }
         if !tally.waived.is_empty() {
             println!(

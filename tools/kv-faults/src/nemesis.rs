@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
-use kv_testbed::{Nats, NatsCluster, Proxy, RedisCluster, RedisSentinel, wait_for};
+use kv_testbed::{Nats, NatsCluster, Proxy, Redis, RedisCluster, RedisSentinel, wait_for};
 use serde::{Deserialize, Serialize};
 
 use crate::client::MUTEX;
@@ -37,8 +37,16 @@ pub enum Fault {
     Blackhole,
     /// Requests reach the server, and their connections are reset in place of the reply.
     DropReply,
-    /// The primary gets SIGKILL, the sentinels promote the replica, and the old primary rejoins.
+    /// The machine that holds the data dies, and loses all that it had not synced.
+    PowerCut,
+    /// That machine's clock jumps forward, by more than any TTL.
+    ClockForward,
+    /// It jumps back by as much.
+    ClockBack,
+    /// A primary gets SIGKILL, its replica is promoted, and it rejoins.
     Failover,
+    /// The same, some time after the replica has stopped hearing from it.
+    FailoverToLaggard,
     /// The sentinels promote the replica while the old primary still takes writes.
     Switchover,
     /// A slot in use moves to another Cluster node, one key at a time.
@@ -49,7 +57,11 @@ pub enum Fault {
     FreezeLeader,
     /// The stream's leader is cut off from its peers, but not its clients, until it is replaced.
     IsolateLeader,
+    /// A server of a replicated stream comes back with an empty disk.
+    WipeNode,
 }
+
+pub(crate) const CLOCK_STEP: Duration = Duration::from_secs(3);
 
 pub(crate) struct Nemesis<'a> {
     pub(crate) deployment: &'a Deployment,
@@ -65,8 +77,17 @@ impl Nemesis<'_> {
         // Early in a burst, when requests are in flight.
         sleep(until_next_tick() + Duration::from_micros(self.rng.u64(500..5000)));
         match (fault, self.deployment) {
-            (Fault::KillClient, _) => crew.replace(client..client + 1),
-            (Fault::KillAllClients, _) => crew.replace(0..CLIENTS),
+            (Fault::KillClient, _) => crew.replace(client..client + 1, || Ok(())),
+            (Fault::KillAllClients, _) => crew.replace(0..CLIENTS, || Ok(())),
+            (Fault::PowerCut, Deployment::Sqlite(file)) => {
+                crew.replace(0..CLIENTS, || file.machine.cut_power())
+            }
+            (Fault::PowerCut, Deployment::Redis(server, _)) => {
+                server.cut_power()?;
+                server.restart()
+            }
+            (Fault::ClockForward, it) => it.machine()?.step_clock_forward(CLOCK_STEP),
+            (Fault::ClockBack, it) => it.machine()?.step_clock_back(CLOCK_STEP),
             (Fault::PauseClient, _) => crew.pause(client, lasting),
             (Fault::KillServer | Fault::PauseServer, deployment) => {
                 let server =
@@ -86,10 +107,35 @@ impl Nemesis<'_> {
                 Ok(())
             }
             (Fault::DropReply, _) => self.drop_replies(),
-            (Fault::Failover, Deployment::RedisSentinel(sentinel, _)) => {
+            (Fault::Failover, Deployment::RedisSentinel(sentinel)) => {
                 sentinel.fail_over()?.restart()
             }
-            (Fault::Switchover, Deployment::RedisSentinel(sentinel, _)) => switch_over(sentinel),
+            (Fault::FailoverToLaggard, Deployment::RedisSentinel(sentinel)) => {
+                let (old, replica) = (sentinel.primary()?, sentinel.replica()?);
+                after_lagging(replica, lasting, || {
+                    old.kill()?;
+                    wait_for("the sentinels to promote the replica", || {
+                        ensure!(sentinel.primary()?.address() == replica.address(), "not yet");
+                        Ok(())
+                    })
+                })?;
+                old.restart()
+            }
+            (Fault::Failover, Deployment::RedisCluster(cluster)) => {
+                cluster.fail_over(self.busy_slot(cluster)?)?.restart()
+            }
+            (Fault::FailoverToLaggard, Deployment::RedisCluster(cluster)) => {
+                let slot = self.busy_slot(cluster)?;
+                let replica = cluster.replica_of(slot)?;
+                after_lagging(replica, lasting, || cluster.fail_over(slot))?.restart()
+            }
+            (Fault::WipeNode, Deployment::NatsCluster(cluster)) => {
+                let node = (self.rng.choice(cluster.nodes())).context("there is no server")?;
+                node.wipe()?;
+                sleep(lasting);
+                node.restart()
+            }
+            (Fault::Switchover, Deployment::RedisSentinel(sentinel)) => switch_over(sentinel),
             (Fault::MigrateSlot, Deployment::RedisCluster(cluster)) => self.migrate(cluster),
             (Fault::KillLeader, Deployment::NatsCluster(cluster)) => {
                 let leader = cluster.stream_leader(&stream(self.bucket))?;
@@ -157,8 +203,12 @@ impl Nemesis<'_> {
         Ok(())
     }
 
+    fn busy_slot(&mut self, cluster: &RedisCluster) -> Result<u16> {
+        (self.rng.choice(cluster.occupied_slots()?)).context("no slot is in use")
+    }
+
     fn migrate(&mut self, cluster: &RedisCluster) -> Result<()> {
-        let slot = (self.rng.choice(cluster.occupied_slots()?)).context("no slot is in use")?;
+        let slot = self.busy_slot(cluster)?;
         let pause = Duration::from_millis(self.rng.u64(..300));
         cluster.migrate_slot(slot, || sleep(pause))
     }
@@ -173,6 +223,15 @@ impl Nemesis<'_> {
         sleep(5 * TICK);
         Ok(())
     }
+}
+
+/// Cuts a replica off from its primary for a while before `promote`.
+fn after_lagging<T>(replica: &Redis, lasting: Duration, promote: impl FnOnce() -> Result<T>) -> Result<T> {
+    replica.cut_replication()?;
+    sleep(lasting);
+    let promoted = promote()?;
+    replica.restore_replication()?;
+    Ok(promoted)
 }
 
 fn switch_over(deployment: &RedisSentinel) -> Result<()> {

@@ -7,23 +7,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use kv_core::{Cursor, Filter, HistoryLimits, Store};
+use kv_core::{Cursor, ErrorKind, Filter, HistoryLimits, Store};
 use tokio::runtime::Handle;
 
-use crate::client::{self, Caller, Plan, Session, WORKERS, Watcher, keys, lister, patiently};
+use crate::client::{self, Caller, Plan, Session, WORKERS, Watcher, keys, lister, patiently, teller};
 use crate::clock::TICK;
 use crate::crew::{Crew, Host};
 use crate::deployment::{CLIENTS, Deployment};
-use crate::failovers::Failovers;
+use crate::losses::Losses;
 use crate::history::{Journal, Record, Request, Strike};
 use crate::nemesis::Nemesis;
-use crate::{History, Moment, Target};
+use crate::{Fault, History, Moment, Rule, Safety, Target};
 
 /// The deadline of the auditor, which is not under test.
 const AUDIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Round<'a> {
     pub(crate) target: Target,
+    pub(crate) safety: Safety,
+    pub(crate) faults: Vec<Fault>,
     pub(crate) deployment: &'a Deployment,
     pub(crate) runtime: &'a Handle,
     pub(crate) seed: u64,
@@ -45,15 +47,11 @@ impl Round<'_> {
         if short_history {
             journal.record(&Record::ShortHistory)?;
         }
-        if self.target == Target::RedisSentinelWait {
-            journal.record(&Record::ConfirmedWrites)?;
-        }
         if self.target == Target::Memory {
             let store = self.runtime.block_on(client::open(&plan.url, &options))?;
             return self.play_in_tasks(&store, journal);
         }
 
-        let mut failovers = Failovers::watch(self.deployment, &journal, &plan.bucket)?;
         // The auditor lets go of the store meanwhile, so that it sweeps and shelters nothing.
         let (since, cursor) = self.runtime.block_on(async {
             let options = options.timeout(AUDIT_TIMEOUT);
@@ -63,12 +61,12 @@ impl Round<'_> {
             program,
             wrong_clocks: self.target.has_server(),
         };
-        self.strike_all(host, &plan, &journal, &mut failovers)?;
+        self.strike_all(host, &plan, &journal)?;
         let options = plan.options()?.timeout(AUDIT_TIMEOUT);
         let store = self.runtime.block_on(client::open(&plan.url, &options))?;
         let audited = audit(&store, journal.clone(), plan.origin, since, &cursor);
         self.runtime.block_on(audited)?;
-        failovers.settle()?;
+        self.deployment.settle(&plan.bucket)?;
         let destroyed = self.runtime.block_on(patiently(|| store.clone().destroy()));
         destroyed.context("cannot remove the bucket")?;
         History::load(self.folder)
@@ -78,8 +76,7 @@ impl Round<'_> {
     pub(crate) fn play_in_tasks(&self, store: &Store, journal: Arc<Journal>) -> Result<History> {
         let plan = self.plan();
         let (since, cursor) = self.runtime.block_on(prepare(store))?;
-        let mut failovers = Failovers::watch(self.deployment, &journal, &plan.bucket)?;
-        self.strike_all(Host::Tasks(store), &plan, &journal, &mut failovers)?;
+        self.strike_all(Host::Tasks(store), &plan, &journal)?;
         let audited = audit(store, journal.clone(), plan.origin, since, &cursor);
         self.runtime.block_on(audited)?;
         History::load(self.folder)
@@ -89,7 +86,7 @@ impl Round<'_> {
         let ticks = Duration::from_secs(1).div_duration_f32(TICK) as u32;
         Plan {
             name: String::new(),
-            url: self.deployment.url(0),
+            url: self.deployment.url(0) + self.target.query(self.safety),
             bucket: format!("round{}", self.seed),
             folder: self.folder.into(),
             seed: self.seed,
@@ -103,20 +100,22 @@ impl Round<'_> {
         host: Host<'_>,
         plan: &Plan,
         journal: &Journal,
-        failovers: &mut Failovers<'_>,
     ) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
-        let mut faults = self.target.faults(self.seed);
+        let mut faults = self.faults.clone();
         rng.shuffle(&mut faults);
         let mut nemesis = Nemesis {
             deployment: self.deployment,
             bucket: &plan.bucket,
             rng: rng.fork(),
         };
-        let mut crew = Crew::start(host, self.deployment, self.runtime, plan.clone())?;
+        let mut losses = Losses::new(self.target, self.deployment, journal);
+        let query = self.target.query(self.safety);
+        let mut crew = Crew::start(host, self.deployment, self.runtime, plan.clone(), query)?;
         crew.probe()?;
-        failovers.settle()?;
+        self.deployment.settle(&plan.bucket)?;
         for fault in faults {
+            losses.keep_all()?;
             sleep(Duration::from_millis(rng.u64(200..1000)));
             let began = Moment::now();
             (nemesis.strike(fault, &mut crew)).with_context(|| format!("during {fault:?}"))?;
@@ -125,7 +124,8 @@ impl Round<'_> {
                 began,
                 healed: Moment::now(),
             }))?;
-            (failovers.settle())
+            losses.note(fault)?;
+            (self.deployment.settle(&plan.bucket))
                 .and_then(|()| crew.probe())
                 .with_context(|| format!("after {fault:?}"))?;
         }
@@ -136,6 +136,7 @@ impl Round<'_> {
 /// Readies the bucket, and gives the cursor from which the round's events can be replayed.
 async fn prepare(store: &Store) -> Result<(Moment, Cursor)> {
     patiently(|| lister::prepare(store)).await?;
+    patiently(|| teller::prepare(store)).await?;
     let watch = patiently(|| store.watch(Filter::all())).await?;
     Ok((Moment::now(), watch.cursor().clone()))
 }
@@ -154,6 +155,11 @@ async fn audit(
         journal,
         timeout: AUDIT_TIMEOUT,
     };
+    match patiently(|| teller::find_tear(store)).await {
+        Ok(Some(evidence)) => session.report(Rule::Atomic, evidence)?,
+        Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error.into()),
+        _ => {}
+    }
     let mut caller = Caller::new(&session, 0);
     for address in keys::all(Moment::now().since(origin), &keys::scopes()?) {
         let read = caller.insist(|_| (address.clone(), Request::Get)).await?;

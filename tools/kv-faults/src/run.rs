@@ -10,10 +10,10 @@ use tokio::runtime::Runtime;
 use crate::deployment::Deployment;
 use crate::history::Journal;
 use crate::round::Round;
-use crate::{History, Tally, Target, Verdict, check};
+use crate::{Fault, History, Safety, Tally, Target, Verdict, check};
 
-/// How many violations of one round are shown. The saved history holds them all.
-const SHOWN: usize = 8;
+/// How many violations of each rule are shown. The saved history holds them all.
+const SHOWN: usize = 3;
 
 /// Rounds of faults.
 #[derive(Clone, Debug)]
@@ -29,6 +29,10 @@ pub struct Run {
     pub rate: u32,
     /// Where a round that fails leaves its history.
     pub failures: PathBuf,
+    /// Whether the deployments are opened as a user would.
+    pub safety: Safety,
+    /// The faults of each round, or none for those of the target.
+    pub faults: Vec<Fault>,
 }
 
 impl Run {
@@ -37,7 +41,7 @@ impl Run {
     /// The first round that breaks a promise is an error, which names its seed and saved history.
     pub fn play(&self, target: Target, mut progress: impl FnMut(u64, &Tally)) -> Result<Tally> {
         let runtime = Runtime::new()?;
-        let deployment = Deployment::start(target)?;
+        let deployment = Deployment::start(target, self.safety)?;
         let began = Instant::now();
         let mut tally = Tally::default();
         fs::create_dir_all(&self.failures)?;
@@ -46,6 +50,8 @@ impl Run {
             let folder = TempDir::with_prefix_in(format!("{target}-seed{seed}-"), &self.failures)?;
             let round = Round {
                 target,
+safety: self.safety,
+faults: match self.faults[..] { [] => target.faults(), _ => self.faults.clone() },
                 deployment: &deployment,
                 runtime: runtime.handle(),
                 seed,
@@ -83,7 +89,8 @@ impl Run {
 
 fn describe_failure(verdict: &Verdict) -> Option<String> {
     let count = verdict.violations.len();
-    let shown = verdict.violations.iter().take(SHOWN);
+    let by_rule = verdict.violations.chunk_by(|a, b| a.rule == b.rule);
+    let shown = by_rule.flat_map(|violations| violations.iter().take(SHOWN));
     let lines: Vec<_> = shown.map(ToString::to_string).collect();
     (count > 0).then(|| format!("{count} violations\n{}", lines.join("\n")))
 }
@@ -103,6 +110,8 @@ pub fn exercise(store: &Store, runtime: &Runtime, seed: u64, rate: u32) -> Resul
     let folder = tempfile::tempdir()?;
     let round = Round {
         target: Target::Memory,
+safety: Safety::On,
+faults: Target::Memory.faults(),
         deployment: &Deployment::Memory,
         runtime: runtime.handle(),
         seed,

@@ -23,8 +23,8 @@ pub struct Tally {
     pub grants: usize,
     /// Broken promises.
     pub violations: usize,
-    /// Promotions of a replica.
-    pub failovers: usize,
+    /// Transactions of several keys that were applied.
+    pub transactions: usize,
     /// Acknowledged writes that were lost.
     pub lost_writes: usize,
     /// Breaches of rules that the deployment does not promise, by rule.
@@ -34,7 +34,7 @@ pub struct Tally {
 impl Tally {
     /// The names of the columns that a tally displays as.
     pub const HEADING: &str =
-        "rounds  faults  operations  unknown     events  lagged  grants  violations";
+        "rounds  faults  operations  unknown     events  lagged  grants  transactions  violations";
 
     /// The tally of one round.
     pub fn of(history: &History, verdict: &Verdict) -> Self {
@@ -49,7 +49,7 @@ impl Tally {
             lagged: (watches().filter(|it| matches!(it.ending, Ending::Lagged(_)))).count(),
             grants: history.tenures.len(),
             violations: verdict.violations.len(),
-            failovers: history.failovers.len(),
+            transactions: history.transactions,
             lost_writes: verdict.lost_writes,
             ..Self::default()
         };
@@ -71,7 +71,7 @@ impl Tally {
         self.lagged += other.lagged;
         self.grants += other.grants;
         self.violations += other.violations;
-        self.failovers += other.failovers;
+        self.transactions += other.transactions;
         self.lost_writes += other.lost_writes;
         for (fault, count) in &other.faults {
             *self.faults.entry(*fault).or_default() += count;
@@ -86,7 +86,7 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{:6}  {:6}  {:10}  {:7}  {:9}  {:6}  {:6}  {:10}",
+            "{:6}  {:6}  {:10}  {:7}  {:9}  {:6}  {:6}  {:12}  {:10}",
             self.rounds,
             self.faults.values().sum::<usize>(),
             self.operations,
@@ -94,6 +94,7 @@ impl fmt::Display for Tally {
             self.events,
             self.lagged,
             self.grants,
+self.transactions,
             self.violations
         )
     }

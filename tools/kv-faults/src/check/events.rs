@@ -18,7 +18,7 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
     let writes = Writes::of(history);
     let mut found = Vec::new();
     for watch in &history.watches {
-        // After a failover, a watch may have followed writes that were then lost. It must not go
+        // After a loss, a watch may have followed writes that were then lost. It must not go
         // on as if nothing had happened, so one that caught up is held to more.
         let unexplained = match watch.ending {
             Ending::CaughtUp => Rule::AtMostOnce,

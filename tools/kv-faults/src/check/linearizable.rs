@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use porcupine_rs::{CheckResult, Model, check_operations_info_timeout, check_operations_timeout};
 
-use super::model::{self, Key};
+use super::model::{self, Key, Skew};
 use super::{Rule, Violation};
 use crate::history::{Operation, Strike};
 use crate::{Fault, Moment};
@@ -20,7 +20,7 @@ struct KeyModel;
 
 impl Model for KeyModel {
     type State = Option<Vec<Key>>;
-    type Op = Option<Arc<Operation>>;
+    type Op = Option<Arc<(Operation, Skew)>>;
     type Metadata = ();
 
     fn init() -> Self::State {
@@ -28,10 +28,10 @@ impl Model for KeyModel {
     }
 
     fn step(state: &Self::State, step: &Self::Op) -> (bool, Self::State) {
-        let (Some(keys), Some(operation)) = (state, step) else {
+        let (Some(keys), Some(step)) = (state, step) else {
             return (true, None);
         };
-        let keys = model::after(keys, operation);
+        let keys = model::after(keys, &step.0, step.1);
         (!keys.is_empty(), Some(keys))
     }
 }
@@ -43,14 +43,14 @@ pub(super) fn check(
 ) -> Option<Violation> {
     let mut operations = operations.to_vec();
     operations.retain(|operation| operation.response.is_answer() || operation.may_have_written());
-    let violation = search(&operations, limit)?;
+    let violation = search(&operations, strikes, limit)?;
 
     let all = operations.len();
     operations.retain(|operation| !may_be_stale(operation, strikes));
     if operations.len() == all || violation.rule == Rule::Undecided {
         return Some(violation);
     }
-    search(&operations, limit).or(Some(Rule::FreshReads.broken(violation.evidence)))
+    search(&operations, strikes, limit).or(Some(Rule::FreshReads.broken(violation.evidence)))
 }
 
 /// Whether this only read, at a time when a deposed leader could have answered it.
@@ -63,7 +63,7 @@ pub(super) fn may_be_stale(operation: &Operation, strikes: &[Strike]) -> bool {
         })
 }
 
-fn search(operations: &[&Operation], limit: Duration) -> Option<Violation> {
+fn search(operations: &[&Operation], strikes: &[Strike], limit: Duration) -> Option<Violation> {
     let step = |called: Moment, returned: Moment, op| porcupine_rs::Operation::<KeyModel> {
         client_id: None,
         call_time: called.0,
@@ -73,7 +73,7 @@ fn search(operations: &[&Operation], limit: Duration) -> Option<Violation> {
     };
     let end = Moment(Moment::NEVER.0 - 1);
     let steps: Vec<_> = (operations.iter())
-        .map(|&it| step(it.called, it.returned, Some(Arc::new(it.clone()))))
+        .map(|&it| step(it.called, it.returned, Some(Arc::new((it.clone(), Skew::of(it, strikes))))))
         .chain([step(end, end, None)])
         .collect();
     match check_operations_timeout(&steps, limit) {

@@ -15,7 +15,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::history::History;
+use crate::Moment;
+use crate::client::TIMEOUT;
+use crate::history::{History, Operation};
 
 /// A promise that a history can break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub enum Rule {
     RevisionsRise,
     /// No write is applied twice, or after an error that said it was not.
     AtMostOnce,
+    /// No reader sees part of a transaction: the money adds up, and each job is in one state.
+    Atomic,
     /// What was acknowledged stays: in each counter, and in the events that watchers get.
     Durable,
     /// A watch's events are in order, without gaps or repeats, unless it reports `Lagged`.
@@ -47,14 +51,17 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// Whether the rule is documented as not kept, given whether a replica was promoted.
-    fn is_waived(self, failed_over: bool) -> bool {
+    /// Whether the rule is documented as not kept, given whether the user has given the writes up.
+    fn is_waived(self, writes_given_up: bool) -> bool {
         match self {
             Self::FreshReads => true,
-            Self::Linearizable | Self::Undecided | Self::Durable | Self::Exclusion => failed_over,
-            Self::RevisionsRise
+            Self::Linearizable | Self::Durable => writes_given_up,
+            Self::Undecided
+            | Self::Exclusion
+            | Self::RevisionsRise
             | Self::TokensRise
             | Self::AtMostOnce
+            | Self::Atomic
             | Self::Events
             | Self::WholeListing
             | Self::Deadline
@@ -97,9 +104,9 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn add(&mut self, found: impl IntoIterator<Item = Violation>, failed_over: bool) {
+    fn add(&mut self, found: impl IntoIterator<Item = Violation>, writes_given_up: bool) {
         for violation in found {
-            match violation.rule.is_waived(failed_over) {
+            match violation.rule.is_waived(writes_given_up) {
                 true => self.waived.push(violation),
                 false => self.violations.push(violation),
             }
@@ -118,24 +125,26 @@ pub fn check_within(history: &History, limit: Duration) -> Verdict {
         lost_writes: events::lost_writes(history),
         ..Verdict::default()
     };
-    // A failover excuses only the keys that were in use at the time.
+    // A loss excuses only the keys that were in use at the time. A request without an answer was in
+    // use for as long as its client kept sending it.
+    let meets_a_loss = |it: &&Operation| {
+        let ended = match it.returned {
+            Moment::NEVER => it.called + 2 * TIMEOUT,
+            returned => returned,
+        };
+        history.loses_between(it.called, ended)
+    };
     for operations in history.by_key().values() {
-        let failed_over =
-            (operations.iter()).any(|it| history.fails_over_between(it.called, it.returned));
         let found = (linearizable::check(operations, &history.strikes, limit).into_iter())
             .chain(counters::check(operations, &history.strikes))
             .chain(writes::check_values(operations));
-        verdict.add(found, failed_over);
+        verdict.add(found, operations.iter().any(meets_a_loss));
     }
     let found = (history.reported.iter().cloned())
         .chain(writes::check_revisions(history))
-        .chain(events::check(history));
-    verdict.add(found, !history.failovers.is_empty());
-    if history.confirmed_writes && verdict.lost_writes > 0 {
-        let evidence = format!("{} confirmed writes were lost", verdict.lost_writes);
-        verdict.add([Rule::Durable.broken(evidence)], false);
-    }
-    locks::check(history, &mut verdict);
+        .chain(events::check(history))
+        .chain(locks::check(history));
+    verdict.add(found, !history.losses.is_empty());
     verdict.violations.sort_by_key(|violation| violation.rule);
     verdict
 }

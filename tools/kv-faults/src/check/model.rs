@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use kv_core::Revision;
 
-use crate::Moment;
-use crate::history::{Condition, Lifetime, Operation, Request, Response, Seen};
+use crate::nemesis::CLOCK_STEP;
+use crate::{Fault, Moment};
+use crate::history::{Condition, Lifetime, Operation, Request, Response, Seen, Strike};
 
 /// Allows for deadlines in whole milliseconds, and for a store that reads a coarse clock.
 const CLOCK_GRAIN: Duration = Duration::from_millis(10);
@@ -35,13 +36,38 @@ struct Expiry {
     latest: Moment,
 }
 
+/// By how much steps of the store's clock, which decides expiry, can move a write's deadline.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Skew {
+    sooner: Duration,
+    later: Duration,
+}
+
+impl Skew {
+    pub(super) fn of(write: &Operation, strikes: &[Strike]) -> Self {
+        // Every TTL is far shorter than a step.
+        let total = |fault| {
+            let steps = strikes.iter().filter(|it| {
+                it.fault == fault
+                    && write.called <= it.healed
+                    && it.began <= write.returned + 2 * CLOCK_STEP
+            });
+            CLOCK_STEP * steps.count() as u32
+        };
+        Self {
+            sooner: total(Fault::ClockForward),
+            later: total(Fault::ClockBack),
+        }
+    }
+}
+
 /// What the key may be after `operation`; nothing if its response is impossible.
 ///
 /// An operation with an unknown outcome is taken to have had an effect.
-pub(super) fn after(keys: &[Key], operation: &Operation) -> Vec<Key> {
+pub(super) fn after(keys: &[Key], operation: &Operation, skew: Skew) -> Vec<Key> {
     let mut next: Vec<_> = (keys.iter())
         .flat_map(|key| key.as_met_by(operation))
-        .filter_map(|key| key.apply(operation))
+        .filter_map(|key| key.apply(operation, skew))
         .collect();
     next.sort();
     next.dedup_by(|later, earlier| later.stored == earlier.stored && later.floor == earlier.floor);
@@ -70,7 +96,7 @@ impl Key {
             })
     }
 
-    fn apply(self, operation: &Operation) -> Option<Self> {
+    fn apply(self, operation: &Operation, skew: Skew) -> Option<Self> {
         let condition = operation.request.condition();
         match (&operation.request, &operation.response) {
             (Request::Get, Response::Found(seen)) => self.show(Some(seen)),
@@ -90,7 +116,7 @@ impl Key {
                 Condition::Absent => self.show(None)?,
                 Condition::At(wanted) => self.at(wanted)?,
             }
-            .write(operation),
+            .write(operation, skew),
             _ => None,
         }
     }
@@ -118,7 +144,7 @@ impl Key {
         (stored.revision == Some(revision)).then_some(self)
     }
 
-    fn write(self, operation: &Operation) -> Option<Self> {
+    fn write(self, operation: &Operation, skew: Skew) -> Option<Self> {
         let old = self.stored.as_ref();
         let content = match &operation.request {
             Request::Get => return None,
@@ -144,8 +170,8 @@ impl Key {
                 (Lifetime::Forever, _) | (Lifetime::Keep, None) => None,
                 (Lifetime::Keep | Lifetime::IfNew(_), Some(old)) => old.expiry,
                 (Lifetime::For(ttl), _) | (Lifetime::IfNew(ttl), None) => Some(Expiry {
-                    earliest: operation.called + ttl,
-                    latest: operation.returned + ttl,
+                    earliest: operation.called + ttl.saturating_sub(skew.sooner),
+                    latest: operation.returned + ttl + skew.later,
                 }),
             },
         });

@@ -36,10 +36,7 @@ pub(super) fn check_revisions(history: &History) -> Vec<Violation> {
         let mut last_called = writes.first()?.1;
         for pair in writes.windows(2) {
             let [(lower, before), (revision, write)] = [pair[0], pair[1]];
-            // Two primaries can give the same revision at the same moment.
-            let concurrent = before.called <= write.returned && write.called <= before.returned;
-            let excused = concurrent && history.fails_over_between(write.called, write.returned);
-            if lower == revision && !excused {
+            if lower == revision {
                 return Some(format!("{before} shares its revision with {write}"));
             }
             if write.returned < last_called.called {

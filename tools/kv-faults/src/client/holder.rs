@@ -21,30 +21,43 @@ const WAIT: Duration = Duration::from_secs(2);
 const LAST_ATTEMPTS: u32 = 15;
 
 pub(super) async fn run(session: &Session, mut rng: Rng, stop: &Stop) -> Result<()> {
-    let mut holder = |name, capacity| Holder {
+    let mut holder = |name, capacity, manner| Holder {
+manner,
         session,
         name,
         capacity,
         rng: rng.fork(),
     };
-    let (mutex, semaphore) = (holder(MUTEX, 1), holder("semaphore", 2));
-    tokio::try_join!(mutex.run(stop), semaphore.run(stop)).map(drop)
+    let mutex = holder(MUTEX, 1, Manner::Queue);
+    let semaphore = holder("semaphore", 2, Manner::Queue);
+    let vigil = holder("vigil", 1, Manner::Poll);
+    tokio::try_join!(mutex.run(stop), semaphore.run(stop), vigil.run(stop)).map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// Mostly waits its turn, and holds briefly.
+    Queue,
+    /// Never waits, and holds for long. So a fault finds a holder, and rivals who know nothing of it.
+    Poll,
 }
 
 struct Holder<'a> {
     session: &'a Session,
     name: &'static str,
     capacity: u32,
+    manner: Manner,
     rng: Rng,
 }
 
 impl Holder<'_> {
     async fn run(mut self, stop: &Stop) -> Result<()> {
         let lock = Lock::new(&self.session.store, self.name)?;
-        let lock = lock.ttl(TTL)?.limit(self.capacity)?;
+        let lock = lock.ttl(TTL)?.longest_ttl(TTL)?.limit(self.capacity)?;
         while !stop.is_due() {
             let asked = Moment::now();
             let attempt = match self.rng.u8(..10) {
+                _ if self.manner == Manner::Poll => lock.try_acquire().await,
                 0 | 1 => lock.try_acquire().await,
                 2 => {
                     let dropped_after = Duration::from_millis(self.rng.u64(..20));
@@ -55,7 +68,8 @@ impl Holder<'_> {
             };
             if let Some(guard) = self.granted(attempt)? {
                 // Some holds are long enough to need renewals, and to meet a fault.
-                let most = if self.rng.u8(..12) == 0 { 120 } else { 4 };
+                let is_long = self.manner == Manner::Poll || self.rng.u8(..12) == 0;
+let most = if is_long { 120 } else { 4 };
                 let samples = self.rng.u32(1..most);
                 self.hold(guard, asked, samples, stop).await?;
             }

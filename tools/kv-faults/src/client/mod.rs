@@ -1,9 +1,11 @@
-//! One client: a store handle, on which workers, a watcher, a lister and lock holders run at once.
+//! One client: a store handle, on which workers, a watcher, a lister, a teller and lock holders
+//! run at once.
 
 mod caller;
 mod holder;
 pub(crate) mod keys;
 pub(crate) mod lister;
+pub(crate) mod teller;
 mod watcher;
 mod worker;
 
@@ -127,6 +129,7 @@ pub(crate) async fn run(
         watcher.run(&stop),
         lister::run(&session, &stop),
         holder::run(&session, rng.fork(), &stop),
+        teller::run(&session, rng.fork(), &stop),
         prober,
     )?;
     Ok(())

@@ -88,7 +88,7 @@ impl Watcher {
                 if stalled {
                     break;
                 }
-                // A failover can lose the marks themselves, so there are new ones.
+                // The marks themselves can be lost, so there are new ones.
                 let evidence = format!("the watch did not reach {marks:?}");
                 self.caller.session.report(Rule::Durable, evidence)?;
                 (stalled, marks, silences) = (true, None, 0);

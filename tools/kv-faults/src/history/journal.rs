@@ -30,11 +30,12 @@ pub(crate) enum Record {
         at: Moment,
     },
     Fault(Strike),
-    FailedOver(Period),
+    /// The deployment has given up keeping what was written in this time.
+    Lost(Period),
+    /// A transaction of several keys was applied.
+    Transacted,
     /// The bucket's history is short enough for watches to fall behind it.
     ShortHistory,
-    /// The only replica confirms each write before it is acknowledged.
-    ConfirmedWrites,
     /// Something that only the one who saw it can judge, such as a call that did not come back.
     Violation(Violation),
 }

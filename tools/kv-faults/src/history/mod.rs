@@ -27,14 +27,12 @@ pub struct History {
     pub tenures: Vec<Tenure>,
     /// The faults.
     pub strikes: Vec<Strike>,
-    /// For each promotion of a replica, the time from the last write that it surely had until
-    /// there was one primary again.
-    pub failovers: Vec<Period>,
+    /// When the store can have lost writes, on a deployment that gives them up by a word in its URL.
+    pub losses: Vec<Period>,
+    /// How many transactions of several keys were applied.
+    pub transactions: usize,
     /// Whether the bucket kept so few events that a watch could rightly lag.
     pub short_history: bool,
-    /// Whether the replica had each write before it was acknowledged, so that a failover may lose
-    /// none of those.
-    pub confirmed_writes: bool,
     /// What the clients themselves found wrong.
     pub reported: Vec<Violation>,
 }
@@ -150,9 +148,9 @@ impl History {
                     tenures.entry(grant).or_insert(tenure).until = at;
                 }
                 Record::Fault(strike) => self.strikes.push(strike),
-                Record::FailedOver(period) => self.failovers.push(period),
+                Record::Lost(period) => self.losses.push(period),
                 Record::ShortHistory => self.short_history = true,
-                Record::ConfirmedWrites => self.confirmed_writes = true,
+                Record::Transacted => self.transactions += 1,
                 Record::Violation(violation) => self.reported.push(violation),
             }
         }
@@ -161,9 +159,9 @@ impl History {
         Ok(())
     }
 
-    /// Whether a failover can have lost what was done at some time between these moments.
-    pub(crate) fn fails_over_between(&self, from: Moment, until: Moment) -> bool {
-        (self.failovers.iter()).any(|period| period.from <= until && from <= period.until)
+    /// Whether the store can have lost what was done at some time between these moments.
+    pub(crate) fn loses_between(&self, from: Moment, until: Moment) -> bool {
+        (self.losses.iter()).any(|period| period.from <= until && from <= period.until)
     }
 
     /// Each key's operations, in the order of the calls.

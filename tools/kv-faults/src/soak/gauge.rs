@@ -36,17 +36,27 @@ impl Gauge {
     /// Whether the median of the last third stays, but for noise, within the peak of the middle
     /// third. So warming up and periodic clean-up pass, and steady growth does not.
     pub fn levels_off(&self) -> bool {
-        let peak = (self.third(self.baseline).last().copied()).unwrap_or_default();
-        self.median(2) <= peak + self.noise
+        let peak = (self.part(self.baseline, 3).last().copied()).unwrap_or_default();
+        self.median(2, 3) <= peak + self.noise && !self.rises_steadily()
     }
 
-    fn median(&self, third: usize) -> u64 {
-        let sorted = self.third(third);
+    /// Whether every sixth is above the one before, and the rise has not slowed by the end. Noise
+    /// does not do that, so a far smaller rise counts.
+    fn rises_steadily(&self) -> bool {
+        let medians = [0, 1, 2, 3, 4, 5].map(|sixth| self.median(sixth, 6));
+        let [_, second, _, fourth, _, last] = medians;
+        medians.is_sorted_by(|earlier, later| earlier < later)
+            && (last - fourth) * 4 >= (fourth - second) * 3
+            && last - second > self.noise / 8
+    }
+
+    fn median(&self, index: usize, parts: usize) -> u64 {
+        let sorted = self.part(index, parts);
         sorted.get(sorted.len() / 2).copied().unwrap_or_default()
     }
 
-    fn third(&self, index: usize) -> Vec<u64> {
-        let edge = |index| self.samples.len() * index / 3;
+    fn part(&self, index: usize, parts: usize) -> Vec<u64> {
+        let edge = |index| self.samples.len() * index / parts;
         let mut samples = self.samples[edge(index)..edge(index + 1)].to_vec();
         samples.sort_unstable();
         samples
@@ -56,7 +66,7 @@ impl Gauge {
 /// Shows the median of each third.
 impl fmt::Display for Gauge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [first, middle, last] = [0, 1, 2].map(|third| self.median(third));
+        let [first, middle, last] = [0, 1, 2].map(|third| self.median(third, 3));
         write!(f, "{:22}{first:11}  {middle:12}  {last:10}  ", self.name)?;
         if self.levels_off() {
             f.write_str("level")

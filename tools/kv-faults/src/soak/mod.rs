@@ -19,7 +19,7 @@ use crate::child::{Answer, Child, Job};
 use crate::crew::PATIENCE;
 use crate::deployment::Deployment;
 use crate::nemesis::Nemesis;
-use crate::{Fault, Target};
+use crate::{Fault, Safety, Target};
 
 const SAMPLES: u32 = 60;
 const BUCKET: &str = "soak";
@@ -50,20 +50,20 @@ impl Soak {
     /// Starts the target's servers and one client, and samples both while the client works.
     /// Now and then its connections are cut, so that reconnecting cannot leak either.
     pub fn play(&self, target: Target) -> Result<Soaked> {
-        let deployment = Deployment::start(target)?;
+        let deployment = Deployment::start(target, Safety::On)?;
         let mut nemesis = Nemesis {
             deployment: &deployment,
             bucket: BUCKET,
             rng: Rng::with_seed(self.seed),
         };
         let job = Job::Soak(Plan {
-            url: deployment.url(0),
+            url: deployment.url(0) + target.query(Safety::On),
             bucket: BUCKET.into(),
             seed: self.seed,
             rate: self.rate,
         });
         let (answer, answers) = channel();
-        let mut client = Child::spawn(&self.program, &job, 0, answer)?;
+        let mut client = Child::spawn(&self.program, &job, 0, None, answer)?;
         let mut usage = || {
             client.ask()?;
             match (answers.recv_timeout(PATIENCE)).context("the client died or hung")? {

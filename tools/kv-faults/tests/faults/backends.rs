@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use kv_faults::{Run, Soak, Tally, Target};
+use kv_faults::{Fault, Run, Safety, Soak, Tally, Target};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_faults");
 
@@ -16,32 +16,76 @@ fn one_round(program: &str, failures: &Path) -> Run {
         duration: Duration::ZERO,
         rate: 240,
         failures: failures.into(),
+        safety: Safety::On,
+        faults: Vec::new(),
     }
 }
 
-/// One test, so that the targets, which mostly wait, run side by side.
-#[test]
-fn every_backend_keeps_its_promises_through_each_of_its_faults() {
-    let run = &one_round(
-        PROGRAM,
-        &Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults"),
-    );
-    let play = |target: Target| match run.play(target, |_, _| ()) {
-        Ok(tally) => tally,
-        Err(error) => panic!("{target}: {error:#}"),
+/// Plays a round on every target. They mostly wait, so they run side by side.
+fn play_everywhere(seed: u64) -> Vec<Tally> {
+    let failures = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
+    let run = &Run {
+        seed,
+        ..one_round(PROGRAM, &failures)
     };
-    let tallies: Vec<Tally> = thread::scope(|scope| {
+    let play = |target: Target| {
+        let played = run.play(target, |_, _| ());
+        let tally = played.unwrap_or_else(|error| panic!("{target}: {error:#}"));
+        let work = [tally.operations, tally.events, tally.grants];
+        assert!(work.iter().all(|&done| done > 0), "{target}: {tally:?}");
+        let is_nats = matches!(target, Target::Nats | Target::NatsCluster);
+        assert!(is_nats || tally.transactions > 0, "{target}: {tally:?}");
+        let gives_writes_up = matches!(target, Target::SqliteNormal | Target::RedisStock);
+        assert!(is_nats || gives_writes_up || tally.waived.is_empty());
+        tally
+    };
+    thread::scope(|scope| {
         let threads: Vec<_> = (Target::value_variants().iter())
             .map(|&target| scope.spawn(move || play(target)))
             .collect();
         threads.into_iter().map(|it| it.join().unwrap()).collect()
-    });
-    for tally in &tallies {
-        let work = [tally.operations, tally.events, tally.grants];
-        assert!(work.iter().all(|&done| done > 0), "{tally:?}");
+    })
+}
+
+/// One test, since two such rounds at once would starve each other.
+#[test]
+fn every_backend_keeps_its_promises_through_each_of_its_faults() {
+    let whole_history = play_everywhere(4);
+    let kinds: BTreeSet<_> = (whole_history.iter().flat_map(|it| it.faults.keys())).collect();
+    assert_eq!(kinds.len(), 21, "{kinds:?}");
+
+    // The last watch starts where the round did, so it lags if the history was trimmed.
+    let short_history = play_everywhere(5);
+    let trimmed = short_history.iter().filter(|tally| tally.lagged > 0);
+    assert!(trimmed.count() > short_history.len() / 2);
+}
+
+#[test]
+fn each_fault_that_costs_data_or_a_lock_is_caught_once_the_safeguards_are_off() {
+    use Fault::*;
+    let cases = [
+        (Target::Sqlite, PowerCut, "Durable"),
+        (Target::Redis, PowerCut, "Durable"),
+        (Target::Redis, ClockForward, "Exclusion"),
+        (Target::RedisStock, KillServer, "Exclusion"),
+        (Target::RedisSentinel, FailoverToLaggard, "Durable"),
+        (Target::RedisCluster, FailoverToLaggard, "Durable"),
+    ];
+    for (target, fault, rule) in cases {
+        // A round can be lucky, as when nobody holds the lock just then.
+        let is_caught = (0..10).any(|attempt| {
+            let failures = tempfile::tempdir().unwrap();
+            let run = Run {
+                seed: 3 * attempt,
+                safety: Safety::Off,
+                faults: vec![fault; 2],
+                ..one_round(PROGRAM, failures.path())
+            };
+            let played = run.play(target, |_, _| ());
+            played.is_err_and(|error| error.to_string().contains(rule))
+        });
+        assert!(is_caught, "{fault:?} on {target} did not break {rule}");
     }
-    let kinds: BTreeSet<_> = tallies.iter().flat_map(|it| it.faults.keys()).collect();
-    assert_eq!(kinds.len(), 16, "{kinds:?}");
 }
 
 #[test]

@@ -112,17 +112,17 @@ fn a_watch_may_lag_only_if_the_history_is_short_or_was_lost() {
     assert_eq!(broken(&history), [Durable]);
     history.short_history = true;
     assert_eq!(broken(&history), []);
-    (history.short_history, history.failovers) = (false, failover(0, 100));
+    (history.short_history, history.losses) = (false, loss(0, 100));
     assert_eq!(broken(&history), []);
 }
 
 #[test]
-fn a_failover_may_lose_writes_but_a_watch_that_saw_them_must_lag() {
+fn a_loss_may_lose_writes_but_a_watch_that_saw_them_must_lag() {
     let witness_ending = |ending| {
         let mut witness = watch(0, &[1, 2, 3, 4]);
         witness.ending = ending;
         let mut history = watched([without_the_put_of_c(), witness]);
-        history.failovers = failover(0, 100);
+        history.losses = loss(0, 100);
         (broken(&history), check(&history).lost_writes)
     };
     let lagged = Ending::Lagged("diverged".into());
@@ -131,10 +131,9 @@ fn a_failover_may_lose_writes_but_a_watch_that_saw_them_must_lag() {
 }
 
 #[test]
-fn a_failover_must_not_lose_a_write_that_the_replica_confirmed() {
+fn only_a_deployment_that_gives_writes_up_may_lose_one() {
     let mut history = watched([without_the_put_of_c()]);
-    history.failovers = failover(0, 100);
+    assert!(broken(&history).contains(&Durable));
+    history.losses = loss(0, 100);
     assert_eq!(broken(&history), []);
-    history.confirmed_writes = true;
-    assert_eq!(broken(&history), [Durable]);
 }

@@ -198,16 +198,18 @@ fn a_search_that_runs_out_of_time_is_not_a_pass() {
         .map(|number| op(0, put(&number.to_string()), unknown()))
         .collect();
     operations.extend([get(10, "0", 1), absent(20)]);
-    let verdict = check_within(&history(operations), Duration::from_millis(20));
+    let mut history = history(operations);
+    history.losses = loss(0, 100);
+    let verdict = check_within(&history, Duration::from_millis(20));
     let rules: Vec<_> = verdict.violations.iter().map(|it| it.rule).collect();
     assert_eq!(rules, [Undecided]);
 }
 
 #[test]
-fn a_failover_may_lose_an_increment_but_not_repeat_one() {
+fn a_loss_may_lose_an_increment_but_not_repeat_one() {
     let second_count = |count| {
         let mut history = history([counted(0, 1, 1), counted(10, count, 2)]);
-        history.failovers = failover(0, 8);
+        history.losses = loss(0, 8);
         (broken(&history), check(&history).waived.len())
     };
     assert_eq!(second_count(2), (vec![], 0));
@@ -216,15 +218,39 @@ fn a_failover_may_lose_an_increment_but_not_repeat_one() {
 }
 
 #[test]
-fn a_failover_excuses_neither_a_key_of_another_time_nor_a_falling_revision() {
-    let with_failover = |from, second_revision| {
+fn a_loss_excuses_neither_a_key_of_another_time_nor_a_falling_revision() {
+    let with_loss = |from, second_revision| {
         let mut history = history([counted(0, 1, 5), counted(10, 1, second_revision)]);
-        history.failovers = failover(from, 100);
+        history.losses = loss(from, 100);
         broken(&history)
     };
-    assert_eq!(with_failover(0, 6), []);
-    assert_eq!(with_failover(50, 6), [Linearizable, Durable]);
-    assert_eq!(with_failover(0, 5), [RevisionsRise]);
+    assert_eq!(with_loss(0, 6), []);
+    assert_eq!(with_loss(50, 6), [Linearizable, Durable]);
+    assert_eq!(with_loss(0, 5), [RevisionsRise]);
+}
+
+#[test]
+fn a_write_of_unknown_outcome_does_not_bring_its_key_into_a_much_later_loss() {
+    let mut operations = overwritten_then_read_at(200);
+    operations.push(op(0, put("unanswered"), unknown()));
+    let mut history = history(operations);
+    history.losses = loss(60_000, 61_000);
+    assert_eq!(broken(&history), [Linearizable]);
+}
+
+#[test]
+fn a_step_of_the_clock_moves_only_the_deadlines_that_it_meets() {
+    let stepped = |fault, when, read: Operation| {
+        let mut history = history([lease(0, written(1)), read]);
+        let (began, healed) = (at(when), at(when + 1));
+        history.strikes.push(Strike { fault, began, healed });
+        broken(&history)
+    };
+    assert_eq!(stepped(Fault::ClockForward, 10, absent(20)), []);
+    assert_eq!(stepped(Fault::ClockForward, 60_000, absent(20)), [Linearizable]);
+    assert_eq!(stepped(Fault::ClockBack, 10, absent(20)), [Linearizable]);
+    assert_eq!(stepped(Fault::ClockBack, 10, alive(2000)), []);
+    assert_eq!(stepped(Fault::ClockBack, 10, alive(5000)), [Linearizable]);
 }
 
 #[test]

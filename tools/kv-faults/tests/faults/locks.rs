@@ -1,7 +1,7 @@
 use kv_faults::history::Tenure;
 use kv_faults::{History, Rule};
 
-use crate::script::{at, broken, failover};
+use crate::script::{at, broken, loss};
 
 /// Each tenure is a start, an end and a token, and was asked for 3 ms before its start.
 fn held(capacity: usize, tenures: &[(i64, i64, u64)]) -> History {
@@ -48,20 +48,8 @@ fn a_semaphores_token_must_exceed_those_granted_before_it_was_asked_for() {
 }
 
 #[test]
-fn a_failover_excuses_two_holders_at_the_time_but_never_an_old_token() {
-    let with_failover = |from, second_token| {
-        let mut history = held(1, &[(0, 10, 2), (5, 20, second_token)]);
-        history.failovers = failover(from, 100);
-        broken(&history)
-    };
-    assert_eq!(with_failover(0, 3), []);
-    assert_eq!(with_failover(50, 3), [Rule::Exclusion]);
-    assert_eq!(with_failover(0, 1), [Rule::TokensRise]);
-}
-
-#[test]
-fn a_failover_excuses_no_second_holder_if_the_replica_confirms_writes() {
-    let mut history = held(1, &[(0, 10, 2), (5, 20, 3)]);
-    (history.failovers, history.confirmed_writes) = (failover(0, 100), true);
-    assert_eq!(broken(&history), [Rule::Exclusion]);
+fn a_loss_excuses_neither_two_holders_nor_an_old_token() {
+    let mut history = held(1, &[(0, 10, 2), (5, 20, 1)]);
+    history.losses = loss(0, 100);
+    assert_eq!(broken(&history), [Rule::Exclusion, Rule::TokensRise]);
 }

@@ -1,18 +1,14 @@
 //! The real workloads and checks, on a memory store with one bug planted in it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use kv_core::backend::{
-    Action, Backend, Condition, Outcome, Reply, Scan, Subscription, TtlRule, Write,
+    Action, Committed, Condition, Inner, Layer, Reply, Scan, Subscription, Transaction, TtlRule, Write,
 };
-use kv_core::{
-    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Options, Reclaimed, Result,
-    Scope, ScopeKind, Store, StoreId, Ttl,
-};
+use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Options, Result, Scope, ScopeKind, Ttl};
 use kv_faults::{Rule, exercise};
 
 use crate::script::broken;
@@ -27,13 +23,13 @@ enum Bug {
     DropsEvents,
     CutsListingsShort,
     DropsLockRecords,
+    TearsTransactions,
     Hangs,
     FailsForGood,
 }
 
 #[derive(Debug)]
 struct Buggy {
-    inner: Arc<dyn Backend>,
     bug: Option<Bug>,
     chances: AtomicU32,
 }
@@ -44,64 +40,81 @@ impl Buggy {
         self.bug == Some(bug) && self.chances.fetch_add(1, Relaxed).is_multiple_of(5)
     }
 
-    async fn write_key(&self, scope: &Scope, key: &str, mut write: Write<'_>) -> Result<Outcome> {
-        let counts = matches!(write.action, Action::Add(_));
+    async fn write_key(&self, inner: &Inner, scope: &Scope, mut one: Transaction<'_>) -> Result<Committed> {
+        let counts = matches!(one.steps()[0].write.action, Action::Add(_));
         if counts && self.strikes(Bug::IncrementsTwice) {
-            self.inner.apply(scope, key, write.clone()).await?;
+            inner.commit(scope, one.clone()).await?;
         }
         if counts && self.strikes(Bug::AppliesWhatItRefuses) {
-            self.inner.apply(scope, key, write).await?;
+            inner.commit(scope, one).await?;
             return Err(Error::new(ErrorKind::Unavailable, "no connection"));
         }
+        let write = &mut one.steps_mut()[0].write;
         if matches!(write.action, Action::Put(_)) && self.strikes(Bug::IgnoresConditions) {
             write.condition = Condition::Always;
         }
         if matches!(write.ttl, TtlRule::After(_)) && self.bug == Some(Bug::ExpiresEarly) {
             write.ttl = TtlRule::After(Ttl::new(Duration::from_millis(1))?);
         }
-        self.inner.apply(scope, key, write).await
+        inner.commit(scope, one).await
+    }
+
+    async fn write_lock(&self, inner: &Inner, scope: &Scope, one: Transaction<'_>) -> Result<Committed> {
+        let step = one.steps()[0].clone();
+        let committed = inner.commit(scope, one).await;
+        if step.write.condition == Condition::Absent && self.bug == Some(Bug::DropsLockRecords) {
+            let delete = Write::new(Action::Delete, TtlRule::None);
+            inner.commit(scope, Transaction::of(step.key, delete)).await?;
+        }
+        committed
+    }
+
+    /// Makes all but the last write, as a crash in the middle would. It spares the accounts' opening.
+    async fn write_several(&self, inner: &Inner, scope: &Scope, mut all: Transaction<'_>) -> Result<Committed> {
+        let last = &mut all.steps_mut().last_mut().unwrap().write;
+        if matches!(last.action, Action::Add(_)) && self.strikes(Bug::TearsTransactions) {
+            last.action = Action::None;
+            inner.commit(scope, all).await?;
+            return Err(Error::new(ErrorKind::OutcomeUnknown, "no answer"));
+        }
+        inner.commit(scope, all).await
     }
 }
 
-impl Backend for Buggy {
-    fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
+impl Layer for Buggy {
+    fn get<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
         if scope.kind() == ScopeKind::Namespace {
-            self.inner.get(scope, key)
+            inner.get(scope, key)
         } else if self.strikes(Bug::ReadsNothing) {
             Reply::ready(Ok(None))
         } else if self.strikes(Bug::FailsForGood) {
             Reply::ready(Err(Error::new(ErrorKind::Other, "broken pipe")))
-        } else if self.bug == Some(Bug::Hangs) && self.chances.fetch_add(1, Relaxed) < 12 {
+        } else if self.bug == Some(Bug::Hangs)
+            && scope.id() != Some("bank")
+            && self.chances.fetch_add(1, Relaxed) < 12
+        {
             Reply::later(future::pending())
         } else {
-            self.inner.get(scope, key)
+            inner.get(scope, key)
         }
     }
 
-    fn apply<'a>(&'a self, scope: &'a Scope, key: &'a str, write: Write<'a>) -> Reply<'a, Outcome> {
-        Reply::later(async move {
-            if scope.kind() != ScopeKind::Namespace {
-                return self.write_key(scope, key, write).await;
-            }
-            let creates = write.condition == Condition::Absent;
-            let outcome = self.inner.apply(scope, key, write).await;
-            if creates && self.bug == Some(Bug::DropsLockRecords) {
-                let delete = Write::new(Action::Delete, TtlRule::None);
-                self.inner.apply(scope, key, delete).await?;
-            }
-            outcome
-        })
+    fn commit<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+        match (transaction.steps(), scope.kind()) {
+            ([_], ScopeKind::Namespace) => Reply::later(self.write_lock(inner, scope, transaction)),
+            ([_], _) => Reply::later(self.write_key(inner, scope, transaction)),
+            _ => Reply::later(self.write_several(inner, scope, transaction)),
+        }
     }
 
-    fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>> {
+    fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
         let cut = self.bug == Some(Bug::CutsListingsShort);
-        let listing = self.inner.scan(scan);
-        listing.take(if cut { 30 } else { usize::MAX }).boxed()
+        inner.scan(scan).take(if cut { 30 } else { usize::MAX }).boxed()
     }
 
-    fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
+    fn watch<'a>(&'a self, inner: &'a Inner, filter: Filter, after: Option<Cursor>) -> Reply<'a, Subscription> {
         Reply::later(async move {
-            let (start, updates) = self.inner.watch(filter, after).await?.into_parts();
+            let (start, updates) = inner.watch(filter, after).await?.into_parts();
             let drops = self.bug == Some(Bug::DropsEvents);
             let kept = updates.filter(move |update| {
                 let counter = matches!(update, Ok(kv_core::Update::Event(event))
@@ -111,35 +124,16 @@ impl Backend for Buggy {
             Ok(Subscription::new(start, kept))
         })
     }
-
-    fn id(&self) -> StoreId {
-        self.inner.id()
-    }
-
-    fn info(&self) -> Reply<'_, Info> {
-        self.inner.info()
-    }
-
-    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
-        self.inner.maintain(maintenance)
-    }
-
-    fn destroy(&self) -> Reply<'_, ()> {
-        self.inner.destroy()
-    }
 }
 
 fn rules_broken_by(bug: Option<Bug>, seed: u64) -> Vec<Rule> {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _context = runtime.enter();
-    let backend = Buggy {
-        inner: kv_memory::open().backend().clone(),
-        bug,
-        chances: AtomicU32::new(0),
-    };
     // A store enforces its own deadline, so a hang shows only if that is longer than promised.
     let timeout = Duration::from_secs(if bug == Some(Bug::Hangs) { 60 } else { 1 });
-    let store = Store::new(Arc::new(backend), Options::new().timeout(timeout));
+    let sound = kv_memory::Builder::new().options(Options::new().timeout(timeout));
+    let chances = AtomicU32::new(0);
+    let store = Buggy { bug, chances }.over(&sound.open());
     broken(&exercise(&store, &runtime, seed, 600).unwrap())
 }
 
@@ -155,6 +149,7 @@ fn each_planted_bug_breaks_its_rule_and_no_bug_breaks_none() {
         (Bug::DropsEvents, Rule::Events),
         (Bug::CutsListingsShort, Rule::WholeListing),
         (Bug::DropsLockRecords, Rule::Exclusion),
+        (Bug::TearsTransactions, Rule::Atomic),
         (Bug::Hangs, Rule::Deadline),
         (Bug::FailsForGood, Rule::Recovery),
     ];

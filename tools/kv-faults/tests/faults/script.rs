@@ -10,7 +10,7 @@ pub(crate) fn at(millis: i64) -> Moment {
     Moment(millis * 1000)
 }
 
-pub(crate) fn failover(from: i64, until: i64) -> Vec<Period> {
+pub(crate) fn loss(from: i64, until: i64) -> Vec<Period> {
     vec![Period {
         from: at(from),
         until: at(until),

@@ -24,3 +24,10 @@ fn a_leak_of_one_task_at_each_cut_shows() {
     gauge.samples.extend((1..=60).map(|time| 10 + time / 5));
     assert!(!gauge.levels_off());
 }
+
+#[test]
+fn a_straight_line_shows_though_it_stays_within_the_noise() {
+    let mut gauge = Gauge::new("memory", 512);
+    gauge.samples.extend((0..60).map(|time| 1650 + 6 * time));
+    assert!(!gauge.levels_off());
+}
