@@ -10,7 +10,10 @@ const LOCAL_NAME: &str = "store.db";
 
 pub(crate) fn create_folder() -> Outcome<()> {
     let folder = folder()?;
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    let created = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder);
     created.map_err(|cause| unusable(format!("cannot create {}: {cause}", folder.display())))
 }
 

@@ -22,7 +22,11 @@ pub(crate) async fn claim(jobs: &ScopedStore, worker: &str) -> Result<Option<Cla
             .put(&running, worker)
             .increment("busy");
         // If it is rejected, another worker was quicker.
-        if let Some(revision) = claiming.await?.applied().and_then(|it| it.revision(&running)) {
+        if let Some(revision) = claiming
+            .await?
+            .applied()
+            .and_then(|it| it.revision(&running))
+        {
             return Ok(Some(Claim { job, revision }));
         }
     }

@@ -1,7 +1,9 @@
-use crate::BackendKind;
+use crate::scheme::Scheme;
+use crate::{BackendKind, Opening};
 use kv_core::backend::Secret;
 use kv_core::{Error, ErrorKind, Options, Result, Store};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Opens a store from a URL, with settings.
 ///
@@ -19,24 +21,25 @@ use std::path::PathBuf;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Builder {
-    url: Secret,
-    options: Options,
-    credentials_file: Option<PathBuf>,
+    opening: Opening,
+    schemes: Vec<Scheme>,
 }
 
 impl Builder {
     /// A store at `url`, in one of the [crate's](crate) forms. It is checked on opening.
     pub fn new(url: impl AsRef<str>) -> Self {
-        Self {
+        let opening = Opening {
             url: Secret::new(url.as_ref().trim_start_matches('\u{feff}').trim()),
             options: Options::new(),
             credentials_file: None,
-        }
+        };
+        let schemes = Vec::new();
+        Self { opening, schemes }
     }
 
     /// The bucket, timeout and other settings that every backend takes.
     pub fn options(mut self, options: Options) -> Self {
-        self.options = options;
+        self.opening.options = options;
         self
     }
 
@@ -44,38 +47,75 @@ impl Builder {
     ///
     /// Memory and SQLite need none and do not read it, so the URL alone can change the backend.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.credentials_file = Some(path.into());
+        self.opening.credentials_file = Some(path.into());
         self
     }
 
-    /// Opens the store, and creates its bucket if that is missing.
+    /// Has `open` serve the URLs with this scheme, in any letter case, in place of any other backend.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> kv_core::Result<()> {
+    /// let store = kv_connect::Builder::new("MINE://host")
+    ///     .scheme("mine", async |opening| {
+    ///         assert_eq!(opening.url.expose(), "MINE://host");
+    ///         Ok(kv_memory::Builder::new().options(opening.options).open())
+    ///     })
+    ///     .open()
+    ///     .await?;
+    /// assert_eq!(store.cluster().increment("starts").await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn scheme<Opened>(
+        mut self,
+        name: impl Into<String>,
+        open: impl Fn(Opening) -> Opened + Send + Sync + 'static,
+    ) -> Self
+    where
+        Opened: Future<Output = Result<Store>> + Send + 'static,
+    {
+        self.schemes.push(Scheme {
+            name: name.into(),
+            open: Arc::new(move |opening| Box::pin(open(opening))),
+        });
+        self
+    }
+
+    /// Opens the store. By default it creates the bucket if that is missing.
     pub async fn open(self) -> Result<Store> {
-        let url = self.url.expose();
+        let Self { opening, schemes } = self;
+        let url = opening.url.expose();
+        let (name, _) = url.split_once(':').unwrap_or_default();
+        if let Some(scheme) = schemes
+            .iter()
+            .rfind(|it| it.name.eq_ignore_ascii_case(name))
+        {
+            return (scheme.open)(opening).await;
+        }
         match BackendKind::of(url)? {
             #[cfg(feature = "memory")]
             BackendKind::Memory => {
                 if !matches!(url.split_once(':'), Some((_, "" | "//"))) {
                     return Err(Error::invalid("nothing may follow memory: in a store URL"));
                 }
-                Ok(kv_memory::Builder::new().options(self.options).open())
+                Ok(kv_memory::Builder::new().options(opening.options).open())
             }
             #[cfg(feature = "sqlite")]
             BackendKind::Sqlite => {
-                let builder = kv_sqlite::Builder::new(url).options(self.options);
+                let builder = kv_sqlite::Builder::new(url).options(opening.options);
                 builder.open().await
             }
             #[cfg(feature = "redis")]
             BackendKind::Redis => {
-                let mut builder = kv_redis::Builder::new(url).options(self.options);
-                if let Some(path) = self.credentials_file {
+                let mut builder = kv_redis::Builder::new(url).options(opening.options);
+                if let Some(path) = opening.credentials_file {
                     builder = builder.credentials_file(path);
                 }
                 builder.open().await
             }
             #[cfg(feature = "nats")]
             BackendKind::Nats => {
-                let mut builder = kv_nats::Builder::new(url).options(self.options);
-                if let Some(path) = self.credentials_file {
+                let mut builder = kv_nats::Builder::new(url).options(opening.options);
+                if let Some(path) = opening.credentials_file {
                     builder = builder.credentials_file(path);
                 }
                 builder.open().await

@@ -18,12 +18,15 @@
 //!
 //! Every feature is on by default. A backend's own options are query parameters, which its crate
 //! lists; an unknown one is an error. No error or `Debug` output shows a URL's credentials.
+//! [`Builder::scheme`] adds a backend of your own.
 
 mod backend_kind;
 mod builder;
+mod scheme;
 
 pub use backend_kind::BackendKind;
 pub use builder::Builder;
+pub use scheme::Opening;
 
 /// Opens the default bucket at `url`. [`Builder`] takes settings.
 pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {

@@ -6,7 +6,10 @@ use crate::task::Task;
 use crate::{compaction, listing, report, subject};
 use futures::stream::BoxStream;
 use kv_core::backend::{Backend, Committed, Disruption, Reply, Scan, Subscription, Transaction};
-use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
+use kv_core::{
+    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope,
+    StoreId,
+};
 use std::fmt;
 use std::sync::Arc;
 
@@ -35,7 +38,11 @@ impl Backend for Nats {
         })
     }
 
-    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+    fn commit<'a>(
+        &'a self,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         Reply::later(async move {
             let [step] = transaction.steps() else {
                 let message = "on NATS, a transaction takes one key: several need atomic batches, \

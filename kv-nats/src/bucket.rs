@@ -85,7 +85,7 @@ impl Bucket {
                 facts: Arc::new(facts_of(&stream, &info)?),
                 asked,
                 generation,
-wipe: None,
+                wipe: None,
             }),
             stream,
             lanes: Lanes::default(),
@@ -150,9 +150,10 @@ wipe: None,
         let mut seen = self.seen.write();
         if seen.asked.at <= asked.at {
             self.newest.store(info.state.last_seq, Relaxed);
-            let wipe = (facts.id != seen.facts.id).then(|| Disruption::new(Cause::Wipe, Duration::ZERO));
+            let wipe =
+                (facts.id != seen.facts.id).then(|| Disruption::new(Cause::Wipe, Duration::ZERO));
             *seen = Seen {
-wipe: wipe.or(seen.wipe),
+                wipe: wipe.or(seen.wipe),
                 facts: facts.clone(),
                 asked,
                 generation,
@@ -233,7 +234,7 @@ wipe: wipe.or(seen.wipe),
             &self.stream,
             label.history,
             facts.config.num_replicas,
-self.newest(),
+            self.newest(),
             until,
         )
         .await?;

@@ -9,7 +9,9 @@ use crate::link::pause;
 use crate::record::{Life, Met, Record, State};
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use kv_core::backend::{Action, Committed, Condition, Current, Effect, Outcome, Step, TtlRule, Write};
+use kv_core::backend::{
+    Action, Committed, Condition, Current, Effect, Outcome, Step, TtlRule, Write,
+};
 use kv_core::{Entry, Error, ErrorKind, Revision, Timestamp};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
@@ -77,9 +79,12 @@ impl Bucket {
         until: Instant,
     ) -> Attempt<Committed> {
         let write = &step.write;
-        let (Condition::Always, Action::Put(value), Some(life), false) =
-            (write.condition, &write.action, fixed_life(write.ttl), step.reads)
-        else {
+        let (Condition::Always, Action::Put(value), Some(life), false) = (
+            write.condition,
+            &write.action,
+            fixed_life(write.ttl),
+            step.reads,
+        ) else {
             return Box::pin(self.read_and_swap(subject, step, until)).await;
         };
         let value = Bytes::copy_from_slice(value);

@@ -137,9 +137,13 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
             Some(scope) => subject::prefix_filter(scope, scan.prefix()),
             None => subject::kind_filter(scan.kind()),
         };
-        let wanted = |scope: &Scope, key: &str| scope.kind() == scan.kind() && scan.matches_key(key);
+        let wanted =
+            |scope: &Scope, key: &str| scope.kind() == scan.kind() && scan.matches_key(key);
         let is_reverse = scan.direction() == Direction::Reverse;
-        let most = scan.limit().unwrap_or(READS_AT_ONCE).clamp(1, READS_AT_ONCE);
+        let most = scan
+            .limit()
+            .unwrap_or(READS_AT_ONCE)
+            .clamp(1, READS_AT_ONCE);
         // A filter that starts with a wildcard, or names no scope, seldom matches few subjects.
         let is_narrow = scan.scope().is_some() && filter != ">";
         // A page of a listing must not cost the values of the rest.
@@ -149,11 +153,15 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
             && bucket.facts().can_read_in_batches()
             && let Some(mut items) = bucket.batch(&filter, wanted).await?
         {
-if is_reverse { items.reverse(); }
+            if is_reverse {
+                items.reverse();
+            }
             return Ok(stream::iter(items).map(Ok).boxed());
         }
         let mut names = bucket.serve(|_| bucket.names(&filter, wanted)).await?;
-if is_reverse { names.addresses.reverse(); }
+        if is_reverse {
+            names.addresses.reverse();
+        }
         let first = (names.addresses.into_iter(), names.mean_message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
         Ok::<_, Error>(paged(first, move |(mut rest, value_bytes)| {

@@ -101,7 +101,11 @@ impl Attaching {
 impl Shard {
     /// Learns the shard's epoch and lineage, and the store's id with them. Gives `None` if the
     /// bucket is missing.
-    pub(crate) async fn attach(&self, purpose: Purpose, effort: Effort) -> Result<Option<Attached>> {
+    pub(crate) async fn attach(
+        &self,
+        purpose: Purpose,
+        effort: Effort,
+    ) -> Result<Option<Attached>> {
         // Only the first shard says whether the bucket exists. It need not be asked about one that
         // is known and sound, so that a node of a Cluster can fail without the others.
         let Some(first) = &self.first else {
@@ -110,7 +114,10 @@ impl Shard {
         };
         let epoch = self.known().epoch;
         let found = self.attach_alone(purpose, false, effort).await?;
-        if found.as_ref().is_some_and(|it| epoch.is_none_or(|epoch| epoch == it.state.head.epoch())) {
+        if found
+            .as_ref()
+            .is_some_and(|it| epoch.is_none_or(|epoch| epoch == it.state.head.epoch()))
+        {
             return Ok(found);
         }
         match Box::pin(first.attach(purpose, effort)).await? {
@@ -149,7 +156,9 @@ impl Shard {
         let send = |it: Attaching| it.send(&self.link, &self.keys, &self.settings, effort);
         let mut found = send(attaching).await?;
 
-        let hides_loss = found.as_ref().is_some_and(|it| known.lost_writes_in(&it.lineage));
+        let hides_loss = found
+            .as_ref()
+            .is_some_and(|it| known.lost_writes_in(&it.lineage));
         let loss = known.loss(found.as_ref().map(|it| &it.state));
         if let Some(loss) = loss.or(hides_loss.then_some(Loss::Writes)) {
             (found.iter()).try_for_each(|it| self.check(&it.state))?;

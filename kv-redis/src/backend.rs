@@ -7,7 +7,9 @@ use crate::shard::Shard;
 use crate::trim::{self, Precision};
 use crate::{Durability, info, read, scan, write};
 use futures::stream::BoxStream;
-use kv_core::backend::{Backend, Committed, Disruption, Hub, Reply, Scan, Subscription, Transaction};
+use kv_core::backend::{
+    Backend, Committed, Disruption, Hub, Reply, Scan, Subscription, Transaction,
+};
 use kv_core::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
 use std::fmt;
 use std::sync::Arc;
@@ -39,7 +41,11 @@ impl Backend for RedisBackend {
         Reply::later(read::get(self.shard(scope), scope, key))
     }
 
-    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+    fn commit<'a>(
+        &'a self,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         match transaction.writes() {
             true => Reply::later(write::commit(self.shard(scope), scope, &transaction)),
             false => Reply::later(read::commit(self.shard(scope), scope, transaction)),
@@ -82,19 +88,24 @@ impl Backend for RedisBackend {
 
     fn destroy(&self) -> Reply<'_, ()> {
         Reply::later(async move {
-            self.streams.mark_destroyed();
-            // The first shard knows the count, so it goes last.
-            for shard in self.shards.iter().rev() {
-                let no_arguments: &[&str] = &[];
-                let (request, mut effort) = (shard.request(&DESTROY, no_arguments), shard.effort());
-                // It does not matter here whether the bucket is still the one that was opened.
-                let mut reply = shard.link.call(&request, None, &mut effort).await?.list()?;
-                let _time = reply.value()?;
-                shard.state(reply.optional()?)?;
-            }
-            Ok(())
+            self.streams.set_destroyed(true);
+            let destroyed = destroy(&self.shards).await;
+            destroyed.inspect_err(|_| self.streams.set_destroyed(false))
         })
     }
+}
+
+async fn destroy(shards: &[Arc<Shard>]) -> Result<()> {
+    // The first shard knows the count, so it goes last.
+    for shard in shards.iter().rev() {
+        let no_arguments: &[&str] = &[];
+        let (request, mut effort) = (shard.request(&DESTROY, no_arguments), shard.effort());
+        // It does not matter here whether the bucket is still the one that was opened.
+        let mut reply = shard.link.call(&request, None, &mut effort).await?.list()?;
+        let _time = reply.value()?;
+        shard.state(reply.optional()?)?;
+    }
+    Ok(())
 }
 
 async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {

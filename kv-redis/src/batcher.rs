@@ -98,25 +98,25 @@ impl<L: Lane> Queue<L> {
 }
 
 impl<L: Lane> Batcher<L> {
-/// Queues a job and waits for its answer.
-pub(crate) async fn submit(&self, shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
-    let (caller, answer) = oneshot::channel();
-    let call = Call {
-        job,
-        deadline: Instant::now() + shard.settings.timeout,
-        caller,
-    };
-    let spare = {
-        let mut queue = self.0.lock();
-        queue.waiting.push_back(call);
-        queue.spare_lane()
-    };
-    Runner::start(shard, &self.0, spare);
-    answer.await.unwrap_or_else(|_| {
-        let message = "the runtime that was sending the request has shut down";
-        Err(Error::new(ErrorKind::OutcomeUnknown, message))
-    })
-}
+    /// Queues a job and waits for its answer.
+    pub(crate) async fn submit(&self, shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
+        let (caller, answer) = oneshot::channel();
+        let call = Call {
+            job,
+            deadline: Instant::now() + shard.settings.timeout,
+            caller,
+        };
+        let spare = {
+            let mut queue = self.0.lock();
+            queue.waiting.push_back(call);
+            queue.spare_lane()
+        };
+        Runner::start(shard, &self.0, spare);
+        answer.await.unwrap_or_else(|_| {
+            let message = "the runtime that was sending the request has shut down";
+            Err(Error::new(ErrorKind::OutcomeUnknown, message))
+        })
+    }
 }
 
 /// A lane's place among the running, which is given up even if its runtime shuts down.
@@ -132,7 +132,7 @@ impl<L: Lane> Runner<L> {
         if lane.is_some() {
             let runner = Self {
                 shard: shard.clone(),
-queue: queue.clone(),
+                queue: queue.clone(),
                 lane,
                 gathering: true,
             };

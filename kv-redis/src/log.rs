@@ -1,12 +1,12 @@
 //! The event log: a stream for each shard, and a second one with the values of its large entries.
 
 use crate::attach::Purpose;
-use futures::future::try_join_all;
 use crate::format::{LogEntry, damaged, shard_of};
 use crate::net::{Effort, Line, Request, bytes, items, unexpected};
 use crate::read::Snapshot;
 use crate::shard::Shard;
 use crate::sweeper;
+use futures::future::try_join_all;
 use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::{Error, Result, Scope};
 use parking_lot::Mutex;
@@ -49,8 +49,8 @@ impl Streams {
         }
     }
 
-    pub(crate) fn mark_destroyed(&self) {
-        self.destroyed.store(true, Relaxed);
+    pub(crate) fn set_destroyed(&self, is_destroyed: bool) {
+        self.destroyed.store(is_destroyed, Relaxed);
     }
 }
 
@@ -193,7 +193,8 @@ impl Stream {
         let mut wholes = self.entries(command).await?.into_iter().map(Stored::read);
         for outline in outlines {
             let whole = wholes.next().transpose()?.filter(|it| it.id == outline.id);
-            let gone = || Error::lagged("the events after its cursor were trimmed from the history");
+            let gone =
+                || Error::lagged("the events after its cursor were trimmed from the history");
             *outline = whole.ok_or_else(gone)?;
         }
         Ok(())
@@ -201,7 +202,12 @@ impl Stream {
 
     async fn entries(&self, command: redis::Cmd) -> Result<Vec<Value>> {
         let (request, mut effort) = (Request::new(command), self.shard.effort());
-        items(self.shard.call(&request, None, &mut effort).await?.value()?)
+        items(
+            self.shard
+                .call(&request, None, &mut effort)
+                .await?
+                .value()?,
+        )
     }
 
     fn adapt_page_size(&self, entries: &[Stored]) {
@@ -235,7 +241,11 @@ impl Stored {
         Some(Self {
             id: bytes(id).ok()?,
             body,
-            outlines: values.next().map(redis::from_redis_value).transpose().ok()?,
+            outlines: values
+                .next()
+                .map(redis::from_redis_value)
+                .transpose()
+                .ok()?,
             lacks_values: false,
         })
     }

@@ -56,7 +56,9 @@ async fn page(shard: Arc<Shard>, scan: Arc<Scan>, from: Vec<u8>) -> Result<Page<
     let (asked, effort) = ((shard.known(), uptime()), shard.effort());
     let mut reply = shard.run(&LIST, arguments, effort).await?.list()?;
     let now = Timestamp::from_micros(reply.parse()?);
-    shard.review(asked, (now, reply.optional()?), effort).await?;
+    shard
+        .review(asked, (now, reply.optional()?), effort)
+        .await?;
     let (next, addresses, records) = (reply.optional()?, reply.bytes()?, reply.bytes()?);
     let damaged_index = || damaged("the bucket's index");
     let (addresses, records) = strings(&addresses)

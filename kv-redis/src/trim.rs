@@ -70,7 +70,12 @@ async fn holds(shard: &Shard) -> Result<Vec<String>> {
     let stored: Vec<_> = scan::shard(holder, Arc::new(all)).try_collect().await?;
     let (epoch, cursors) = (shard.known().epoch, stored.iter());
     let mut holds: Vec<_> = cursors
-        .filter_map(|item| checkpoints::cursor(item.value())?.positions().get(shard.index).copied())
+        .filter_map(|item| {
+            checkpoints::cursor(item.value())?
+                .positions()
+                .get(shard.index)
+                .copied()
+        })
         .filter(|position| Some(position.epoch()) == epoch)
         .map(|position| position.sequence())
         .collect();

@@ -1,5 +1,6 @@
 //! The contract's operations, each handed to the reading or the writing thread.
 
+use crate::Synchronous;
 use crate::bucket_row::BucketRow;
 use crate::clock::now;
 use crate::entries::{self, address};
@@ -9,14 +10,11 @@ use crate::schema::{self, number};
 use crate::session::Session;
 use crate::shared::Shared;
 use crate::worker::{Worker, WorkerThread};
-use crate::Synchronous;
 use futures::stream::BoxStream;
 use kv_core::backend::{
     Backend, Committed, Disruption, Hub, Page, Reply, Scan, Subscription, Transaction, paged,
 };
-use kv_core::{
-    Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId,
-};
+use kv_core::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -29,10 +27,7 @@ pub(crate) struct SqliteBackend {
 }
 
 impl SqliteBackend {
-    pub(crate) fn new(
-        log: SqliteLog,
-        threads: Vec<WorkerThread>,
-    ) -> Self {
+    pub(crate) fn new(log: SqliteLog, threads: Vec<WorkerThread>) -> Self {
         Self {
             reader: log.reader.clone(),
             writer: log.writer.clone(),
@@ -55,9 +50,7 @@ impl Backend for SqliteBackend {
             let wanted = address(scope, key);
             let get = move |connection: &_, bucket: &_| entries::get(connection, bucket, &wanted);
             match self.reader.read(get).await? {
-                Some(entry) if entry.is_expired_at(now()) => {
-                    settle(&self.writer, scope, key).await
-                }
+                Some(entry) if entry.is_expired_at(now()) => settle(&self.writer, scope, key).await,
                 found => Ok(found),
             }
         })
@@ -71,7 +64,12 @@ impl Backend for SqliteBackend {
         let (scope, transaction) = (scope.clone(), transaction.into_owned());
         match transaction.writes() {
             true => Reply::later(self.writer.commit(scope, transaction)),
-            false => Reply::later(reads::commit(&self.reader, &self.writer, scope, transaction)),
+            false => Reply::later(reads::commit(
+                &self.reader,
+                &self.writer,
+                scope,
+                transaction,
+            )),
         }
     }
 
@@ -107,7 +105,7 @@ impl Backend for SqliteBackend {
                 let pages = number(connection, "PRAGMA page_count")?;
                 let bytes = pages * number(connection, "PRAGMA page_size")?;
                 let format = schema::format(connection)?;
- Ok((BucketRow::find(connection, name)?, format, bytes))
+                Ok((BucketRow::find(connection, name)?, format, bytes))
             });
             let (bucket, format, bytes) = reading.await?;
             let mut info = Info::new("sqlite", now());

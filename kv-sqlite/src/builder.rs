@@ -37,7 +37,10 @@ impl Builder {
     /// The path is taken as it is written. In the form `sqlite://PATH` it may hold %-escapes.
     pub fn new(url: impl AsRef<str>) -> Self {
         match url::parse(url.as_ref()) {
-            Ok((path, given)) => Self { machines: given.machines, ..Self::from_path(path).synchronous(given.synchronous) },
+            Ok((path, given)) => Self {
+                machines: given.machines,
+                ..Self::from_path(path).synchronous(given.synchronous)
+            },
             Err(error) => Self::from_source(Err(error)),
         }
     }
@@ -60,7 +63,7 @@ impl Builder {
             source,
             options: Options::new(),
             synchronous: Synchronous::default(),
-machines: Machines::default(),
+            machines: Machines::default(),
         }
     }
 
@@ -111,4 +114,3 @@ machines: Machines::default(),
         Ok(Store::new(Arc::new(backend), options))
     }
 }
-

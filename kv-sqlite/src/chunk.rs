@@ -154,38 +154,38 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+           #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn events_unpack_as_they_were_packed(
-            events in vec((bytes(), bytes(), bytes(), 0..3, option::of(0..1_u64 << 53)), 0..8),
-        ) {
-            let records: Vec<_> = (events.iter())
-                .map(|(address, value, old, shape, deadline)| Record {
-                    address,
-                    value: (*shape != 0).then_some(value),
-                    old_value: (*shape != 1).then_some(old),
-                    deadline: deadline.map(Timestamp::from_micros),
- continues: address.len() % 2 == 0,
-                })
-                .collect();
-            let mut chunk = Chunk::default();
-            records.iter().for_each(|record| chunk.push(*record));
-            prop_assert_eq!(unpack(&chunk.packed).unwrap(), records);
-            if let Some((_, cut_short)) = chunk.packed.split_last() {
-                prop_assert!(unpack(cut_short).is_err());
-            }
-        }
+           #[test]
+           fn events_unpack_as_they_were_packed(
+               events in vec((bytes(), bytes(), bytes(), 0..3, option::of(0..1_u64 << 53)), 0..8),
+           ) {
+               let records: Vec<_> = (events.iter())
+                   .map(|(address, value, old, shape, deadline)| Record {
+                       address,
+                       value: (*shape != 0).then_some(value),
+                       old_value: (*shape != 1).then_some(old),
+                       deadline: deadline.map(Timestamp::from_micros),
+    continues: address.len() % 2 == 0,
+                   })
+                   .collect();
+               let mut chunk = Chunk::default();
+               records.iter().for_each(|record| chunk.push(*record));
+               prop_assert_eq!(unpack(&chunk.packed).unwrap(), records);
+               if let Some((_, cut_short)) = chunk.packed.split_last() {
+                   prop_assert!(unpack(cut_short).is_err());
+               }
+           }
 
-        #[test]
-        fn stray_bytes_are_refused_or_all_accounted_for(
-            packed in vec(prop_oneof![6 => Just(0_u8), 2 => Just(2), 1 => Just(6)], 0..20),
-        ) {
-            if let Ok(records) = unpack(&packed) {
-                let mut chunk = Chunk::default();
-                records.into_iter().for_each(|record| chunk.push(record));
-                prop_assert_eq!(chunk.packed.len(), packed.len());
-            }
-        }
-    }
+           #[test]
+           fn stray_bytes_are_refused_or_all_accounted_for(
+               packed in vec(prop_oneof![6 => Just(0_u8), 2 => Just(2), 1 => Just(6)], 0..20),
+           ) {
+               if let Ok(records) = unpack(&packed) {
+                   let mut chunk = Chunk::default();
+                   records.into_iter().for_each(|record| chunk.push(record));
+                   prop_assert_eq!(chunk.packed.len(), packed.len());
+               }
+           }
+       }
 }

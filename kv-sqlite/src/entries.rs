@@ -113,7 +113,9 @@ fn beyond(scan: &Scan, address: &[u8], rest: Addresses) -> Fallible<Addresses> {
     Ok(match scan.direction() {
         Direction::Forward if next < wanted.end => next.max(wanted.start)..rest.end,
         Direction::Forward => [scope, &[0xFF]].concat()..rest.end,
-        Direction::Reverse if *address > *wanted.start => rest.start..wanted.end.min(address.into()),
+        Direction::Reverse if *address > *wanted.start => {
+            rest.start..wanted.end.min(address.into())
+        }
         Direction::Reverse => rest.start..scope.to_vec(),
     })
 }
@@ -169,7 +171,11 @@ impl<'c> Entries<'c> {
     }
 
     /// The longest overdue entries with their addresses: up to `count`, and about a page in size.
-    pub(crate) fn overdue(&self, now: Timestamp, count: usize) -> Fallible<Vec<(Vec<u8>, RowId, Entry)>> {
+    pub(crate) fn overdue(
+        &self,
+        now: Timestamp,
+        count: usize,
+    ) -> Fallible<Vec<(Vec<u8>, RowId, Entry)>> {
         let mut query = self.connection.prepare_cached(
             "SELECT revision, written_at, expires_at, value, id, address FROM entries
              WHERE bucket = ? AND expires_at <= ? ORDER BY expires_at",
@@ -212,8 +218,14 @@ impl<'c> Entries<'c> {
                  WHERE id = ?",
             )?
             .execute((revision, time, deadline, value, id)),
-            None => prepare("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)")?
-                .execute((self.bucket, address, revision, time, deadline, value)),
+            None => prepare("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?)")?.execute((
+                self.bucket,
+                address,
+                revision,
+                time,
+                deadline,
+                value,
+            )),
         }?;
         Ok(())
     }

@@ -28,7 +28,12 @@ impl Log for SqliteLog {
     async fn read(&self, _shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let wanted = wanted.clone();
         let reading = self.reader.read(move |connection, name| {
-            history::read(connection, &BucketRow::watched(connection, name)?, after, &wanted)
+            history::read(
+                connection,
+                &BucketRow::watched(connection, name)?,
+                after,
+                &wanted,
+            )
         });
         reading.await
     }

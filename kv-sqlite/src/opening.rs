@@ -33,9 +33,9 @@ pub(crate) fn open(
     let opening = Opening { shared, deadline };
     let (session, second) = match source {
         Source::Path(path) => {
- mounts::check(&path, machines)?;
- opening.file(&path)?
-}
+            mounts::check(&path, machines)?;
+            opening.file(&path)?
+        }
         Source::Connection(connection) => (opening.first_session(connection)?, None),
     };
     opening.bucket(&session, history)?;

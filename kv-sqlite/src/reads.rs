@@ -3,11 +3,11 @@
 //! An entry that fell due after the last commit may yet be renewed by one in flight, and the clock
 //! may yet be set back. So it is reported absent only once it has been removed under the write lock.
 
+use crate::Synchronous;
 use crate::bucket_row::BucketRow;
 use crate::clock::{Reading, now};
 use crate::entries::{self, address};
 use crate::worker::Worker;
-use crate::Synchronous;
 use futures::future::try_join_all;
 use kv_core::backend::{Committed, Step, Transaction};
 use kv_core::{Entry, Error, ErrorKind, Item, Result, Revision, Scope};
@@ -29,7 +29,8 @@ pub(crate) async fn commit(
         let (bucket, reading) = (BucketRow::find(connection, name)?, Reading::take());
         let is_settled = bucket.is_none_or(|bucket| {
             bucket.clock.is_current(reading, Synchronous::Full) && shared.knows(&bucket)
-        }) && !(stored.iter().flatten()).any(|entry| entry.is_expired_at(reading.time));
+        }) && !(stored.iter().flatten())
+            .any(|entry| entry.is_expired_at(reading.time));
         Ok((stored, reading.time, is_settled))
     });
     let (stored, time, is_settled) = reading.await?;

@@ -44,7 +44,8 @@ impl Reserve {
 
     /// Only a lack of room is an error: a store can do without a reserve that it may not create.
     fn restore(&self) -> Fallible<()> {
-        let Ok(mut reserve) = (file::private().write(true).create_new(true)).open(&self.path) else {
+        let Ok(mut reserve) = (file::private().write(true).create_new(true)).open(&self.path)
+        else {
             return Ok(());
         };
         // Zeros would take no room on a file system that compresses.
@@ -89,7 +90,8 @@ impl Room {
     pub(crate) fn claim(&self, connection: &Connection) -> Fallible<()> {
         let pages = number(connection, "PRAGMA page_count")?;
         if pages > self.pages.get()
-            && let (Some(reserve), Some(path)) = (&*self.reserve.borrow(), file::path_of(connection))
+            && let (Some(reserve), Some(path)) =
+                (&*self.reserve.borrow(), file::path_of(connection))
         {
             let mut bytes = pages * number(connection, "PRAGMA page_size")?;
             if path.metadata().is_ok_and(|it| it.len() < bytes as u64) {

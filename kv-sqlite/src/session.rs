@@ -1,13 +1,13 @@
 //! One connection, and the blocking calls made on it.
 
 use crate::bucket_row::BucketRow;
-use crate::{entries, trim};
-use crate::failure::{Failure, Fallible};
 use crate::companions::Companions;
+use crate::failure::{Failure, Fallible};
 use crate::ledger::Ledger;
 use crate::room::Room;
 use crate::schema::{self, Format};
 use crate::shared::Shared;
+use crate::{entries, trim};
 use kv_core::{Access, Bucket, Error, ErrorKind, Timestamp};
 use rusqlite::Connection;
 use std::sync::Arc;
@@ -64,7 +64,8 @@ impl Session {
         write: impl FnOnce(&Connection) -> Fallible<T>,
     ) -> Fallible<T> {
         self.companions.check(&self.connection)?;
-        let (_lock, format) = (self.shared).patiently(deadline, || self.begin("BEGIN IMMEDIATE"))?;
+        let (_lock, format) =
+            (self.shared).patiently(deadline, || self.begin("BEGIN IMMEDIATE"))?;
         if format == Format::One {
             // Converting would shut out the earlier release, which a mere reader must not do.
             if self.shared.access == Access::ReadOnly {

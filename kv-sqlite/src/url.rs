@@ -34,7 +34,13 @@ pub(crate) fn parse(url: &str) -> Result<(PathBuf, Parameters)> {
                 Some(word) if word.eq_ignore_ascii_case("one") => Machines::One,
                 Some(_) => return Err(Error::invalid("machines can only be one")),
             };
-            Ok((path.into(), Parameters { synchronous, machines }))
+            Ok((
+                path.into(),
+                Parameters {
+                    synchronous,
+                    machines,
+                },
+            ))
         }
     }
 }
@@ -75,10 +81,17 @@ mod tests {
             ("sqlite://state.db", "state.db"),
             ("sqlite:///var/why%3F@x.db", "/var/why?@x.db"),
         ] {
-            assert_eq!(parse(url).unwrap(), (path.into(), Parameters::default()), "{url}");
+            assert_eq!(
+                parse(url).unwrap(),
+                (path.into(), Parameters::default()),
+                "{url}"
+            );
         }
         let (_, given) = parse("sqlite:a.db?Synchronous=NORMAL&machines=One").unwrap();
-        assert_eq!((given.synchronous, given.machines), (Synchronous::Normal, Machines::One));
+        assert_eq!(
+            (given.synchronous, given.machines),
+            (Synchronous::Normal, Machines::One)
+        );
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! A thread that owns a connection, so that no async thread waits for the disk or a lock.
 
 use crate::batch::{self, Crowd, PendingWrite};
+use crate::clock::now;
 use crate::failure::Fallible;
 use crate::flusher::Flusher;
 use crate::session::Session;
 use crate::shared::Shared;
-use crate::clock::now;
 use kv_core::backend::{Committed, Transaction};
 use kv_core::{Bucket, Error, ErrorKind, Result, Scope};
 use rusqlite::Connection;
@@ -79,7 +79,11 @@ impl Worker {
     }
 
     /// Carries out a transaction, in one commit with the others that are waiting.
-    pub(crate) async fn commit(&self, scope: Scope, transaction: Transaction<'static>) -> Result<Committed> {
+    pub(crate) async fn commit(
+        &self,
+        scope: Scope,
+        transaction: Transaction<'static>,
+    ) -> Result<Committed> {
         let (pending, answer) = PendingWrite::new(scope, transaction, self.shared.deadline());
         self.send(Job::Write(pending))?;
         let lost = |_| Error::new(ErrorKind::OutcomeUnknown, "the SQLite writer has stopped");
@@ -223,7 +227,9 @@ fn tidy(session: &Session) -> Instant {
     let deadline = started + 10 * STEP_PAUSE;
     let step = || {
         session.companions.check(&session.connection)?;
-        Ok(session.sweep(deadline, now())? > 0 || session.trim_surplus(deadline)? > 0 || session.shrink(deadline, SPARE_PAGES)? > 0)
+        Ok(session.sweep(deadline, now())? > 0
+            || session.trim_surplus(deadline)? > 0
+            || session.shrink(deadline, SPARE_PAGES)? > 0)
     };
     match note_failure(step()) {
         Some(true) => Instant::now() + started.elapsed().max(STEP_PAUSE),
@@ -240,9 +246,9 @@ fn note_failure<T>(result: Fallible<T>) -> Option<T> {
 mod tests {
     use super::*;
     use crate::bucket_row::BucketRow;
+    use crate::session::SWEEP_ENTRIES;
     use crate::{Synchronous, schema};
     use kv_core::Options;
-    use crate::session::SWEEP_ENTRIES;
 
     const OVERDUE: usize = 10 * SWEEP_ENTRIES;
 

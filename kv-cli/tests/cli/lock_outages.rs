@@ -60,7 +60,11 @@ fn await_all_clear(kv: &Kv) {
 fn assert_exclusive_through(kv: &Kv, fault: impl FnOnce()) {
     let holder = start(kv, "", "echo $KV_LOCK_TOKEN > token; cat; echo > ended");
     let token = kv.await_file("token");
-    let waiter = start(kv, "", &format!("[ -e ended -a $KV_LOCK_TOKEN -gt {token} ]"));
+    let waiter = start(
+        kv,
+        "",
+        &format!("[ -e ended -a $KV_LOCK_TOKEN -gt {token} ]"),
+    );
     await_waiters(kv, 1);
     fault();
     await_all_clear(kv);

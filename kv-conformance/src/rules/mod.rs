@@ -49,4 +49,5 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     locks::WAITING,
     locks::SEMAPHORE,
     locks::ELECTION,
+    locks::DISRUPTIONS,
 ];

@@ -490,7 +490,7 @@ async fn x5_an_atomic_reconcile_that_does_not_fit_is_refused(cx: &Context) -> Ve
 
 async fn x6_a_transaction_of_one_key_works_everywhere(cx: &Context) -> Verdict {
     let store = cx.open().await?;
-    for scoped in [store.cluster(), job(&store)] {
+    for scoped in [store.cluster(), store.scope(Scope::workflow("one")?)] {
         let one = || scoped.transaction();
         ensure_eq!(applied(one()).await?.writes, [], "an empty transaction");
         let created = applied(one().check_absent("key").read("key").put("key", "1")).await?;

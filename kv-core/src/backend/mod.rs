@@ -57,12 +57,12 @@ pub use reply::{Reply, ReplyFuture};
 pub use scan::{Detail, Direction, Page, Scan, paged};
 pub use secret_file::SecretFile;
 pub use step_watch::StepWatch;
-pub use uptime::uptime;
 pub use sweeper::Sweeper;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 pub(crate) use transaction::check_key_count;
 pub use transaction::{Committed, Step, Transaction};
+pub use uptime::uptime;
 pub use url::{Secret, StoreUrl};
 pub use write::{Action, Condition, Outcome, TtlRule, Write};
 
@@ -87,11 +87,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
     ///
     /// A failure is [`Unavailable`](crate::ErrorKind::Unavailable) only if the transaction is
     /// certain never to be applied.
-    fn commit<'a>(
-        &'a self,
-        scope: &'a Scope,
-        transaction: Transaction<'a>,
-    ) -> Reply<'a, Committed>;
+    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>)
+    -> Reply<'a, Committed>;
 
     /// Lists the live entries that the scan names, in its order within each scope.
     fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Item>>;

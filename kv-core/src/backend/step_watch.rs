@@ -69,7 +69,11 @@ mod tests {
     #[test]
     fn slow_replies_and_drift_are_no_jump() {
         let a_day_later = [86_400_000, 86_410_000, 86_400_002];
-        let slow = [[0, 1, 9000], [9000, 18_000, 18_001], [18_001, 18_002, 18_003]];
+        let slow = [
+            [0, 1, 9000],
+            [9000, 18_000, 18_001],
+            [18_001, 18_002, 18_003],
+        ];
         assert_eq!(steps(&slow), []);
         assert_eq!(steps(&[[0, 1, 2], a_day_later]), []);
     }

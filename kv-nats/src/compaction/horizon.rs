@@ -31,8 +31,16 @@ pub(super) struct Holds {
 
 impl Holds {
     pub(super) async fn read(bucket: &Bucket) -> Attempt<Self> {
-        let (filter, until) = (subject::prefix_filter(&checkpoints::scope(), ""), bucket.deadline());
-        let subjects = bucket.stream.subjects(&filter, 0, until).await?.state.subjects;
+        let (filter, until) = (
+            subject::prefix_filter(&checkpoints::scope(), ""),
+            bucket.deadline(),
+        );
+        let subjects = bucket
+            .stream
+            .subjects(&filter, 0, until)
+            .await?
+            .state
+            .subjects;
         let names = (subjects.keys()).filter_map(|full| full.strip_prefix(&bucket.stream.prefix));
         let reads: Vec<_> = names.map(|subject| bucket.last(subject, until)).collect();
         let (records, id) = (try_join_all(reads).await?, bucket.facts().id);
@@ -56,10 +64,18 @@ impl Holds {
         current: u64,
     ) -> Attempt<Horizon> {
         let free = self.by_limits(bucket, state, limits, current).await?;
-        let oldest = |from| self.sequences.iter().filter(|it| (from..free).contains(*it)).min();
+        let oldest = |from| {
+            self.sequences
+                .iter()
+                .filter(|it| (from..free).contains(*it))
+                .min()
+        };
         let mut hold = oldest(current);
         if hold.is_some() {
-            hold = oldest(self.by_limits(bucket, state, limits.held(), current).await?);
+            hold = oldest(
+                self.by_limits(bucket, state, limits.held(), current)
+                    .await?,
+            );
         }
         Ok(Horizon {
             sequence: hold.copied().unwrap_or(free),
@@ -74,14 +90,21 @@ impl Holds {
         limits: HistoryLimits,
         current: u64,
     ) -> Attempt<u64> {
-        let messages = limits.events().saturating_add(LEDGER_ALLOWANCE + self.saves);
+        let messages = limits
+            .events()
+            .saturating_add(LEDGER_ALLOWANCE + self.saves);
         let by_count = state.last_seq.saturating_sub(messages);
-        let by_count = if by_count < state.first_seq { current } else { by_count.max(current) };
+        let by_count = if by_count < state.first_seq {
+            current
+        } else {
+            by_count.max(current)
+        };
         if limits.events() > EXACT_EVENTS && state.bytes <= limits.bytes() {
             return Ok(by_count);
         }
         let saves = subject::prefix_filter(&checkpoints::scope(), "");
-        let is_event = |subject: &str| subject != LEDGER && !subject.starts_with(saves.trim_end_matches('>'));
+        let is_event =
+            |subject: &str| subject != LEDGER && !subject.starts_with(saves.trim_end_matches('>'));
         let mut events = Vec::new();
         let mut span = Span::new(bucket, by_count + 1..=state.last_seq);
         while let Some(batch) = span.next().await? {

@@ -108,7 +108,7 @@ async fn the_original_stays_until_the_server_has_flushed_its_copy() {
     let first = copy().await;
     leave_markers(&store).await;
     assert!(first > 1 && first == copy().await);
-    assert_eq!(state(&server, "first_seq"), 1);
+    assert_eq!(nth(&server, "first_seq"), 1);
     assert!(warns(&store, "marker per dead key").await && warns(&store, "power").await);
     let synced = open_syncing(&server, "always").await;
     assert_eq!(synced.info().await.unwrap().warnings, [""; 0]);
@@ -130,7 +130,7 @@ async fn large_entries_are_not_copied_for_the_sake_of_small_markers() {
     let store = open_syncing(&server, "always").await;
     store.cluster().put("old", vec![7; 100_000]).await.unwrap();
     leave_markers(&store).await;
-    assert_eq!(state(&server, "first_seq"), 1);
+    assert_eq!(nth(&server, "first_seq"), 1);
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ async fn a_newer_format_or_a_damaged_label_is_refused_and_left_untouched() {
         assert_fails(store.maintain(Maintenance::Upgrade).await, kind, cause);
         // A handle that was open already stops too, once it has heard.
         assert_fails(store.cluster().put("k", "2").await, kind, cause);
-        assert_eq!((config(&server), state(&server, "last_seq")), (settings, 1));
+        assert_eq!((config(&server), nth(&server, "last_seq")), (settings, 1));
     }
 }
 

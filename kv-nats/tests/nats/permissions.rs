@@ -49,7 +49,7 @@ async fn a_user_who_may_only_read_is_told_so_and_still_sees_no_overdue_entry() {
     let denied = ErrorKind::PermissionDenied;
     assert_fails(scope.put("kept", "2").await, denied, "may not publish");
     assert_fails(scope.delete("kept").await, denied, "may not publish");
-    assert_eq!(state(&server, "last_seq"), 2);
+    assert_eq!(nth(&server, "last_seq"), 2);
 }
 
 #[tokio::test]
@@ -70,5 +70,5 @@ async fn a_read_only_store_writes_nothing_at_all() {
     let maintained = store.maintain(Maintenance::Routine).await;
     assert_fails(maintained, ErrorKind::ReadOnly, "read-only");
     assert_fails(store.destroy().await, ErrorKind::ReadOnly, "read-only");
-    assert_eq!(state(&server, "last_seq"), 1);
+    assert_eq!(nth(&server, "last_seq"), 1);
 }

@@ -21,10 +21,7 @@ async fn a_conditional_write_whose_reply_is_lost_is_applied_once_and_says_so() {
     assert_eq!(scope.increment("k").await.unwrap(), 2);
     lose_reply();
     assert!(scope.delete("k").await.unwrap());
-    assert_eq!(
-        (proxy.dropped_replies(), state(&server, "last_seq")),
-        (3, 3)
-    );
+    assert_eq!((proxy.dropped_replies(), nth(&server, "last_seq")), (3, 3));
 }
 
 #[tokio::test]
@@ -34,7 +31,7 @@ async fn a_plain_put_whose_reply_is_lost_is_in_doubt_and_is_not_sent_again() {
     let put = scope.put("k", "the value").await;
     assert_fails(put, ErrorKind::OutcomeUnknown, "may or may not");
     assert_eq!(text(&scope, "k").await.unwrap(), "the value");
-    assert_eq!(state(&server, "last_seq"), 1);
+    assert_eq!(nth(&server, "last_seq"), 1);
 }
 
 #[tokio::test]
@@ -48,7 +45,7 @@ async fn a_write_that_failed_while_disconnected_is_never_delivered_later() {
     assert_fails(increment, ErrorKind::Unavailable, "connect");
     proxy.heal();
     until("it is back", async || scope.get("k").await.is_ok()).await;
-    assert_eq!(state(&server, "last_seq"), 0);
+    assert_eq!(nth(&server, "last_seq"), 0);
 }
 
 #[tokio::test]

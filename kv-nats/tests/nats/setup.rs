@@ -137,6 +137,11 @@ pub(crate) fn state(server: &Nats, name: &str) -> u64 {
     stream_info(server)["state"][name].as_u64().unwrap_or(0)
 }
 
+/// A sequence in the stream's state, counted from the stream's first.
+pub(crate) fn nth(server: &Nats, name: &str) -> u64 {
+    state(server, name) + 1 - config(server)["first_seq"].as_u64().unwrap_or(1)
+}
+
 #[track_caller]
 pub(crate) fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, cause: &str) -> Error {
     let error = result.unwrap_err();

@@ -81,13 +81,18 @@ async fn a_cursor_past_the_end_of_a_restored_backup_lags() {
     let scope = store.cluster();
     scope.put("k", "1").await.unwrap();
     let messages = server.data_folder().join("jetstream/$G/streams/KV_kv/msgs");
-    let backup = fs::read(messages.join("1.blk")).unwrap();
+    let files = fs::read_dir(&messages)
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let mut blocks = files.filter(|it| it.extension().is_some_and(|end| end == "blk"));
+    let block = blocks.next().unwrap();
+    let backup = fs::read(&block).unwrap();
     each(5, async |_| scope.increment("k").await).await;
     let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
     server.kill().unwrap();
     fs::remove_dir_all(&messages).unwrap();
     fs::create_dir(&messages).unwrap();
-    fs::write(messages.join("1.blk"), backup).unwrap();
+    fs::write(block, backup).unwrap();
     crash(&server, &store).await;
 
     assert_eq!(scope.increment("k").await.unwrap(), 2);
@@ -109,6 +114,6 @@ async fn a_deadline_keeps_its_milliseconds_and_no_older_value_returns_after_it()
     scope.put("k", "new").ttl(SHORT / 10).await.unwrap();
     let other = open(server.url()).await;
     let _watch = other.cluster().watch("").await.unwrap();
-    until("it is swept", async || state(&server, "last_seq") == 3).await;
+    until("it is swept", async || nth(&server, "last_seq") == 3).await;
     assert_eq!(text(&scope, "k").await, None);
 }

@@ -90,7 +90,13 @@ impl<'a> LogEntry<'a> {
         events.filter_map(|items| Record::deadline(items.get(2)?))
     }
 
-    fn change(&self, revision: Revision, (scope, key): (Scope, &str), old: &[u8], new: &[u8]) -> Option<Change> {
+    fn change(
+        &self,
+        revision: Revision,
+        (scope, key): (Scope, &str),
+        old: &[u8],
+        new: &[u8],
+    ) -> Option<Change> {
         let old_value = match old.get(Record::HEADER_BYTES..) {
             Some(value) => OldValue::Known(value.into()),
             None if old.is_empty() => OldValue::Absent,

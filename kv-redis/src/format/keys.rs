@@ -12,7 +12,9 @@ pub(crate) struct Keys([String; 5]);
 impl Keys {
     pub(crate) fn new(bucket: &Bucket, shard: usize, shards: usize) -> Self {
         let tag = hash_tag(bucket, shard, shards);
-        Self(["data", "index", "expiry", "log", "values"].map(|part| format!("kv:{{{tag}}}:{part}")))
+        Self(
+            ["data", "index", "expiry", "log", "values"].map(|part| format!("kv:{{{tag}}}:{part}")),
+        )
     }
 
     pub(crate) fn all(&self) -> &[String] {

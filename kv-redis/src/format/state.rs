@@ -54,7 +54,8 @@ impl State {
             (issued, mark) = (fields.number()?, fields.number()?);
             let (_largest_record, _trimmed) = (fields.number()?, fields.number()?);
         }
-        let sound = (1..=MAX_SHARDS).contains(&shards) && (head.sequence()..LARGEST_NUMBER).contains(&issued);
+        let sound = (1..=MAX_SHARDS).contains(&shards)
+            && (head.sequence()..LARGEST_NUMBER).contains(&issued);
         (sound && fields.0.is_empty()).then_some(Self {
             version,
             shards,

@@ -93,12 +93,20 @@ impl Writer {
         let jobs = calls.iter().map(|call| &call.job);
         let makes_events = jobs.clone().all(|job| job.makes_events);
         // Writers clear more than they can add, so that short-lived processes leave no backlog.
-        let sweep = (16 + 2 * jobs.clone().map(Self::keys).sum::<usize>()) * usize::from(makes_events);
+        let sweep =
+            (16 + 2 * jobs.clone().map(Self::keys).sum::<usize>()) * usize::from(makes_events);
         let mut valid_until = Timestamp::from_micros(0);
         let mut is_detached = !shard.known().is_stored;
         loop {
-            if is_detached && !Box::pin(shard.require(Purpose::Write, effort.aside())).await?.is_stored {
-                return Err(Error::new(ErrorKind::ReadOnly, "the store is open for reading"));
+            if is_detached
+                && !Box::pin(shard.require(Purpose::Write, effort.aside()))
+                    .await?
+                    .is_stored
+            {
+                return Err(Error::new(
+                    ErrorKind::ReadOnly,
+                    "the store is open for reading",
+                ));
             }
             let remaining = effort.deadline.saturating_duration_since(Instant::now());
             // A copy that may be under way must not outlast the receipt of a later one.

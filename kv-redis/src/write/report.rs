@@ -159,7 +159,10 @@ impl Results<'_> {
         }
         let not_a_count = |purpose| {
             let cause = "the value is not a 64-bit integer in plain decimal";
-            Error::new(ErrorKind::NotAnInteger, format!("cannot {purpose}: {cause}"))
+            Error::new(
+                ErrorKind::NotAnInteger,
+                format!("cannot {purpose}: {cause}"),
+            )
         };
         let error = match letter {
             b'a' => return Some(Verdict::Applied(None)),
@@ -193,7 +196,9 @@ impl Results<'_> {
 }
 
 fn entry(record: &[u8]) -> Result<Option<Entry>> {
-    (!record.is_empty()).then(|| Record::read(record)).transpose()
+    (!record.is_empty())
+        .then(|| Record::read(record))
+        .transpose()
 }
 
 fn reads_lost() -> Error {

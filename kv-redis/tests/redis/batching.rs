@@ -41,7 +41,11 @@ async fn writes_to_one_key_in_one_batch_see_each_other() {
         scope.increment("a").by(5).with_revision(),
         scope.touch("a").no_ttl(),
     );
-    assert_eq!(number(&server, &format!("XLEN {LOG}")), 2, "the creation, and one batch");
+    assert_eq!(
+        number(&server, &format!("XLEN {LOG}")),
+        2,
+        "the creation, and one batch"
+    );
 
     assert_fails(bad, ErrorKind::NotAnInteger, "integer");
     assert!(matches!(taken, Ok(Conditional::Rejected(Some(it))) if it.value() == "text"));

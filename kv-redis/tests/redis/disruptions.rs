@@ -69,9 +69,15 @@ async fn a_failover_is_told_to_every_handle_with_one_date() {
     assert_eq!(causes(&store).await, []);
     sentinel.primary().unwrap().kill().unwrap();
     assert_eq!(causes(&store).await, [Cause::Failover]);
-    let stored = run(sentinel.primary().unwrap(), &format!("HGET {DATA} !lineage"));
+    let stored = run(
+        sentinel.primary().unwrap(),
+        &format!("HGET {DATA} !lineage"),
+    );
     assert_eq!(causes(&open(sentinel.url()).await).await, [Cause::Failover]);
-    let later = run(sentinel.primary().unwrap(), &format!("HGET {DATA} !lineage"));
+    let later = run(
+        sentinel.primary().unwrap(),
+        &format!("HGET {DATA} !lineage"),
+    );
     assert_eq!(later, stored);
 }
 
@@ -91,7 +97,11 @@ async fn under_full_durability_a_vanished_bucket_fails_its_handles_until_they_ar
     assert_works(&open(server.url()).await).await;
     let scope = reader.cluster();
     assert_fails(scope.get("a").await, ErrorKind::Corrupt, "open it again");
-    assert_fails(scope.list("").to_vec().await, ErrorKind::Corrupt, "vanished");
+    assert_fails(
+        scope.list("").to_vec().await,
+        ErrorKind::Corrupt,
+        "vanished",
+    );
 }
 
 #[tokio::test]
@@ -133,7 +143,11 @@ async fn an_entry_that_was_seen_gone_stays_gone_when_the_clock_is_set_back() {
     }
     drop(writer);
     let scope = open(server.url()).await.cluster();
-    server.machine().unwrap().step_clock_forward(2 * HOUR).unwrap();
+    server
+        .machine()
+        .unwrap()
+        .step_clock_forward(2 * HOUR)
+        .unwrap();
     assert_eq!(text(&scope, "got").await, None);
     assert_eq!(scope.get_many(["got with others"]).await.unwrap(), [None]);
     assert!(keys(&scope).await.is_empty());
@@ -148,7 +162,11 @@ async fn no_revision_comes_twice_after_a_clock_that_was_ahead_and_a_restart_from
     let put = async || open(&url).await.cluster().put("a", "").await.unwrap();
     server.machine().unwrap().step_clock_forward(HOUR).unwrap();
     put().await;
-    server.machine().unwrap().step_clock_back(HOUR + Duration::from_secs(1)).unwrap();
+    server
+        .machine()
+        .unwrap()
+        .step_clock_back(HOUR + Duration::from_secs(1))
+        .unwrap();
     run(&server, "SAVE");
     let lost = put().await;
     server.restart().unwrap();

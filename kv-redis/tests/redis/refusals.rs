@@ -1,7 +1,7 @@
 //! A server that refuses a write says why, and nothing is half written.
 
 use crate::setup::*;
-use kv_core::{ScopedStore, Bucket, ErrorKind, EventKind, Options};
+use kv_core::{Bucket, ErrorKind, EventKind, Options, ScopedStore};
 use kv_redis::Builder;
 use kv_testbed::{Redis, Version};
 use std::time::Duration;

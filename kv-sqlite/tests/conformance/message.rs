@@ -1,11 +1,14 @@
 //! The backend's requests and answers, as they cross the pipe.
 
 use crate::wire::{Bytes, carry};
-use kv_core::backend::{Action, Change, Committed, Condition, Detail, Direction, Outcome, Scan, Step, Transaction, TtlRule, Write};
+use kv_core::backend::{
+    Action, Change, Committed, Condition, Detail, Direction, Outcome, Scan, Step, Transaction,
+    TtlRule, Write,
+};
 use kv_core::{
-    Access, Bucket, Cursor, Entry, Error, ErrorKind, Event, EventKind, Filter, HistoryLimits, Info, Item,
-    Maintenance, Options, Reclaimed, Revision, Scope, ScopeKind, ScopeSet, StoreId, Timestamp, Ttl,
-    Update, Value,
+    Access, Bucket, Cursor, Entry, Error, ErrorKind, Event, EventKind, Filter, HistoryLimits, Info,
+    Item, Maintenance, Options, Reclaimed, Revision, Scope, ScopeKind, ScopeSet, StoreId,
+    Timestamp, Ttl, Update, Value,
 };
 use std::time::Duration;
 
@@ -93,9 +96,17 @@ carry!(
 
 carry!(
     Options as (Bucket, Duration, Option<HistoryLimits>, Access),
-    |it| (it.get_bucket().clone(), it.get_timeout(), it.get_history(), it.get_access()),
+    |it| (
+        it.get_bucket().clone(),
+        it.get_timeout(),
+        it.get_history(),
+        it.get_access()
+    ),
     |(bucket, timeout, history, access)| {
-        let options = Options::new().bucket(bucket).timeout(timeout).access(access);
+        let options = Options::new()
+            .bucket(bucket)
+            .timeout(timeout)
+            .access(access);
         history.into_iter().fold(options, Options::history)
     }
 );
@@ -224,7 +235,12 @@ carry!(
     |it| {
         let (after, limit) = (it.after().map(Into::into), it.limit().map(|it| it as u64));
         let scopes = (it.kind(), it.scope().cloned());
-        (scopes, it.prefix().into(), it.detail(), (after, limit, it.direction()))
+        (
+            scopes,
+            it.prefix().into(),
+            it.detail(),
+            (after, limit, it.direction()),
+        )
     },
     |((kind, scope), prefix, detail, (after, limit, direction))| {
         let scan = match scope {

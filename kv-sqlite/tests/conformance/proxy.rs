@@ -151,7 +151,11 @@ impl Backend for Proxy {
         self.ask(Verb::Get, &(scope.clone(), key.to_owned()))
     }
 
-    fn commit<'a>(&'a self, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+    fn commit<'a>(
+        &'a self,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         self.ask(Verb::Commit, &(scope.clone(), transaction.into_owned()))
     }
 

@@ -49,7 +49,7 @@ async fn a_damaged_bucket_row_is_an_error_and_never_repeats_a_revision() {
         "revision = -1",
         "issued = 1",
         "revision = 9223372036854775807",
-"issued = 9223372036854775807",
+        "issued = 9223372036854775807",
         "revision_time = -1",
         "trimmed = -1",
         "history_bytes = -1",

@@ -118,5 +118,8 @@ async fn the_first_write_lays_format_1_out_as_a_new_file_is() {
         let layout = scratch.connect().query_row(sql, [], |row| row.get(0));
         layout.unwrap()
     };
-    assert_eq!(layout(&new).replace('\r', ""), layout(&old).replace('\r', ""));
+    assert_eq!(
+        layout(&new).replace('\r', ""),
+        layout(&old).replace('\r', "")
+    );
 }

@@ -39,7 +39,12 @@ fn down() -> Error {
 }
 
 impl Layer for Flaky {
-    fn commit<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         if !transaction.writes() {
             return inner.commit(scope, transaction);
         }

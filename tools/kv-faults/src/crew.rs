@@ -75,7 +75,7 @@ impl<'a> Crew<'a> {
             deployment,
             runtime,
             plan,
-query,
+            query,
             members: Vec::new(),
             hired: 0,
         };
@@ -135,7 +135,11 @@ query,
     }
 
     /// Kills the clients in these seats and, after `meanwhile`, starts others in their place.
-    pub(crate) fn replace(&mut self, seats: Range<usize>, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn replace(
+        &mut self,
+        seats: Range<usize>,
+        meanwhile: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.members.drain(seats.clone());
         meanwhile()?;
         for seat in seats {

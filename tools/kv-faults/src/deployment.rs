@@ -118,9 +118,7 @@ impl Deployment {
         match self {
             Self::Memory | Self::Sqlite(_) => Vec::new(),
             Self::Redis(server, _) => vec![Server::Redis(server)],
-            Self::RedisSentinel(sentinel) => {
-                sentinel.nodes().iter().map(Server::Redis).collect()
-            }
+            Self::RedisSentinel(sentinel) => sentinel.nodes().iter().map(Server::Redis).collect(),
             Self::RedisCluster(cluster) => cluster.nodes().iter().map(Server::Redis).collect(),
             Self::Nats(server, _) => vec![Server::Nats(server)],
             Self::NatsCluster(cluster) => cluster.nodes().iter().map(Server::Nats).collect(),

@@ -75,8 +75,8 @@ fn perform(arguments: &Arguments) -> Result<()> {
         duration: seconds(60),
         rate: arguments.rate.unwrap_or(1200),
         failures: std::path::absolute("target/faults")?,
-safety: Safety::On,
-faults: Vec::new(),
+        safety: Safety::On,
+        faults: Vec::new(),
     };
     run_rounds(&run, targets)
 }

@@ -115,7 +115,10 @@ impl Nemesis<'_> {
                 after_lagging(replica, lasting, || {
                     old.kill()?;
                     wait_for("the sentinels to promote the replica", || {
-                        ensure!(sentinel.primary()?.address() == replica.address(), "not yet");
+                        ensure!(
+                            sentinel.primary()?.address() == replica.address(),
+                            "not yet"
+                        );
                         Ok(())
                     })
                 })?;
@@ -226,7 +229,11 @@ impl Nemesis<'_> {
 }
 
 /// Cuts a replica off from its primary for a while before `promote`.
-fn after_lagging<T>(replica: &Redis, lasting: Duration, promote: impl FnOnce() -> Result<T>) -> Result<T> {
+fn after_lagging<T>(
+    replica: &Redis,
+    lasting: Duration,
+    promote: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     replica.cut_replication()?;
     sleep(lasting);
     let promoted = promote()?;

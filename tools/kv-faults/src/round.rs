@@ -10,12 +10,14 @@ use fastrand::Rng;
 use kv_core::{Cursor, ErrorKind, Filter, HistoryLimits, Store};
 use tokio::runtime::Handle;
 
-use crate::client::{self, Caller, Plan, Session, WORKERS, Watcher, keys, lister, patiently, teller};
+use crate::client::{
+    self, Caller, Plan, Session, WORKERS, Watcher, keys, lister, patiently, teller,
+};
 use crate::clock::TICK;
 use crate::crew::{Crew, Host};
 use crate::deployment::{CLIENTS, Deployment};
-use crate::losses::Losses;
 use crate::history::{Journal, Record, Request, Strike};
+use crate::losses::Losses;
 use crate::nemesis::Nemesis;
 use crate::{Fault, History, Moment, Rule, Safety, Target};
 
@@ -95,12 +97,7 @@ impl Round<'_> {
         }
     }
 
-    fn strike_all(
-        &self,
-        host: Host<'_>,
-        plan: &Plan,
-        journal: &Journal,
-    ) -> Result<()> {
+    fn strike_all(&self, host: Host<'_>, plan: &Plan, journal: &Journal) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
         let mut faults = self.faults.clone();
         rng.shuffle(&mut faults);

@@ -50,8 +50,11 @@ impl Run {
             let folder = TempDir::with_prefix_in(format!("{target}-seed{seed}-"), &self.failures)?;
             let round = Round {
                 target,
-safety: self.safety,
-faults: match self.faults[..] { [] => target.faults(), _ => self.faults.clone() },
+                safety: self.safety,
+                faults: match self.faults[..] {
+                    [] => target.faults(),
+                    _ => self.faults.clone(),
+                },
                 deployment: &deployment,
                 runtime: runtime.handle(),
                 seed,
@@ -110,8 +113,8 @@ pub fn exercise(store: &Store, runtime: &Runtime, seed: u64, rate: u32) -> Resul
     let folder = tempfile::tempdir()?;
     let round = Round {
         target: Target::Memory,
-safety: Safety::On,
-faults: Target::Memory.faults(),
+        safety: Safety::On,
+        faults: Target::Memory.faults(),
         deployment: &Deployment::Memory,
         runtime: runtime.handle(),
         seed,

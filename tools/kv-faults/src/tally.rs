@@ -94,7 +94,7 @@ impl fmt::Display for Tally {
             self.events,
             self.lagged,
             self.grants,
-self.transactions,
+            self.transactions,
             self.violations
         )
     }

@@ -47,7 +47,9 @@ impl Target {
     /// What follows the address in its URL.
     pub(crate) fn query(self, safety: Safety) -> &'static str {
         match (self, safety) {
-            (Self::Memory, _) | (Self::Sqlite | Self::Redis | Self::RedisSentinel, Safety::On) => "",
+            (Self::Memory, _) | (Self::Sqlite | Self::Redis | Self::RedisSentinel, Safety::On) => {
+                ""
+            }
             (Self::Sqlite | Self::SqliteNormal, _) => "?synchronous=normal",
             (Self::RedisStock, Safety::On) => "?durability=server",
             (Self::Redis | Self::RedisStock | Self::RedisSentinel, _) => "?durability=none",

@@ -2,16 +2,22 @@
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use kv_core::backend::{Committed, Inner, Layer, Reply, Scan, Subscription, Transaction};
+use kv_core::backend::{
+    Cause, Committed, Disruption, Inner, Layer, Reply, Scan, Subscription, Transaction,
+};
 use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Result, Scope};
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 use tokio::sync::watch;
 
 /// Clones control the same line.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Line {
     is_cut: watch::Sender<bool>,
+    is_deaf: watch::Sender<bool>,
+    disruption: watch::Sender<Option<Disruption>>,
     writes_to_refuse: Arc<AtomicUsize>,
     replies_to_lose: Arc<AtomicUsize>,
     listings: Arc<AtomicUsize>,
@@ -25,6 +31,17 @@ impl Line {
 
     pub(super) fn mend(&self) {
         self.is_cut.send_replace(false);
+    }
+
+    /// Drops every event from now on.
+    pub(super) fn go_deaf(&self) {
+        self.is_deaf.send_replace(true);
+    }
+
+    /// Has the backend say that this has just happened.
+    pub(super) fn report(&self, cause: Cause) {
+        let disruption = Disruption::new(cause, Duration::ZERO);
+        self.disruption.send_replace(Some(disruption));
     }
 
     pub(super) fn refuse_writes(&self, count: usize) {
@@ -83,6 +100,15 @@ impl Layer for Line {
         })
     }
 
+    fn disruptions(&self, inner: &Inner, scope: &Scope) -> Vec<Disruption> {
+        let reported = *self.disruption.borrow();
+        inner
+            .disruptions(scope)
+            .into_iter()
+            .chain(reported)
+            .collect()
+    }
+
     fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
         self.listings.fetch_add(1, Ordering::SeqCst);
         let inner = inner.clone();
@@ -99,7 +125,8 @@ impl Layer for Line {
         Reply::later(async move {
             self.whole().await;
             let (start, updates) = inner.watch(filter, after).await?.into_parts();
-            let line = self.clone();
+            let (line, is_deaf) = (self.clone(), self.is_deaf.clone());
+            let updates = updates.filter(move |_| ready(!*is_deaf.borrow()));
             let updates = updates.then(move |update| line.whole().map(|()| update));
             Ok(Subscription::new(start, updates))
         })

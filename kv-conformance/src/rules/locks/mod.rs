@@ -1,10 +1,11 @@
-//! K1 to K12: kv-lock, which uses nothing but the contract.
+//! K1 to K12 and K15 to K17: kv-lock, which uses nothing but the contract.
 //!
 //! A stalled machine can cost a guard its lock, or a waiter its place, with no fault in the
 //! backend. So what must not expire gets a long TTL and, where a test needs a short one to hold, it
 //! is [repeated](steps::with_some_ttl) with longer ones. A breach of safety fails at once.
 
 mod check;
+mod disruptions;
 mod election;
 mod faults;
 mod guard;
@@ -19,3 +20,4 @@ pub(super) const GUARD: &[Rule] = guard::RULES;
 pub(super) const WAITING: &[Rule] = waiting::RULES;
 pub(super) const SEMAPHORE: &[Rule] = semaphore::RULES;
 pub(super) const ELECTION: &[Rule] = election::RULES;
+pub(super) const DISRUPTIONS: &[Rule] = disruptions::RULES;

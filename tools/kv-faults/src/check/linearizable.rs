@@ -73,7 +73,13 @@ fn search(operations: &[&Operation], strikes: &[Strike], limit: Duration) -> Opt
     };
     let end = Moment(Moment::NEVER.0 - 1);
     let steps: Vec<_> = (operations.iter())
-        .map(|&it| step(it.called, it.returned, Some(Arc::new((it.clone(), Skew::of(it, strikes))))))
+        .map(|&it| {
+            step(
+                it.called,
+                it.returned,
+                Some(Arc::new((it.clone(), Skew::of(it, strikes)))),
+            )
+        })
         .chain([step(end, end, None)])
         .collect();
     match check_operations_timeout(&steps, limit) {

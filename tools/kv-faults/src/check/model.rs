@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use kv_core::Revision;
 
+use crate::history::{Condition, Lifetime, Operation, Request, Response, Seen, Strike};
 use crate::nemesis::CLOCK_STEP;
 use crate::{Fault, Moment};
-use crate::history::{Condition, Lifetime, Operation, Request, Response, Seen, Strike};
 
 /// Allows for deadlines in whole milliseconds, and for a store that reads a coarse clock.
 const CLOCK_GRAIN: Duration = Duration::from_millis(10);

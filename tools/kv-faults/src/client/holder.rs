@@ -22,7 +22,7 @@ const LAST_ATTEMPTS: u32 = 15;
 
 pub(super) async fn run(session: &Session, mut rng: Rng, stop: &Stop) -> Result<()> {
     let mut holder = |name, capacity, manner| Holder {
-manner,
+        manner,
         session,
         name,
         capacity,
@@ -69,7 +69,7 @@ impl Holder<'_> {
             if let Some(guard) = self.granted(attempt)? {
                 // Some holds are long enough to need renewals, and to meet a fault.
                 let is_long = self.manner == Manner::Poll || self.rng.u8(..12) == 0;
-let most = if is_long { 120 } else { 4 };
+                let most = if is_long { 120 } else { 4 };
                 let samples = self.rng.u32(1..most);
                 self.hold(guard, asked, samples, stop).await?;
             }

@@ -44,7 +44,9 @@ pub(super) async fn run(session: &Session, mut rng: Rng, stop: &Stop) -> Result<
         sleep(until_next_tick()).await;
         let transacted = match rng.u8(..5) {
             0 | 1 => pay(&bank, &mut rng).await,
-            2 => job_claim::claim(&jobs, &session.name).await.map(|it| it.is_some()),
+            2 => job_claim::claim(&jobs, &session.name)
+                .await
+                .map(|it| it.is_some()),
             3 => give_one_back(&jobs).await,
             _ => match find_tear(&session.store).await {
                 Ok(Some(evidence)) => return session.report(Rule::Atomic, evidence),
@@ -85,7 +87,9 @@ pub(crate) async fn find_tear(store: &Store) -> kv_core::Result<Option<String>> 
     let balances = bank_transfer::balances(&bank).await?;
     let total = OPENING_BALANCE * ACCOUNTS.len() as i64;
     if balances.iter().sum::<i64>() != total || balances.iter().any(|it| *it < 0) {
-        return Ok(Some(format!("of {total} in all, the accounts hold {balances:?}")));
+        return Ok(Some(format!(
+            "of {total} in all, the accounts hold {balances:?}"
+        )));
     }
 
     let keys = (0..JOBS).flat_map(|job| [format!("pending.{job}"), format!("running.{job}")]);

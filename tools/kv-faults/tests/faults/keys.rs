@@ -243,11 +243,18 @@ fn a_step_of_the_clock_moves_only_the_deadlines_that_it_meets() {
     let stepped = |fault, when, read: Operation| {
         let mut history = history([lease(0, written(1)), read]);
         let (began, healed) = (at(when), at(when + 1));
-        history.strikes.push(Strike { fault, began, healed });
+        history.strikes.push(Strike {
+            fault,
+            began,
+            healed,
+        });
         broken(&history)
     };
     assert_eq!(stepped(Fault::ClockForward, 10, absent(20)), []);
-    assert_eq!(stepped(Fault::ClockForward, 60_000, absent(20)), [Linearizable]);
+    assert_eq!(
+        stepped(Fault::ClockForward, 60_000, absent(20)),
+        [Linearizable]
+    );
     assert_eq!(stepped(Fault::ClockBack, 10, absent(20)), [Linearizable]);
     assert_eq!(stepped(Fault::ClockBack, 10, alive(2000)), []);
     assert_eq!(stepped(Fault::ClockBack, 10, alive(5000)), [Linearizable]);

@@ -6,9 +6,12 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use kv_core::backend::{
-    Action, Committed, Condition, Inner, Layer, Reply, Scan, Subscription, Transaction, TtlRule, Write,
+    Action, Committed, Condition, Inner, Layer, Reply, Scan, Subscription, Transaction, TtlRule,
+    Write,
 };
-use kv_core::{Cursor, Entry, Error, ErrorKind, Filter, Item, Options, Result, Scope, ScopeKind, Ttl};
+use kv_core::{
+    Cursor, Entry, Error, ErrorKind, Filter, Item, Options, Result, Scope, ScopeKind, Ttl,
+};
 use kv_faults::{Rule, exercise};
 
 use crate::script::broken;
@@ -40,7 +43,12 @@ impl Buggy {
         self.bug == Some(bug) && self.chances.fetch_add(1, Relaxed).is_multiple_of(5)
     }
 
-    async fn write_key(&self, inner: &Inner, scope: &Scope, mut one: Transaction<'_>) -> Result<Committed> {
+    async fn write_key(
+        &self,
+        inner: &Inner,
+        scope: &Scope,
+        mut one: Transaction<'_>,
+    ) -> Result<Committed> {
         let counts = matches!(one.steps()[0].write.action, Action::Add(_));
         if counts && self.strikes(Bug::IncrementsTwice) {
             inner.commit(scope, one.clone()).await?;
@@ -59,18 +67,30 @@ impl Buggy {
         inner.commit(scope, one).await
     }
 
-    async fn write_lock(&self, inner: &Inner, scope: &Scope, one: Transaction<'_>) -> Result<Committed> {
+    async fn write_lock(
+        &self,
+        inner: &Inner,
+        scope: &Scope,
+        one: Transaction<'_>,
+    ) -> Result<Committed> {
         let step = one.steps()[0].clone();
         let committed = inner.commit(scope, one).await;
         if step.write.condition == Condition::Absent && self.bug == Some(Bug::DropsLockRecords) {
             let delete = Write::new(Action::Delete, TtlRule::None);
-            inner.commit(scope, Transaction::of(step.key, delete)).await?;
+            inner
+                .commit(scope, Transaction::of(step.key, delete))
+                .await?;
         }
         committed
     }
 
     /// Makes all but the last write, as a crash in the middle would. It spares the accounts' opening.
-    async fn write_several(&self, inner: &Inner, scope: &Scope, mut all: Transaction<'_>) -> Result<Committed> {
+    async fn write_several(
+        &self,
+        inner: &Inner,
+        scope: &Scope,
+        mut all: Transaction<'_>,
+    ) -> Result<Committed> {
         let last = &mut all.steps_mut().last_mut().unwrap().write;
         if matches!(last.action, Action::Add(_)) && self.strikes(Bug::TearsTransactions) {
             last.action = Action::None;
@@ -82,7 +102,12 @@ impl Buggy {
 }
 
 impl Layer for Buggy {
-    fn get<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
+    fn get<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        key: &'a str,
+    ) -> Reply<'a, Option<Entry>> {
         if scope.kind() == ScopeKind::Namespace {
             inner.get(scope, key)
         } else if self.strikes(Bug::ReadsNothing) {
@@ -99,7 +124,12 @@ impl Layer for Buggy {
         }
     }
 
-    fn commit<'a>(&'a self, inner: &'a Inner, scope: &'a Scope, transaction: Transaction<'a>) -> Reply<'a, Committed> {
+    fn commit<'a>(
+        &'a self,
+        inner: &'a Inner,
+        scope: &'a Scope,
+        transaction: Transaction<'a>,
+    ) -> Reply<'a, Committed> {
         match (transaction.steps(), scope.kind()) {
             ([_], ScopeKind::Namespace) => Reply::later(self.write_lock(inner, scope, transaction)),
             ([_], _) => Reply::later(self.write_key(inner, scope, transaction)),
@@ -109,10 +139,18 @@ impl Layer for Buggy {
 
     fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
         let cut = self.bug == Some(Bug::CutsListingsShort);
-        inner.scan(scan).take(if cut { 30 } else { usize::MAX }).boxed()
+        inner
+            .scan(scan)
+            .take(if cut { 30 } else { usize::MAX })
+            .boxed()
     }
 
-    fn watch<'a>(&'a self, inner: &'a Inner, filter: Filter, after: Option<Cursor>) -> Reply<'a, Subscription> {
+    fn watch<'a>(
+        &'a self,
+        inner: &'a Inner,
+        filter: Filter,
+        after: Option<Cursor>,
+    ) -> Reply<'a, Subscription> {
         Reply::later(async move {
             let (start, updates) = inner.watch(filter, after).await?.into_parts();
             let drops = self.bug == Some(Bug::DropsEvents);

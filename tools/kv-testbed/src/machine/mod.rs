@@ -53,7 +53,10 @@ impl Machine {
             state: TempDir::with_prefix_in("kv-machine-", parent)?,
             clock_lead: Mutex::new(0),
         };
-        fs::write(machine.file("dials"), [0_i64, -1].map(i64::to_ne_bytes).concat())?;
+        fs::write(
+            machine.file("dials"),
+            [0_i64, -1].map(i64::to_ne_bytes).concat(),
+        )?;
         fs::create_dir(machine.file("undo"))?;
         machine.boot()?;
         Ok(machine)
