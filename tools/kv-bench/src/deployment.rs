@@ -6,6 +6,19 @@ use kv_core::Store;
 use kv_testbed::{Nats, Redis};
 use tempfile::TempDir;
 
+/// A server that leaves the disk alone, so that a row times the software.
+pub(crate) fn unsynced_redis() -> Result<Redis> {
+    Redis::builder().stock().start()
+}
+
+pub(crate) fn unsynced_url(server: &Redis) -> String {
+    format!("{}?durability=none", server.url())
+}
+
+pub(crate) async fn open_unsynced(server: &Redis) -> Result<Store> {
+    Ok(kv_connect::open(unsynced_url(server)).await?)
+}
+
 /// A fresh place for a store. Dropping it stops its server and removes its files.
 #[derive(Debug)]
 pub enum Deployment {
@@ -29,18 +42,21 @@ impl Deployment {
         Ok(match backend {
             BackendKind::Memory => Self::Memory,
             BackendKind::Sqlite => Self::Sqlite(tempfile::tempdir()?),
-            BackendKind::Redis => Self::Redis(Redis::start()?.into()),
+            BackendKind::Redis => Self::Redis(unsynced_redis()?.into()),
             BackendKind::Nats => Self::Nats(Nats::start()?.into()),
             _ => anyhow::bail!("the benchmarks cannot start {backend}"),
         })
     }
 
-    /// Opens a handle with the default settings.
+    /// Opens a handle that syncs nothing, as the peers do not.
     pub async fn open(&self) -> Result<Store> {
         let url = match self {
             Self::Memory => "memory:".to_owned(),
-            Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("store.db").display()),
-            Self::Redis(server) => server.url(),
+            Self::Sqlite(folder) => {
+let path = folder.path().join("store.db");
+format!("sqlite:{}?synchronous=normal", path.display())
+}
+            Self::Redis(server) => unsynced_url(server),
             Self::Nats(server) => server.url(),
         };
         Ok(kv_connect::open(url).await?)

@@ -1,5 +1,6 @@
 //! kv-lock beside rslock, both on one Redis server.
 
+use crate::deployment::{open_unsynced, unsynced_redis};
 use crate::harness::{Row, Side, Sides, Unit, quantile};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -78,8 +79,8 @@ pub(super) fn rows() -> Vec<Row> {
 }
 
 async fn cycle(handle: fn(&Lock, &Store) -> kv_core::Result<Lock>) -> Result<Sides> {
-    let server = Redis::start()?;
-    let store = kv_connect::open(&server.url()).await?;
+    let server = unsynced_redis()?;
+    let store = open_unsynced(&server).await?;
     let kept = Lock::new(&store, NAME)?;
     let ours = Side::operations(1, async move |_| {
         handle(&kept, &store)?.with_lock(async {}).await
@@ -204,9 +205,9 @@ fn contended(id: &str, work: &str, peer: &str, setting: Setting, figure: fn(&Tur
         })
     }
     let set_up = async move || {
-        let server = Redis::start()?;
+        let server = unsynced_redis()?;
         let connect = async || {
-            let store = kv_connect::open(&server.url()).await?;
+            let store = open_unsynced(&server).await?;
             anyhow::Ok((store, LockManager::new(vec![server.url()])))
         };
         let (mut store, mut manager) = connect().await?;
@@ -231,8 +232,8 @@ fn contended(id: &str, work: &str, peer: &str, setting: Setting, figure: fn(&Tur
 /// The server's CPU time for each of 400 hand-overs, while the queue stays at its full length.
 async fn server_cost() -> Result<Sides> {
     const MEASURED: usize = 400;
-    let server = Rc::new(Redis::start()?);
-    let store = kv_connect::open(&server.url()).await?;
+    let server = Rc::new(unsynced_redis()?);
+    let store = open_unsynced(&server).await?;
     let side = |waiters: usize| {
         let contenders = (0..=waiters).map(|_| Lock::new(&store, NAME));
         let contenders = contenders.collect::<kv_core::Result<Vec<_>>>()?;

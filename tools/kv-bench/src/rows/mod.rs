@@ -9,6 +9,7 @@ mod memory_growth;
 mod memory_peers;
 mod nats;
 mod redis;
+mod safety;
 mod sqlite;
 pub mod workloads;
 
@@ -23,6 +24,7 @@ pub fn all(scale: Scale) -> Vec<Row> {
         nats::rows(),
         sqlite::rows(),
         lock::rows(),
+        safety::rows(),
         latency::rows(),
         memory_growth::rows(),
         durable_growth::rows(scale),

@@ -2,6 +2,7 @@
 
 use super::workloads::{self, value};
 use crate::data::{Keys, VALUE, key};
+use crate::deployment::{open_unsynced, unsynced_redis, unsynced_url};
 use crate::harness::{Row, Side, Sides, Unit};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -41,8 +42,8 @@ async fn sides(
     ours: fn(ScopedStore, Keys) -> Side,
     peer: impl AsyncFnOnce(MultiplexedConnection, Keys) -> Result<Side>,
 ) -> Result<Sides> {
-    let (servers, keys) = ([Redis::start()?, Redis::start()?], Keys::new(KEYS));
-    let scoped = kv_connect::open(servers[0].url()).await?.cluster();
+    let (servers, keys) = ([unsynced_redis()?, unsynced_redis()?], Keys::new(KEYS));
+    let scoped = open_unsynced(&servers[0]).await?.cluster();
     keys.fill(&scoped).await?;
     let peer = peer(connect(&servers[1]).await?, keys.clone()).await?;
     Ok(Sides::new(ours(scoped, keys), peer).keeping(servers))
@@ -146,7 +147,7 @@ async fn lists() -> Result<Sides> {
 async fn bytes() -> Result<Sides> {
     let ours = growth_per_key(async |server, keys| {
         let options = Options::new().history(HistoryLimits::new(1, 1));
-        let store = kv_connect::Builder::new(server.url()).options(options);
+        let store = kv_connect::Builder::new(unsynced_url(&server)).options(options);
         keys.fill(&store.open().await?.cluster()).await
     });
     let peer = growth_per_key(async |server, keys| fill(&mut connect(server).await?, keys).await);
@@ -155,7 +156,7 @@ async fn bytes() -> Result<Sides> {
 
 fn growth_per_key(store: impl AsyncFn(&Redis, &Keys) -> Result<()> + 'static) -> Side {
     Side::figure(async move || {
-        let server = Redis::start()?;
+        let server = unsynced_redis()?;
         let used = || -> Result<f64> {
             // A client's buffers are not part of the data.
             server.command(&["CLIENT", "KILL", "TYPE", "normal"])?;

@@ -76,6 +76,7 @@ async fn put<const TASKS: u64>(peer_put: Put) -> Result<Sides> {
     let (folder, keys) = (tempfile::tempdir()?, Keys::new(KEYS));
 
     let store = kv_sqlite::Builder::from_path(folder.path().join("ours.db"));
+    let store = store.synchronous(kv_sqlite::Synchronous::Normal);
     let scoped = store.open().await?.cluster();
     keys.fill(&scoped).await?;
     let ours = workloads::put::<TASKS>(scoped, keys.clone());
