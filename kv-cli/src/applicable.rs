@@ -7,7 +7,7 @@ use crate::settings::Settings;
 use kv_connect::BackendKind;
 use kv_core::Scope;
 
-const OPTIONS: [&str; 7] = [
+pub(crate) const OPTIONS: [&str; 7] = [
     "store",
     "bucket",
     "scope",

@@ -43,7 +43,7 @@ impl Cli {
         };
         let matches = matches.map_err(explain)?;
         let mut cli = Self::from_arg_matches(&matches).map_err(explain)?;
-        let ids = matches.ids().map(clap::Id::as_str);
+        let ids = applicable::OPTIONS.into_iter();
         cli.settings.sources = ids
             .filter_map(|id| Some((id.to_owned(), matches.value_source(id)?)))
             .collect();

@@ -36,7 +36,7 @@ impl BackendKind {
             _ if rest.starts_with("//") && scheme.len() <= 32 && scheme.chars().all(in_scheme) => {
                 let message = format!(
                     "no backend has the scheme {}: use {FORMS}",
-                    kv_core::quote(&scheme)
+                    kv_core::quote(scheme)
                 );
                 Err(Error::invalid(message))
             }

@@ -16,7 +16,7 @@ impl Bucket {
         if name.is_empty() || !name.chars().all(allowed) {
             return Err(Error::invalid(format!(
                 "{} is not a bucket name: use 1 to {MAX_BUCKET_BYTES} of A-Z, a-z, 0-9, _ and -",
-                crate::quote(&name)
+                crate::quote(name)
             )));
         }
         Ok(Self(name.into()))

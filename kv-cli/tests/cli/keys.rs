@@ -164,6 +164,7 @@ fn info_and_maintain_report_on_every_backend() {
         .iter()
         .zip(["sqlite", "redis", "nats"])
     {
+        kv.ok("put k v");
         let info = kv.json(0, "info");
         assert_eq!(info["backend"], backend);
         assert_eq!(info["limits"]["value_bytes"], 1_000_000);

@@ -82,7 +82,7 @@ fn a_stock_redis_is_refused_and_the_url_that_the_message_gives_keeps_a_lock_thro
 
     // A server that has just started may have lost a lock, which only a user can rule out.
     let kv = Kv::on(format!("{}?durability=server", redis.url()));
-    kv.run("lock check job").exits(1);
+    kv.run("lock check job").exits(75);
     kv.run("lock break job");
     assert_exclusive_through(&kv, || {
         kv.ok("delete safe.3.job --scope namespace:kv.lock.executions");

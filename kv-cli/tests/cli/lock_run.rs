@@ -51,7 +51,7 @@ fn the_command_has_the_streams_its_arguments_and_the_token() {
     let run = || {
         kv.feed(
             [
-                "lock", "run", "job", "--json", "--", "sh", "-c", script, "sh", "a $b *", "--json",
+                "lock", "run", "job", "--", "sh", "-c", script, "sh", "a $b *", "--json",
             ],
             "in ",
         )

@@ -41,7 +41,7 @@ fn a_signal_that_ends_the_command_or_a_waiter_leaves_nothing_behind() {
 #[test]
 fn inherited_masks_and_dispositions_change_nothing() {
     let kv = Kv::new();
-    let look = r#"sed -En "s/^Sig(Ign|Blk):.{10}//p" /proc/self/status"#;
+    let look = r#"sed -En "s/^Sig(Ign|Blk):.{11}//p" /proc/self/status"#;
     for inherited in [
         "--block-signal",
         "--ignore-signal=CHLD,TERM,INT,USR1,PIPE,TSTP",

@@ -135,6 +135,9 @@ fn check(stores: &Stores, command: &str, option: &str, is_offered: bool) {
             stores.observe(command, "--store sqlite:none").0.code == 2
         }
         "--bucket" if command == "maintain" => stores.observe(command, "--bucket none").0.code == 2,
+        "--store" | "--bucket" if matches!(command, "lock renew" | "lock release") => {
+            with.stderr.contains("another store or bucket")
+        }
         _ => {
             let (without, state_without) = stores.observe(command, &base);
             assert_eq!(without.code, 0, "{without:?}");

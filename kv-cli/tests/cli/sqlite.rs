@@ -33,7 +33,7 @@ fn by_default_a_power_cut_loses_nothing_and_nobody_waits() {
     let (kv, machine) = on_a_machine("");
     write_and_cut_power(&kv, &machine);
     assert_eq!(kv.ok("incr count"), "3\n");
-    kv.run("lock check job").exits(1);
+    kv.run("lock check job").exits(75);
     kv.ok("lock check another");
 }
 
@@ -44,7 +44,7 @@ fn without_syncing_a_power_cut_loses_writes_and_yet_gives_no_lock_twice() {
     let careful = kv.with("KV_STORE", "sqlite:disk/store.db");
     assert_eq!(careful.ok("incr count"), "1\n");
     for kv in [careful, kv] {
-        let refusal = kv.json(1, "lock check job").to_string();
+        let refusal = kv.json(75, "lock check job").to_string();
         assert!(refusal.contains("restarted"), "{refusal}");
     }
 }

@@ -35,7 +35,9 @@ macro_rules! committer {
 committer!(KeyByKey, |inner, scope, transaction| {
     let (mut outcomes, mut reads) = (Vec::new(), Vec::new());
     for step in transaction {
-        let done = inner.commit(scope, Transaction::from_iter([step])).await?;
+        let key = step.key.to_string();
+        let done = inner.commit(scope, Transaction::from_iter([step])).await;
+        let done = done.map_err(|error| error.context(key))?;
         reads.extend_from_slice(done.reads());
         outcomes.push(done.into_outcome());
         sleep(Duration::from_millis(1)).await;

@@ -47,10 +47,8 @@ impl Mishaps {
                 let delete = scoped
                     .delete(item.key())
                     .if_revision(item.entry().revision());
-                self.hidden
-                    .lock()
-                    .unwrap()
-                    .extend(delete.await.unwrap().applied());
+                let deleted = delete.await.unwrap().applied();
+                self.hidden.lock().unwrap().extend(deleted);
             }
             for item in snapshot {
                 let scoped = self.truth.scope(item.scope().clone());

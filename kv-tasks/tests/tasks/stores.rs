@@ -158,11 +158,8 @@ async fn a_templated_bucket_keeps_few_stores_open_and_loses_no_data() {
     }
     assert!(at_the_limit >= MAX_OPEN_STORES);
     let closed = || {
-        Ok(anyhow::ensure!(
-            descriptors() <= at_the_limit,
-            "{} are open",
-            descriptors()
-        ))
+        anyhow::ensure!(descriptors() <= at_the_limit, "{} are open", descriptors());
+        Ok(())
     };
     kv_testbed::wait_for("stores to close", closed).unwrap();
 }

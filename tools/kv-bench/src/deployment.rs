@@ -53,9 +53,9 @@ impl Deployment {
         let url = match self {
             Self::Memory => "memory:".to_owned(),
             Self::Sqlite(folder) => {
-let path = folder.path().join("store.db");
-format!("sqlite:{}?synchronous=normal", path.display())
-}
+                let path = folder.path().join("store.db");
+                format!("sqlite:{}?synchronous=normal", path.display())
+            }
             Self::Redis(server) => unsynced_url(server),
             Self::Nats(server) => server.url(),
         };

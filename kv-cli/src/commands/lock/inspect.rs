@@ -3,6 +3,7 @@
 use super::{Locks, help, withheld};
 use crate::exit::{self, Outcome};
 use crate::output::{Output, Record};
+use kv_core::Access;
 use kv_lock::Holder;
 
 /// Show who holds a lock, and how many wait
@@ -17,7 +18,7 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let lock = locks.open(&self.name).await?;
+        let lock = locks.open(&self.name, Access::ReadOnly).await?;
         let status = lock.status().await?;
         print(&status, lock.unknown_holder().await?, output)
     }
@@ -33,7 +34,7 @@ pub(super) struct List;
 
 impl List {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let store = locks.settings.open().await?;
+        let store = locks.settings.open_to_read().await?;
         for status in kv_lock::list(&store, locks.namespace()).await? {
             print(&status, None, output)?;
         }
@@ -56,7 +57,8 @@ pub(super) struct Break {
 
 impl Break {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let broken = locks.open(&self.name).await?.force_release().await?;
+        let lock = locks.open(&self.name, Access::Existing).await?;
+        let broken = lock.force_release().await?;
         let text = if broken { "broken" } else { "not held" };
         output.answer(Record::of("broken", broken), text)
     }

@@ -4,6 +4,7 @@ use super::{Locks, LongestTtl, help, withheld};
 use crate::exit::{Failure, Outcome, Status};
 use crate::output::{Output, Record};
 use crate::parse;
+use kv_core::Access;
 use kv_core::Store;
 use kv_lock::{Lease, Renewal, RunMode};
 use std::time::Duration;
@@ -32,7 +33,7 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let (store, lock) = locks.open_with_store(&self.name).await?;
+        let (store, lock) = locks.open_with_store(&self.name, Access::Create).await?;
         let lock = self.longest.apply(lock.ttl(self.ttl)?)?;
         let mode = if self.test_mode {
             RunMode::Test { ignore_lock: true }

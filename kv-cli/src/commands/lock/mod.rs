@@ -9,7 +9,7 @@ use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use kv_connect::BackendKind;
-use kv_core::Store;
+use kv_core::{Access, Store};
 use kv_lock::{DEFAULT_NAMESPACE, DEFAULT_TTL, Holder, LockName};
 use std::time::Duration;
 
@@ -108,14 +108,18 @@ impl<'a> Locks<'a> {
         self.namespace.unwrap_or(DEFAULT_NAMESPACE)
     }
 
-    async fn open(self, id: &str) -> Outcome<kv_lock::Lock> {
-        Ok(self.open_with_store(id).await?.1)
+    async fn open(self, id: &str, access: Access) -> Outcome<kv_lock::Lock> {
+        Ok(self.open_with_store(id, access).await?.1)
     }
 
-    async fn open_with_store(self, id: &str) -> Outcome<(Store, kv_lock::Lock)> {
+    async fn open_with_store(self, id: &str, access: Access) -> Outcome<(Store, kv_lock::Lock)> {
         // A bad name is refused before a store is opened.
         let name = LockName::new(self.namespace(), id)?;
-        let store = self.settings.open().await?;
+        let store = match access {
+            Access::Create => self.settings.open().await?,
+            Access::Existing => self.settings.open_existing().await?,
+            Access::ReadOnly => self.settings.open_to_read().await?,
+        };
         let lock = kv_lock::Lock::in_namespace(&store, name.namespace(), id)?;
         Ok((store, lock))
     }
@@ -131,6 +135,6 @@ impl<'a> Locks<'a> {
                 "the lease is for the lock {name}: leave --namespace out"
             )));
         }
-        self.settings.open().await
+        self.settings.open_existing().await
     }
 }

@@ -4,6 +4,7 @@ use crate::signals::{Interrupts, Signal};
 use crate::supervisor::{Ending, Job};
 use crate::{output, parse};
 use futures::FutureExt;
+use kv_core::Access;
 use kv_core::parse_duration;
 use kv_lock::{Guard, Lock, MAX_LIMIT, Release};
 use std::ffi::OsString;
@@ -67,7 +68,7 @@ impl Run {
         let grace = self.grace()?;
         let mut interrupts = Interrupts::catch_all()?;
         let lock = tokio::select! {
-            lock = locks.open(&self.name) => lock?.ttl(self.ttl)?.limit(self.limit)?,
+            lock = locks.open(&self.name, Access::Create) => lock?.ttl(self.ttl)?.limit(self.limit)?,
             signal = interrupts.next() => return Err(interrupted(signal)),
         };
         let lock = self.longest.apply(lock)?;

@@ -22,10 +22,10 @@ fn lock(store: &Store, ttl: Duration) -> Verdict<Lock> {
     Ok(Lock::new(store, "job")?.ttl(ttl)?.longest_ttl(ttl)?)
 }
 
-/// Removes the holder's record behind everyone's back.
+/// Removes the holder's record and the queue behind everyone's back.
 async fn lose_grant(store: &Store) -> Verdict {
     let locks = store.scope(Scope::namespace("kv.lock.executions")?);
-    locks.clear("held.").await?;
+    locks.clear("").await?;
     Ok(())
 }
 

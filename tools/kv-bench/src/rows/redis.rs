@@ -147,7 +147,7 @@ async fn lists() -> Result<Sides> {
 async fn bytes() -> Result<Sides> {
     let ours = growth_per_key(async |server, keys| {
         let options = Options::new().history(HistoryLimits::new(1, 1));
-        let store = kv_connect::Builder::new(unsynced_url(&server)).options(options);
+        let store = kv_connect::Builder::new(unsynced_url(server)).options(options);
         keys.fill(&store.open().await?.cluster()).await
     });
     let peer = growth_per_key(async |server, keys| fill(&mut connect(server).await?, keys).await);

@@ -36,7 +36,8 @@ impl RedisSentinel {
             ))
             .config(format!("sentinel auth-user {NAME} {ADMIN}"))
             .config(format!("sentinel auth-pass {NAME} {ADMIN}"))
-            .config(format!("sentinel down-after-milliseconds {NAME} 1000"))
+            // A sentinel may take a second to dial a new primary, and must not think it down by then.
+            .config(format!("sentinel down-after-milliseconds {NAME} 2000"))
             .config(format!("sentinel failover-timeout {NAME} 3000"));
         let sentinels = (0..3)
             .map(|_| sentinel.clone().launch(Role::Sentinel))

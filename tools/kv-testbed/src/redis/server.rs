@@ -121,8 +121,9 @@ impl Redis {
 
     /// Undoes [`cut_replication`](Self::cut_replication).
     pub fn restore_replication(&self) -> Result<()> {
-        self.command(&["CONFIG", "SET", "masterauth", ADMIN])
-            .map(drop)
+        self.command(&["CONFIG", "SET", "masterauth", ADMIN])?;
+        // A sentinel that promoted it meanwhile has had it save the wrong password.
+        self.command(&["CONFIG", "REWRITE"]).map(drop)
     }
 
     /// The name of the history that the server follows, and how far it has come.
