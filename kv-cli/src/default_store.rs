@@ -33,6 +33,15 @@ pub(crate) fn url() -> Outcome<String> {
 
 /// The first machine to come takes over a store that has no machine's name.
 fn adopt(folder: &Path, own: &str) -> io::Result<()> {
+    if !folder.join(LOCAL_NAME).exists() {
+        return Ok(());
+    }
+    // Making a link is one step, on a network file system too, so only one machine can win.
+    let claim = folder.join(format!("{LOCAL_NAME}-moved-to"));
+    let _ = std::os::unix::fs::symlink(own, &claim);
+    if fs::read_link(claim)? != Path::new(own) {
+        return Ok(());
+    }
     // The database goes last, so that nobody opens it without its log.
     for suffix in ["-wal", "-shm", "-reserve", ""] {
         let path = |name| folder.join(format!("{name}{suffix}"));

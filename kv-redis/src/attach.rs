@@ -175,8 +175,9 @@ impl Shard {
         let Some(attached) = found else {
             return Ok(None);
         };
-        self.bond.lock().unreported.take_if(|it| Some(*it) == step);
+        // In this order, so that the step is never missing from the disruptions.
         self.adopt(&attached)?;
+        self.bond.lock().unreported.take_if(|it| Some(*it) == step);
         Ok(Some(attached))
     }
 

@@ -20,7 +20,7 @@ pub(crate) async fn get(shard: &Arc<Shard>, scope: &Scope, key: &str) -> Result<
     };
     let (now, mut stored) = shard.readers.submit(shard, job).await?;
     match stored.pop().flatten() {
-        Some(entry) if entry.is_expired_at(now) => Ok(Box::pin(settle(shard, scope, key)).await),
+        Some(entry) if is_overdue(&entry, now) => Ok(Box::pin(settle(shard, scope, key)).await),
         found => Ok(found),
     }
 }
@@ -36,13 +36,21 @@ pub(crate) async fn commit(
         addresses: addresses.map(|step| address(scope, &step.key)).collect(),
         checks_server: true,
     };
-    let (now, stored) = shard.readers.submit(shard, job).await?;
-    if stored.iter().flatten().any(|it| it.is_expired_at(now))
+    let (now, mut stored) = shard.readers.submit(shard, job).await?;
+    if stored.iter().flatten().any(|it| is_overdue(it, now))
         && let Ok(settled) = write::commit(shard, scope, &transaction).await
     {
         return Ok(settled);
     }
+    for entry in &mut stored {
+        entry.take_if(|it| is_overdue(it, now));
+    }
     Ok(transaction.plan(&stored, now, || Revision::new(0))?.answer)
+}
+
+/// The time was read just before the entry, which may have been written in between.
+fn is_overdue(entry: &Entry, now: Timestamp) -> bool {
+    entry.is_expired_at(now.max(entry.written_at()))
 }
 
 /// Removes an entry that a read found overdue, so that it stays gone if the clock is set back, and
@@ -108,8 +116,7 @@ impl Snapshot {
         let records: SmallVec<[_; 1]> = (0..count).map(|_| self.records.optional()).collect();
         let read = |record: Result<Option<_>>| record?.map(Record::take).transpose();
         let stored: SmallVec<_> = records.into_iter().map(read).collect::<Result<_>>()?;
-        let written = stored.iter().flatten().map(Entry::written_at);
-        Ok((written.fold(self.now, Timestamp::max), stored))
+        Ok((self.now, stored))
     }
 }
 

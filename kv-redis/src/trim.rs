@@ -5,6 +5,7 @@ use crate::scan;
 use crate::scripts::TRIM;
 use crate::shard::Shard;
 use futures::TryStreamExt;
+use futures::future::join;
 use kv_core::backend::{Detail, Scan, checkpoints};
 use kv_core::{HistoryLimits, Result};
 use std::sync::{Arc, Weak};
@@ -34,18 +35,20 @@ pub(crate) async fn in_background(shard: &Arc<Shard>) {
 
 /// Gives the number of events that were removed.
 pub(crate) async fn to_bounds(shard: &Shard, precision: Precision) -> Result<u64> {
+    // The outer bound needs no checkpoints, so it holds even if this process ends while it reads them.
+    let all = ["all".to_owned()];
+    let (outer, holds) = join(sparing(shard, Precision::Segment, &all), holds(shard)).await;
+    Ok(outer? + sparing(shard, precision, &holds?).await?)
+}
+
+async fn sparing(shard: &Shard, precision: Precision, holds: &[String]) -> Result<u64> {
     let goal = match precision {
         Precision::Segment => "segments",
         Precision::Entry => "entries",
     };
-    let times = HistoryLimits::new(1, 1).held();
-    let holds = holds(shard).await.unwrap_or_else(|error| {
-        tracing::debug!(%error, "cannot read the checkpoints, so all that they could hold is kept");
-        vec!["all".to_owned()]
-    });
-    let mut removed = 0;
+    let (times, mut removed) = (HistoryLimits::new(1, 1).held(), 0);
     loop {
-        let arguments = (goal, times.events(), times.bytes(), &holds);
+        let arguments = (goal, times.events(), times.bytes(), holds);
         let step = shard.run(&TRIM, arguments, shard.effort()).await;
         let (events, has_more): (u64, bool) = step?.parse()?;
         removed += events;

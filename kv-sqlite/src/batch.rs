@@ -3,7 +3,6 @@
 use crate::failure::{Failure, Fallible};
 use crate::flusher::Flusher;
 use crate::ledger::Ledger;
-use crate::room::Tried;
 use crate::session::{SWEEP_ENTRIES, Session};
 use crate::worker::Job;
 use kv_core::backend::{Action, Committed, Transaction};
@@ -59,10 +58,10 @@ impl PendingWrite {
 
     /// Commits this by itself. History gives way before it is refused for room.
     fn commit_alone(&self, session: &Session) -> Fallible<Result<Committed>> {
-        let mut tried = Tried::default();
+        let mut failures = 0;
         loop {
             match session.transact(self.deadline, |ledger| self.apply(ledger)) {
-                Err(Failure::Full) if session.make_room(self.deadline, &mut tried)? => {}
+                Err(Failure::Full) if session.make_room(self.deadline, failures)? => failures += 1,
                 Err(Failure::Full) if self.only_deletes() => {
                     return session.transact(self.deadline, |ledger| {
                         ledger.forgo_events();

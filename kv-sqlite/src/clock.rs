@@ -63,9 +63,15 @@ pub(crate) struct ClockRecord {
 impl ClockRecord {
     /// Whether [`Self::update`] would change nothing.
     pub(crate) fn is_current(&self, reading: Reading, synchronous: Synchronous) -> bool {
-        self.boot.as_deref() == Some(reading.boot)
+        self.is_of_boot(reading.boot)
+            && (reading.boot.is_empty() || self.boot.as_deref() != Some(""))
             && self.boot_time.abs_diff(reading.boot_time()) < SMALLEST_STEP
             && (self.unsynced || synchronous == Synchronous::Full)
+    }
+
+    /// To a process that cannot read the boot's id, a reboot shows as a jump forward.
+    fn is_of_boot(&self, boot: &str) -> bool {
+        (self.boot.as_deref()).is_some_and(|own| own == boot || own.is_empty() || boot.is_empty())
     }
 
     /// Takes note of a reading, and of how a handle that is about to write syncs.
@@ -74,7 +80,7 @@ impl ClockRecord {
             return;
         }
         let boot_time = reading.boot_time();
-        if self.boot.as_deref() != Some(reading.boot) {
+        if !self.is_of_boot(reading.boot) {
             *self = Self {
                 boot: Some(reading.boot.to_owned()),
                 boot_time,
@@ -93,6 +99,9 @@ impl ClockRecord {
         }
         if self.boot_time.abs_diff(boot_time) >= SMALLEST_STEP {
             self.boot_time = boot_time;
+        }
+        if !reading.boot.is_empty() {
+            self.boot = Some(reading.boot.to_owned());
         }
         self.unsynced |= synchronous == Synchronous::Normal;
     }
@@ -145,6 +154,18 @@ mod tests {
         assert_eq!(after(&[(old, Full), (new, Normal)]), []);
         let restart = [(Cause::Restart, Duration::ZERO)];
         assert_eq!(after(&[(old, Normal), (old, Full), (new, Full)]), restart);
+    }
+
+    #[test]
+    fn a_process_that_cannot_read_the_boots_id_hides_no_jump() {
+        let jump = [(
+            Cause::ClockStep(Duration::from_secs(60)),
+            Duration::from_secs(2),
+        )];
+        for [first, second] in [["", "a"], ["a", ""]] {
+            let (before, later) = (reading(first, 1000, 1000), reading(second, 65_000, 5000));
+            assert_eq!(after(&[(before, Full), (later, Full)]), jump);
+        }
     }
 
     #[test]

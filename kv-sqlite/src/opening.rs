@@ -96,7 +96,9 @@ impl Opening<'_> {
             if self.shared.access != Access::Create && schema::is_blank(&connection)? {
                 return Err(self.not_found());
             }
-            schema::install(&connection)
+            schema::install(&connection)?;
+            // A file that has just been switched to WAL gets its companions at the next read.
+            schema::format(&connection)
         })?;
         Ok(Session::new(connection, self.shared.clone()))
     }

@@ -44,13 +44,15 @@ impl Session {
 
     /// A commit in the mode `FULL` drops the whole list without a search.
     fn shrink_at_once(&self, deadline: Instant) -> Fallible<u64> {
-        let set_mode = |mode| {
+        let set_mode = |mode, deadline| {
             self.write(deadline, |connection| {
                 connection.pragma_update(None, "auto_vacuum", mode)?;
                 free_pages(connection)
             })
         };
-        let before = set_mode("FULL")?;
-        Ok(before.abs_diff(set_mode("INCREMENTAL")?))
+        let before = set_mode("FULL", deadline)?;
+        // Left as it is, every later commit would move pages.
+        let after = set_mode("INCREMENTAL", self.shared.deadline())?;
+        Ok(before.abs_diff(after))
     }
 }

@@ -73,7 +73,8 @@ impl Transaction<'_> {
     /// Decides what this transaction does at `now`. `stored` has the entry of each step's key,
     /// overdue or not, and `next_revision` is called once for each edit.
     ///
-    /// A failed check takes precedence over an error. After an error, nothing may change.
+    /// A failed check takes precedence over an error. After an error nothing may change, but
+    /// for the removal of overdue entries, which is always allowed.
     #[inline]
     pub fn plan<'a>(
         &'a self,

@@ -17,6 +17,9 @@ pub(super) const LEAST_SURPLUS: u64 = 64;
 pub(crate) struct Ledger {
     /// Every message after this is kept, with the one that it replaced. It only rises.
     pub(crate) horizon: u64,
+    /// The last sequence when the horizon was placed. Checkpoints and their saves can keep more
+    /// history than the bound, which is no surplus.
+    pub(super) placed: u64,
     /// Where a round that ran out of time goes on.
     pub(super) resume: Option<u64>,
     /// The size that the last round left.
@@ -80,7 +83,8 @@ impl Ledger {
         let history = self.history(state);
         let kept = state.messages.saturating_sub(history);
         let step = limits.events().max(kept).max(LEAST_SURPLUS);
-        let by_count = history.saturating_sub(limits.events()) / step;
+        let since_placed = state.last_seq.saturating_sub(self.placed);
+        let by_count = history.saturating_sub(limits.events()).min(since_placed) / step;
         let size = limits.bytes().max(self.bytes).max(LEAST_SURPLUS * 256);
         let past_due = self
             .due_sequence

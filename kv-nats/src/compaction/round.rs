@@ -53,13 +53,13 @@ impl Round<'_> {
         let placing = holds.place_horizon(bucket, self.state, self.limits, ledger.horizon);
         let horizon = placing.await?;
         ledger.horizon = horizon.sequence;
-        // While a checkpoint stands still, the surplus would call for one idle round after another.
-        let is_idle = horizon.is_held
-            && self.occasion != Occasion::Asked
-            && ledger.horizon < as_read.horizon + LEAST_SURPLUS
-            && ledger.resume.is_none()
-            && ledger.due.is_none_or(|due| due > now);
-        if ledger.horizon == 0 || is_idle {
+        ledger.placed = self.state.last_seq;
+        if ledger.horizon == 0 {
+            // Otherwise what is not history would call for one idle round after another.
+            if matches!(self.occasion, Occasion::Background | Occasion::Opening(_)) {
+                ledger.bytes = self.state.bytes;
+                ledger.write(bucket, bucket.deadline()).await?;
+            }
             return Ok(true);
         }
         if ledger.horizon != as_read.horizon || self.occasion != Occasion::Asked {
@@ -106,8 +106,13 @@ impl Round<'_> {
             let history = self.limits.events().saturating_add(LEAST_SURPLUS);
             // The markers that this round wrote may already have moved the history far enough.
             let moved_on = ledger.horizon + census.keepers.len() as u64 / 4 + LEAST_SURPLUS;
-            ledger.due_sequence = (self.facts.is_native() && census.waits_for_history())
-                .then(|| left.last_seq.min(moved_on).saturating_add(history));
+            let waits = self.facts.is_native() && census.waits_for_history();
+            let from = if horizon.is_held {
+                left.last_seq
+            } else {
+                left.last_seq.min(moved_on)
+            };
+            ledger.due_sequence = waits.then(|| from.saturating_add(history));
             match ledger.write(bucket, bucket.deadline()).await {
                 // With nothing removed, the horizon need not move.
                 Err(fault) if fault.is_full() && done.events == 0 => {}

@@ -30,8 +30,8 @@ if durability ~= 'none' then
     local promoted = string.find(replication, 'master_replid2:0*[1-9a-f]')
 
     if promoted then
-      -- Redis does not tell when.
-      failover_at = now
+      -- Redis does not tell when. Under full durability, a bucket that is missing was never there.
+      if not created or durability ~= 'full' then failover_at = now end
     elseif new_run ~= run and (durability ~= 'full' or synced == 0) then
       if created then wipe_at = started else restart_at = started end
     end

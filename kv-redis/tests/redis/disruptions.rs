@@ -172,3 +172,25 @@ async fn no_revision_comes_twice_after_a_clock_that_was_ahead_and_a_restart_from
     server.restart().unwrap();
     assert!(put().await > lost);
 }
+
+#[tokio::test]
+async fn a_new_bucket_on_a_durable_server_that_was_promoted_earlier_withholds_no_lock() {
+    let sentinel = RedisSentinel::start().unwrap();
+    sentinel.fail_over().unwrap();
+    assert!(is_granted(&open(sentinel.url()).await).await);
+}
+
+#[tokio::test]
+async fn a_key_from_when_the_clock_was_ahead_hides_no_other_from_a_reader_who_may_not_write() {
+    let server = Redis::builder()
+        .simulated()
+        .acl_user("worker", "secret", "~* +@all");
+    let server = server.start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    scope.put("early", "").await.unwrap();
+    server.machine().unwrap().step_clock_back(2 * HOUR).unwrap();
+    scope.put("timed", "").ttl(HOUR).await.unwrap();
+    run(&server, "ACL SETUSER worker -hset");
+    let found = scope.get_many(["early", "timed"]).await.unwrap();
+    assert!(found.iter().all(Option::is_some), "{found:?}");
+}

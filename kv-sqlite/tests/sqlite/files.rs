@@ -234,6 +234,17 @@ async fn a_second_hard_link_is_refused_and_a_symbolic_link_is_the_same_store() {
 
 #[cfg(unix)]
 #[tokio::test]
+async fn the_first_handle_on_a_backup_notices_a_removed_log_too() {
+    let (scratch, backup) = (Scratch::new(), Scratch::new());
+    drop(scratch.open().await);
+    scratch.execute(&format!("VACUUM INTO '{}'", backup.path.display()));
+    let cluster = backup.open().await.cluster();
+    fs::remove_file(backup.folder.path().join("store.db-wal")).unwrap();
+    assert_fails(cluster.put("key", "").await, ErrorKind::Corrupt, "removed");
+}
+
+#[cfg(unix)]
+#[tokio::test]
 async fn a_removed_companion_is_an_error_and_never_a_second_store() {
     for removed in [&["-wal"][..], &["-shm"], &["-wal", "-shm"]] {
         let scratch = Scratch::new();
