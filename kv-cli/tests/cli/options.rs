@@ -138,6 +138,7 @@ fn check(stores: &Stores, command: &str, option: &str, is_offered: bool) {
         "--store" | "--bucket" if matches!(command, "lock renew" | "lock release") => {
             with.stderr.contains("another store or bucket")
         }
+        "--store" if command == "info" => with.text().contains("second.db"),
         _ => {
             let (without, state_without) = stores.observe(command, &base);
             assert_eq!(without.code, 0, "{without:?}");

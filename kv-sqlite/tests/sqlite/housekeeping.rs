@@ -78,3 +78,16 @@ async fn a_destroyed_bucket_leaves_no_row_and_its_revisions_never_return() {
     assert!(survivor.cluster().put("key", "").await.unwrap() > revision);
     assert_ne!(survivor.id(), id);
 }
+
+/// Another process may be folding the log into the database, and growing it would zero those pages.
+#[tokio::test]
+async fn a_commit_takes_its_room_in_the_reserve_and_never_in_the_database() {
+    let scratch = Scratch::new();
+    let store = scratch.open().await;
+    let before = scratch.size("");
+    store.cluster().put("key", vec![1; 900_000]).await.unwrap();
+    assert_eq!(scratch.size(""), before);
+    assert!(scratch.size("-reserve") > 2 * 900_000);
+    drop(store);
+    assert_eq!(scratch.size("-reserve"), 256 << 10);
+}

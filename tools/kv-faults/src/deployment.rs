@@ -24,7 +24,7 @@ pub(crate) enum Deployment {
 /// A SQLite file, on the machine that its clients run on.
 pub(crate) struct File {
     pub(crate) machine: Machine,
-    folder: TempDir,
+    pub(crate) folder: TempDir,
 }
 
 /// A server of either kind.

@@ -100,6 +100,12 @@ fn describe_failure(verdict: &Verdict) -> Option<String> {
 
 fn save(folder: &Path, report: &str, deployment: &Deployment) -> Result<()> {
     fs::write(folder.join("failure.txt"), format!("{report}\n"))?;
+    if let Deployment::Sqlite(file) = deployment {
+        for entry in fs::read_dir(&file.folder)? {
+            let entry = entry?;
+            fs::copy(entry.path(), folder.join(entry.file_name()))?;
+        }
+    }
     for (number, server) in deployment.servers().into_iter().enumerate() {
         let log = server.process().log()?;
         fs::write(folder.join(format!("server{number}.log")), log)?;

@@ -100,7 +100,9 @@ async fn k17_a_waiter_sits_out_the_lease_that_it_saw(cx: &Context) -> Verdict {
     let lose_in_silence = async {
         await_waiters(cx, &holder, 1).await?;
         line.go_deaf();
+        line.cut();
         lose_grant(&other).await?;
+        line.mend();
         std::future::pending::<Verdict>().await
     };
     tokio::select! {
