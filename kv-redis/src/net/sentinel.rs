@@ -18,6 +18,8 @@ const GRACE: Duration = Duration::from_millis(100);
 /// Sentinels tell each other their epoch every two seconds. If all of them are this far behind, they
 /// were set up anew.
 const EPOCH_LASTS: Duration = Duration::from_secs(10);
+/// A sentinel that finds a replica to have been a primary for this long tells it to follow.
+const TOLD_TO_FOLLOW_AFTER: Duration = Duration::from_secs(8);
 
 /// The sentinels that watch one primary.
 pub(crate) struct Sentinels {
@@ -153,13 +155,11 @@ impl Answer {
             // In a failover, the new primary is listed for a while.
             let is_primary = field(replica, "ip").as_ref() == Some(&address.0)
                 && number(replica, "port") == Some(address.1.into());
-            // The old one is listed from the start, long before it is told to follow.
-            let has_followed = field(replica, "master-host").is_some_and(|it| it != "?");
             // Sentinel's own rule for a replica that is too stale to promote.
             let stale_after = (down_after.saturating_mul(10))
                 .saturating_add(number(primary, "s-down-time").unwrap_or(0));
             let is_stale = number(replica, "master-link-down-time") > Some(stale_after);
-            if has_followed && !is_primary {
+            if may_follow(replica) && !is_primary {
                 match has_flag(replica, "s_down") || is_stale {
                     true => monitored.down += 1,
                     false => monitored.up += 1,
@@ -179,6 +179,15 @@ impl Answer {
             is_in_touch: 2 * (peers.iter().filter(is_heard).count() + 1) > peers.len(),
         })
     }
+}
+
+/// An old primary is listed as a replica long before it is told to follow. Any sentinel may give
+/// that order, and sees the result only ten seconds later, so it counts from when the order is due.
+fn may_follow(replica: &Value) -> bool {
+    let in_role = Duration::from_millis(number(replica, "role-reported-time").unwrap_or(0));
+    let is_primary = field(replica, "role-reported").is_some_and(|it| it == "master");
+    is_primary && in_role >= TOLD_TO_FOLLOW_AFTER
+        || field(replica, "master-host").is_some_and(|it| it != "?")
 }
 
 fn number(map: &Value, name: &str) -> Option<u64> {

@@ -113,7 +113,21 @@ async fn sentinels_say_how_many_replicas_count() {
     assert_eq!(count().await, 2);
     old.restart().unwrap();
     assert_eq!(count().await, 3);
-    until("it counts again", async || awaited(&store).await == "1").await;
+    // The order to follow also closes the server's connections.
+    until("it follows", async || {
+        let info = old.command(&["INFO", "replication"]);
+        info.is_ok_and(|it| it.field("master_link_status") == Some("up"))
+    })
+    .await;
+    // The sentinel that gave the order has yet to see the result, but would promote it.
+    let (sentinels, name) = (deployment.sentinels(), RedisSentinel::NAME);
+    let unaware = sentinels.iter().find(|sentinel| {
+        let replicas = run(sentinel, &format!("SENTINEL REPLICAS {name}"));
+        let facts = replicas.items()[0].items();
+        facts.iter().any(|it| it.text() == Some("?"))
+    });
+    let address = unaware.unwrap_or(&sentinels[0]).address();
+    assert_stalls(&format!("redis+sentinel://{address}/{name}"), old).await;
     old.pause().unwrap();
     assert_eq!(count().await, 4);
 }
