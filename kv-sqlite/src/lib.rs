@@ -35,6 +35,7 @@ mod ledger;
 mod log;
 mod mounts;
 mod opening;
+mod pace;
 mod reads;
 mod room;
 mod schema;

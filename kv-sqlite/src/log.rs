@@ -2,22 +2,19 @@
 
 use crate::bucket_row::BucketRow;
 use crate::clock::now;
+use crate::pace::Pace;
 use crate::shared::Shared;
 use crate::worker::Worker;
 use crate::{entries, history};
 use kv_core::Result;
 use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
 use std::sync::Arc;
-use std::time::Duration;
-
-/// SQLite cannot wake another process, so a watch polls: often after an event, and then less so.
-const SHORTEST_POLL: Duration = Duration::from_millis(1);
-const LONGEST_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) struct SqliteLog {
     pub(crate) reader: Worker,
     pub(crate) writer: Worker,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) pace: Pace,
 }
 
 impl Log for SqliteLog {
@@ -41,7 +38,6 @@ impl Log for SqliteLog {
 
 impl TailedLog for SqliteLog {
     async fn follow(&self, _shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
-        let mut pause = SHORTEST_POLL;
         loop {
             let committed = self.shared.committed.notified();
             let wanted = wanted.clone();
@@ -49,18 +45,19 @@ impl TailedLog for SqliteLog {
                 let bucket = BucketRow::watched(connection, name)?;
                 let page = history::read(connection, &bucket, after, &wanted)?;
                 let due = page.is_empty() && entries::any_overdue(connection, name, now())?;
-                Ok((page, due))
+                Ok((page, bucket.head(), due))
             });
-            let (page, sweep_is_due) = polling.await?;
-            if !page.is_empty() {
-                return Ok(page);
-            }
+            let (page, head, sweep_is_due) = polling.await?;
             // The polling goes on meanwhile, since another process may get the lock and sweep first.
             if sweep_is_due {
                 self.writer.tidy_now()?;
             }
-            let _ = tokio::time::timeout(pause, committed).await;
-            pause = (pause + pause / 4).min(LONGEST_POLL);
+            if let Some(pause) = self.pace.pause_after(&page, head) {
+                let _ = tokio::time::timeout(pause, committed).await;
+            }
+            if !page.is_empty() {
+                return Ok(page);
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::clock::Reading;
 use crate::failure::{Failure, Fallible};
 use crate::log::SqliteLog;
 use crate::mounts::{self, Machines};
+use crate::pace::Pace;
 use crate::room::Reserve;
 use crate::session::Session;
 use crate::shared::Shared;
@@ -49,6 +50,7 @@ pub(crate) fn open(
         reader: reader.unwrap_or_else(|| writer.clone()),
         writer,
         shared: shared.clone(),
+        pace: Pace::new(),
     };
     let threads = reader_thread.into_iter().chain([writer_thread]);
     Ok(SqliteBackend::new(log, threads.collect()))

@@ -152,6 +152,11 @@ impl LogPage {
         self.items.is_empty()
     }
 
+    /// Whether it has an event that was not passed over.
+    pub fn has_wanted_events(&self) -> bool {
+        (self.items.iter()).any(|item| matches!(item.content, Content::Event(_)))
+    }
+
     fn append(&mut self, position: Position, content: Content) {
         self.items.push(PageItem {
             position,
