@@ -70,13 +70,13 @@ pub(super) fn rows() -> Vec<Row> {
         .rounds(1),
         Row::new(
             "memory-get-large",
-            "get, entries too large for a slot",
+            "get, in a scope with a UUID",
             "bare DashMap",
             async || get_dashmap(long_scope()?).await,
         ),
         Row::new(
             "memory-put-large",
-            "overwrite, entries too large for a slot",
+            "overwrite, in a scope with a UUID",
             "bare DashMap",
             async || put_dashmap(long_scope()?).await,
         ),
@@ -106,7 +106,7 @@ pub(super) async fn open_filled(keys: &Keys, ttl: Option<Duration>) -> Result<Sc
     fill(open()?.cluster(), keys, ttl).await
 }
 
-/// With an id this long, an entry is an allocation of its own. The peer's keys do not grow.
+/// The peer's keys do not grow by the id.
 fn long_scope() -> Result<Scope> {
     Ok(Scope::execution("0b9d6f5e-3c1a-4e7b-9a52-6d8f0c4e2a71")?)
 }
