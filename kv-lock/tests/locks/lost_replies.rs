@@ -108,7 +108,9 @@ async fn a_waiter_is_served_promptly_whichever_of_its_writes_is_lost() {
             let served = async |waiter: tokio::task::JoinHandle<_>| drop(waiter.await.unwrap());
             drop(holder);
             tokio::join!(served(waiter), served(next));
-            assert!(started.elapsed() < ms(100), "{fault:?} after {good_writes}");
+            // One pause, of 50 to 100 ms.
+            let took = started.elapsed();
+            assert!(took <= ms(100), "{fault:?} after {good_writes}: {took:?}");
         }
     }
 }
