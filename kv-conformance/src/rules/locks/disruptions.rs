@@ -1,7 +1,7 @@
 //! K5 and K15 to K17: locks through a store that loses a grant.
 
 use super::faults::Line;
-use super::steps::{await_waiters, holder_of, lease_of};
+use super::steps::{holder_of, lease_of};
 use crate::rules::prelude::*;
 use kv_core::backend::{Cause, Layer};
 use kv_lock::Lock;
@@ -22,10 +22,13 @@ fn lock(store: &Store, ttl: Duration) -> Verdict<Lock> {
     Ok(Lock::new(store, "job")?.ttl(ttl)?.longest_ttl(ttl)?)
 }
 
+fn lock_scope() -> Verdict<Scope> {
+    Ok(Scope::namespace("kv.lock.executions")?)
+}
+
 /// Removes the holder's record and the queue behind everyone's back.
 async fn lose_grant(store: &Store) -> Verdict {
-    let locks = store.scope(Scope::namespace("kv.lock.executions")?);
-    locks.clear("").await?;
+    store.scope(lock_scope()?).clear("").await?;
     Ok(())
 }
 
@@ -97,8 +100,11 @@ async fn k17_a_waiter_sits_out_the_lease_that_it_saw(cx: &Context) -> Verdict {
     let (holder, before) = (lock(&other, 2 * LEASE)?, Instant::now());
     lease_of(&holder).await?;
     let waiter = lock(&store, HOUR)?.ticket_ttl(LEASE)?;
+    let tickets = Filter::new(lock_scope()?).prefix("wait.");
+    let mut renewals = other.watch(tickets.kinds([EventKind::Updated])).await?;
     let lose_in_silence = async {
-        await_waiters(cx, &holder, 1).await?;
+        // A waiter draws its ticket before it looks at the holder, and renews it afterwards.
+        cx.within("a renewed ticket", renewals.recv()).await??;
         line.go_deaf();
         line.cut();
         lose_grant(&other).await?;
