@@ -1,0 +1,1 @@
+//! The wire types of kv serve, and the backend that talks to it.

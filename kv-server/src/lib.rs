@@ -1,0 +1,1 @@
+//! Serves a kv-core store over HTTP.
