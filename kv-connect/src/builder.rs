@@ -1,7 +1,7 @@
 use crate::scheme::Scheme;
 use crate::{BackendKind, Opening};
 use kv_core::backend::Secret;
-use kv_core::{Error, ErrorKind, Options, Result, Store};
+use kv_core::{Bucket, Error, ErrorKind, Options, Result, Store};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -82,47 +82,49 @@ impl Builder {
 
     /// Opens the store. By default it creates the bucket if that is missing.
     pub async fn open(self) -> Result<Store> {
-        let Self { opening, schemes } = self;
-        let url = opening.url.expose();
-        let (name, _) = url.split_once(':').unwrap_or_default();
-        if let Some(scheme) = schemes
-            .iter()
-            .rfind(|it| it.name.eq_ignore_ascii_case(name))
-        {
-            return (scheme.open)(opening).await;
+        if let Some(scheme) = self.outside_scheme() {
+            return (scheme.open)(self.opening.clone()).await;
         }
-        match BackendKind::of(url)? {
+        match BackendKind::of(self.opening.url.expose())? {
             #[cfg(feature = "memory")]
-            BackendKind::Memory => {
-                if !matches!(url.split_once(':'), Some((_, "" | "//"))) {
-                    return Err(Error::invalid("nothing may follow memory: in a store URL"));
-                }
-                Ok(kv_memory::Builder::new().options(opening.options).open())
-            }
+            BackendKind::Memory => Ok(self.opening.memory()?.open()),
             #[cfg(feature = "sqlite")]
-            BackendKind::Sqlite => {
-                let builder = kv_sqlite::Builder::new(url).options(opening.options);
-                builder.open().await
-            }
+            BackendKind::Sqlite => self.opening.sqlite().open().await,
             #[cfg(feature = "redis")]
-            BackendKind::Redis => {
-                let mut builder = kv_redis::Builder::new(url).options(opening.options);
-                if let Some(path) = opening.credentials_file {
-                    builder = builder.credentials_file(path);
-                }
-                builder.open().await
-            }
+            BackendKind::Redis => self.opening.redis().open().await,
             #[cfg(feature = "nats")]
-            BackendKind::Nats => {
-                let mut builder = kv_nats::Builder::new(url).options(opening.options);
-                if let Some(path) = opening.credentials_file {
-                    builder = builder.credentials_file(path);
-                }
-                builder.open().await
-            }
+            BackendKind::Nats => self.opening.nats().open().await,
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             kind => Err(switched_off(kind)),
         }
+    }
+
+    /// The buckets in the file or on the server, in order. It opens none and creates nothing.
+    pub async fn buckets(self) -> Result<Vec<Bucket>> {
+        if let Some(Scheme { name, .. }) = self.outside_scheme() {
+            let message = format!("the backend of {name}: URLs cannot list its buckets");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        match BackendKind::of(self.opening.url.expose())? {
+            #[cfg(feature = "memory")]
+            BackendKind::Memory => self.opening.memory().map(|_| Vec::new()),
+            #[cfg(feature = "sqlite")]
+            BackendKind::Sqlite => self.opening.sqlite().buckets().await,
+            #[cfg(feature = "redis")]
+            BackendKind::Redis => self.opening.redis().buckets().await,
+            #[allow(unreachable_patterns, reason = "every feature may be on")]
+            kind => Err(switched_off(kind)),
+        }
+    }
+
+    /// The bucket that [`Self::open`] would open.
+    pub fn bucket(&self) -> Result<Bucket> {
+        Ok(self.opening.settled_options()?.get_bucket().clone())
+    }
+
+    fn outside_scheme(&self) -> Option<&Scheme> {
+        let (name, _) = self.opening.url.expose().split_once(':')?;
+        (self.schemes.iter()).rfind(|it| it.name.eq_ignore_ascii_case(name))
     }
 }
 

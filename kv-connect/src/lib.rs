@@ -22,6 +22,7 @@
 
 mod backend_kind;
 mod builder;
+mod built_in;
 mod scheme;
 
 pub use backend_kind::BackendKind;

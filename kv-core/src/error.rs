@@ -44,6 +44,30 @@ pub enum ErrorKind {
     Other,
 }
 
+impl ErrorKind {
+    /// The name in snake case, as metrics and HTTP replies give it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidInput => "invalid_input",
+            Self::NotAnInteger => "not_an_integer",
+            Self::Overflow => "overflow",
+            Self::Decode => "decode",
+            Self::Conflict => "conflict",
+            Self::Unavailable => "unavailable",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::Lagged => "lagged",
+            Self::PermissionDenied => "permission_denied",
+            Self::ReadOnly => "read_only",
+            Self::Full => "full",
+            Self::Unsupported => "unsupported",
+            Self::Corrupt => "corrupt",
+            Self::NotFound => "not_found",
+            Self::Superseded => "superseded",
+            Self::Other => "other",
+        }
+    }
+}
+
 /// A failed operation: a [kind](Self::kind) to act on and a message for people.
 ///
 /// The message is complete by itself, and never holds a password, token or seed.

@@ -45,6 +45,9 @@ pub enum Maintenance {
     Routine,
     /// Also take over a bucket that another tool created, changing its settings to ours.
     Upgrade,
+    /// Also remove every event, and so all past values. A cursor or checkpoint that had events
+    /// left to read gives [`Lagged`](crate::ErrorKind::Lagged).
+    DropHistory,
 }
 
 /// What [`Store::maintain`](crate::Store::maintain) did.

@@ -16,6 +16,7 @@ use std::time::Duration;
 #[must_use]
 pub struct Options {
     bucket: Bucket,
+    is_bucket_chosen: bool,
     instance: Option<Scope>,
     timeout: Duration,
     max_value_bytes: usize,
@@ -28,6 +29,7 @@ impl Options {
     pub fn new() -> Self {
         Self {
             bucket: Bucket::default(),
+            is_bucket_chosen: false,
             instance: None,
             timeout: Duration::from_secs(5),
             max_value_bytes: DEFAULT_MAX_VALUE_BYTES,
@@ -36,10 +38,19 @@ impl Options {
         }
     }
 
-    /// The bucket to open. The default is `kv`.
+    /// The bucket to open, in place of the URL's `bucket`. The default is `kv`.
     pub fn bucket(mut self, bucket: Bucket) -> Self {
-        self.bucket = bucket;
+        (self.bucket, self.is_bucket_chosen) = (bucket, true);
         self
+    }
+
+    /// Takes the bucket that a URL names, unless [`Self::bucket`] has chosen one. Each backend calls
+    /// this as it opens.
+    pub fn or_bucket(self, in_url: Option<Bucket>) -> Self {
+        match in_url {
+            Some(bucket) if !self.is_bucket_chosen => self.bucket(bucket),
+            _ => self,
+        }
     }
 
     /// The id that [`Scope::instance`] stands for. The default is the host name.

@@ -261,7 +261,7 @@ impl Reconcile {
 
     fn ttl_rule(&self) -> Result<TtlRule> {
         let ttl = self.ttl.map(Ttl::new).transpose()?;
-        Ok(ttl.map_or(TtlRule::None, TtlRule::After))
+        Ok(ttl.map_or(self.scoped.ttl_or(TtlRule::None), TtlRule::After))
     }
 
     fn validate(&mut self) -> Result<BTreeMap<String, Value>> {

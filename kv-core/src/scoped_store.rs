@@ -1,17 +1,20 @@
 use crate::backend::{self, Action, Committed, TtlRule, Write};
+use crate::json::{naming, to_json};
 use crate::limits::{check_key, check_size};
+use crate::meter::{self, Timing};
 use crate::request::flight::{Risk, within};
 use crate::request::{
     Delete, Get, Increment, Put, TouchBuilder, Transaction, WriteRequest, deadline_rule,
 };
-use crate::value::to_json;
 use crate::{
-    Entry, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Value, Watch,
+    Entry, Filter, IntoValue, KeyInfo, Listing, Reconcile, Result, Scope, Store, Ttl, Typed, Value,
+    Watch,
 };
 use futures::TryStreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::future::ready;
+use std::time::Duration;
 use tracing::{Instrument, debug_span};
 
 /// How many writes `clear` and `reconcile` keep in flight, so that backends can batch them.
@@ -24,11 +27,29 @@ pub(crate) const BULK_CONCURRENCY: usize = 64;
 pub struct ScopedStore {
     store: Store,
     scope: Scope,
+    default_ttl: Option<Ttl>,
 }
 
 impl ScopedStore {
     pub(crate) fn new(store: Store, scope: Scope) -> Self {
-        Self { store, scope }
+        Self {
+            store,
+            scope,
+            default_ttl: None,
+        }
+    }
+
+    /// A handle on the same scope whose writes set this TTL, counted anew from each, unless they
+    /// have a TTL setter of their own. So the state of a run that is killed goes away.
+    ///
+    /// That covers puts, increments, updates, reconciles and transactions, but not a transaction's
+    /// fence, which must outlast every former holder.
+    pub fn with_default_ttl(&self, ttl: Duration) -> Result<Self> {
+        let default_ttl = Some(Ttl::new(ttl)?);
+        Ok(Self {
+            default_ttl,
+            ..self.clone()
+        })
     }
 
     /// The store that the scope is in.
@@ -55,6 +76,12 @@ impl ScopedStore {
         entry.map(|entry| entry.value().json_of(key)).transpose()
     }
 
+    /// Like [`Self::get_json`], with the entry's revision and times.
+    pub async fn get_typed<T: DeserializeOwned>(&self, key: &str) -> Result<Option<Typed<T>>> {
+        let typed = self.get(key).await?.map(|entry| entry.typed());
+        typed.transpose().map_err(naming(key))
+    }
+
     /// Reads up to 100 keys at one instant, and gives their entries in the same order.
     pub async fn get_many<K: AsRef<str>>(
         &self,
@@ -70,7 +97,7 @@ impl ScopedStore {
     #[inline]
     pub fn put<'a>(&'a self, key: &'a str, value: impl IntoValue<'a>) -> Put<'a> {
         let action = Action::Put(value.into_value());
-        WriteRequest::new(self, key, Write::new(action, TtlRule::None))
+        WriteRequest::new(self, key, Write::new(action, self.ttl_or(TtlRule::None)))
     }
 
     /// Like [`Self::put`], with the value written as JSON.
@@ -88,7 +115,11 @@ impl ScopedStore {
     /// stays.
     #[inline]
     pub fn increment<'a>(&'a self, key: &'a str) -> Increment<'a> {
-        WriteRequest::new(self, key, Write::new(Action::Add(1), TtlRule::Keep))
+        WriteRequest::new(
+            self,
+            key,
+            Write::new(Action::Add(1), self.ttl_or(TtlRule::Keep)),
+        )
     }
 
     /// Changes a key's TTL and keeps its value, as in `touch(key).ttl(duration).await`. It gives
@@ -145,9 +176,10 @@ impl ScopedStore {
         };
         let span = debug_span!(target: "kv_core", "transaction", %bucket, ?scope, keys);
         tokio::task::coop::consume_budget().await;
+        let timing = Timing::start(&meter::TRANSACTION);
         let reply = span.in_scope(|| self.store.backend().commit(scope, transaction));
         let timeout = self.store.options().get_timeout();
-        within(timeout, risk, reply).instrument(span).await
+        within(timeout, risk, timing, reply).instrument(span).await
     }
 
     /// Lists the entries whose keys start with `prefix`. An empty prefix lists the whole scope.
@@ -198,6 +230,12 @@ impl ScopedStore {
         let full = |(key, value): (K, V)| ([prefix, key.as_ref()].concat(), value.into());
         let entries = entries.into_iter().map(full).collect();
         Reconcile::new(self.clone(), prefix.to_owned(), entries)
+    }
+
+    /// The rule of a write that has no TTL setter.
+    #[inline]
+    pub(crate) fn ttl_or(&self, otherwise: TtlRule) -> TtlRule {
+        self.default_ttl.map_or(otherwise, TtlRule::After)
     }
 
     #[inline]

@@ -1,13 +1,17 @@
 use crate::backend::{Backend, Detail, Reply};
+use crate::meter::{self, Operation, Timing};
 use crate::request::flight::{Risk, within};
 use crate::update::Queues;
 use crate::{
-    Access, Bucket, Cursor, Error, ErrorKind, Filter, Info, KeyInfo, Listing, Maintenance, Options,
-    Reclaimed, Result, Scope, ScopeSet, ScopedStore, StoreId, Watch,
+    Access, Bucket, Connection, Cursor, Error, ErrorKind, Filter, Info, KeyInfo, Listing,
+    Maintenance, Options, Reclaimed, Result, Scope, ScopeSet, ScopedStore, StoreId, Watch,
 };
+use futures::TryStreamExt;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug_span};
 
 /// One bucket on one backend. Clones share it.
@@ -17,11 +21,13 @@ use tracing::{Instrument, debug_span};
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
+#[derive(Clone)]
 struct Shared {
     backend: Arc<dyn Backend>,
     options: Options,
     own_instance: Scope,
     updates: Arc<Queues>,
+    cleanups: TaskTracker,
 }
 
 impl Store {
@@ -33,6 +39,7 @@ impl Store {
             options,
             own_instance,
             updates: Arc::default(),
+            cleanups: TaskTracker::new(),
         }))
     }
 
@@ -52,10 +59,15 @@ impl Store {
 
     fn with_options(&self, options: Options) -> Self {
         Self(Arc::new(Shared {
-            backend: self.0.backend.clone(),
             options,
-            own_instance: self.0.own_instance.clone(),
-            updates: self.0.updates.clone(),
+            ..Shared::clone(&self.0)
+        }))
+    }
+
+    pub(crate) fn with_backend(&self, backend: Arc<dyn Backend>) -> Self {
+        Self(Arc::new(Shared {
+            backend,
+            ..Shared::clone(&self.0)
         }))
     }
 
@@ -78,6 +90,16 @@ impl Store {
     /// Like [`Self::list`], without fetching the values.
     pub fn keys(&self, scopes: impl Into<ScopeSet>, prefix: &str) -> Listing<KeyInfo> {
         Listing::new(self, self.resolve(scopes), prefix, Detail::Keys)
+    }
+
+    /// The scopes among [`ScopeSet::all`] that have entries, in order. It reads every key, and no
+    /// value.
+    pub async fn scopes(&self) -> Result<Vec<Scope>> {
+        let (mut keys, mut scopes) = (self.keys(ScopeSet::all(), ""), BTreeSet::new());
+        while let Some(key) = keys.try_next().await? {
+            scopes.insert(key.scope().clone());
+        }
+        Ok(Vec::from_iter(scopes))
     }
 
     /// Watches for changes. Once this returns, no later write is missed.
@@ -113,14 +135,45 @@ impl Store {
     async fn subscribe(&self, filter: Filter, after: Option<Cursor>) -> Result<Watch> {
         let filter = filter.resolve(&self.0.own_instance)?;
         let span = debug_span!(target: "kv_core", "watch", bucket = %self.bucket(), ?filter);
-        let subscribed = self.read(|backend| backend.watch(filter, after));
+        let subscribed = self.read(&meter::WATCH, |backend| backend.watch(filter, after));
         Ok(Watch::new(self.clone(), subscribed.instrument(span).await?))
     }
 
     /// Asks for the backend's version, time, limits and warnings.
     pub async fn info(&self) -> Result<Info> {
         let span = debug_span!(target: "kv_core", "info", bucket = %self.bucket());
-        self.read(|backend| backend.info()).instrument(span).await
+        self.read(&meter::INFO, |backend| backend.info())
+            .instrument(span)
+            .await
+    }
+
+    /// Makes one round trip, as a health check. Other requests wait for a server that refuses
+    /// connections, up to the timeout; this fails at once.
+    pub async fn ping(&self) -> Result<()> {
+        self.read(&meter::PING, |backend| backend.ping()).await
+    }
+
+    /// Tells when the handle loses its server, and when it has it back. Each is also logged.
+    pub fn connection(&self) -> Connection {
+        Connection::new(self.clone())
+    }
+
+    /// Runs `cleanup` in a task that [`Self::close`] waits for, as a dropped lock guard does its
+    /// release. It must end by itself. Outside a Tokio runtime, it is dropped.
+    pub fn spawn_cleanup(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.0.cleanups.spawn_on(cleanup, &runtime);
+        }
+    }
+
+    /// Waits for the background releases of this handle and its clones, and drops it. Call it
+    /// before the program ends, since a runtime that shuts down abandons them.
+    ///
+    /// Dropping the last handle of a SQLite store waits for the disk. Here that blocks no task.
+    pub async fn close(self) {
+        self.0.cleanups.close();
+        self.0.cleanups.wait().await;
+        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
     }
 
     /// Reclaims space now. Stores also do so by themselves as they are used.
@@ -179,9 +232,14 @@ impl Store {
         scopes.into().resolve(&self.0.own_instance)
     }
 
-    async fn read<'a, T>(&'a self, ask: impl FnOnce(&'a dyn Backend) -> Reply<'a, T>) -> Result<T> {
+    pub(crate) async fn read<'a, T>(
+        &'a self,
+        operation: &'static Operation,
+        ask: impl FnOnce(&'a dyn Backend) -> Reply<'a, T>,
+    ) -> Result<T> {
+        let timing = Timing::start(operation);
         let reply = ask(self.backend().as_ref());
-        within(self.options().get_timeout(), Risk::Read, reply).await
+        within(self.options().get_timeout(), Risk::Read, timing, reply).await
     }
 }
 

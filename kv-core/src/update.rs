@@ -1,7 +1,7 @@
 //! Read, change and write back, by compare-and-swap.
 
-use crate::backend::Backoff;
-use crate::value::to_json;
+use crate::backend::{Backoff, TtlRule};
+use crate::json::to_json;
 use crate::{Conditional, Entry, Error, ErrorKind, Result, Scope, ScopedStore, Value, quote};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -110,7 +110,8 @@ impl ScopedStore {
     /// Whether `value` replaced `seen`. It gives `false` only if it certainly never will.
     async fn swap(&self, key: &str, value: &Value, seen: Option<&Entry>) -> Result<bool> {
         let seen = seen.map(Entry::revision);
-        let send = || self.put(key, value).keep_ttl().if_unchanged(seen);
+        let ttl = self.ttl_or(TtlRule::Keep);
+        let send = || self.put(key, value).rule(Ok(ttl)).if_unchanged(seen);
         let doubt = match send().await {
             // A revision never comes back, so the same swap cannot succeed twice. Absence can.
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown && seen.is_some() => error,

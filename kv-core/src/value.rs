@@ -1,7 +1,5 @@
-use crate::{Error, ErrorKind, Result, quote};
+use crate::{Error, ErrorKind, Result};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -35,33 +33,6 @@ impl Value {
             Error::new(ErrorKind::Decode, format!("the value is not text: {cause}"))
         })
     }
-
-    /// The bytes, read as JSON. An error says where they fail but, since they may be a secret,
-    /// never quotes them.
-    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_slice(self).map_err(|cause| {
-            let (line, column) = (cause.line(), cause.column());
-            let message = if cause.is_data() {
-                let wanted = type_name::<T>();
-                format!("the JSON value does not fit {wanted} at line {line} column {column}")
-            } else {
-                format!("the value is not JSON: {cause}")
-            };
-            Error::new(ErrorKind::Decode, message)
-        })
-    }
-
-    pub(crate) fn json_of<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {
-        let named = |error: Error| error.context(format_args!("key {}", quote(key)));
-        self.json().map_err(named)
-    }
-}
-
-pub(crate) fn to_json<T: Serialize + ?Sized>(key: &str, value: &T) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(|cause| {
-        let key = quote(key);
-        Error::invalid(format!("the value for key {key} has no JSON form: {cause}"))
-    })
 }
 
 impl Default for Value {

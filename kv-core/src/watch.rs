@@ -132,6 +132,7 @@ impl Updates {
         };
         let next = ready!(stream.poll_next_unpin(cx))
             .unwrap_or_else(|| Err(crate::Error::lagged("the backend stopped sending events")));
+        crate::meter::watched(&next);
         if next.is_err() {
             self.stream = None;
             self.unfinished.clear();

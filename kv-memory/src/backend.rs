@@ -79,6 +79,10 @@ impl Backend for Memory {
         })
     }
 
+    fn oldest(&self) -> Reply<'_, Cursor> {
+        Reply::later(self.hub.oldest())
+    }
+
     fn id(&self) -> StoreId {
         self.bucket.ledger.lock().history.head().epoch()
     }
@@ -92,12 +96,15 @@ impl Backend for Memory {
         Reply::ready(Ok(info))
     }
 
-    fn maintain(&self, _: Maintenance) -> Reply<'_, Reclaimed> {
-        Reply::later(async {
+    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
+        Reply::later(async move {
             let mut reclaimed = Reclaimed::default();
             while let (removed @ 1.., _) = self.bucket.sweep() {
                 reclaimed.expired += removed as u64;
                 tokio::task::yield_now().await;
+            }
+            if maintenance == Maintenance::DropHistory {
+                reclaimed.events = self.bucket.ledger.lock().history.clear();
             }
             Ok(reclaimed)
         })

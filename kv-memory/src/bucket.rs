@@ -82,6 +82,10 @@ impl Log for Bucket {
         Ok(self.ledger.lock().history.head())
     }
 
+    async fn oldest(&self, _: usize) -> Result<Position> {
+        Ok(self.ledger.lock().history.oldest())
+    }
+
     async fn read(&self, _: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         self.ledger.lock().history.read(after, wanted)
     }

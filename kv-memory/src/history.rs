@@ -58,6 +58,18 @@ impl History {
         self.position(self.trimmed + self.events.len() as u64)
     }
 
+    pub(crate) fn oldest(&self) -> Position {
+        self.position(self.trimmed)
+    }
+
+    /// Drops every event, and counts them.
+    pub(crate) fn clear(&mut self) -> u64 {
+        let events = std::mem::take(&mut self.events).len() as u64;
+        self.trimmed += events;
+        self.trimmed_bytes += std::mem::take(&mut self.ring).len() as u64;
+        events
+    }
+
     pub(crate) fn position(&self, sequence: u64) -> Position {
         Position::new(self.epoch, sequence, 0)
     }

@@ -6,9 +6,11 @@ use crate::scripts::{DESTROY, REBUILD};
 use crate::shard::Shard;
 use crate::trim::{self, Precision};
 use crate::{Durability, info, read, scan, write};
+use futures::TryFutureExt;
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use kv_core::backend::{
-    Backend, Committed, Disruption, Hub, Reply, Scan, Subscription, Transaction,
+    Backend, Committed, ConnectionMonitor, Disruption, Hub, Reply, Scan, Subscription, Transaction,
 };
 use kv_core::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
 use std::fmt;
@@ -60,6 +62,10 @@ impl Backend for RedisBackend {
         Reply::later(self.hub.subscribe(filter, after))
     }
 
+    fn oldest(&self) -> Reply<'_, Cursor> {
+        Reply::later(self.hub.oldest())
+    }
+
     fn id(&self) -> StoreId {
         self.shards[0].known().epoch.unwrap_or(StoreId::new(0))
     }
@@ -72,15 +78,28 @@ impl Backend for RedisBackend {
         }
     }
 
+    fn ping(&self) -> Reply<'_, ()> {
+        let once = self.shards[0].effort().connecting_once();
+        let asked = self
+            .shards
+            .iter()
+            .map(move |shard| Snapshot::of(shard, once));
+        Reply::later(try_join_all(asked).map_ok(drop))
+    }
+
+    fn connection(&self) -> Option<&ConnectionMonitor> {
+        Some(&self.shards[0].link.monitor)
+    }
+
     fn info(&self) -> Reply<'_, Info> {
         Reply::later(info::describe(&self.shards))
     }
 
-    fn maintain(&self, _: Maintenance) -> Reply<'_, Reclaimed> {
+    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
         Reply::later(async move {
             let mut reclaimed = Reclaimed::default();
             for shard in &self.shards {
-                maintain(shard, &mut reclaimed).await?;
+                maintain(shard, maintenance, &mut reclaimed).await?;
             }
             Ok(reclaimed)
         })
@@ -108,7 +127,11 @@ async fn destroy(shards: &[Arc<Shard>]) -> Result<()> {
     Ok(())
 }
 
-async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {
+async fn maintain(
+    shard: &Arc<Shard>,
+    maintenance: Maintenance,
+    reclaimed: &mut Reclaimed,
+) -> Result<()> {
     if Snapshot::of(shard, shard.effort()).await?.state.is_none() {
         return Ok(());
     }
@@ -128,7 +151,10 @@ async fn maintain(shard: &Arc<Shard>, reclaimed: &mut Reclaimed) -> Result<()> {
             break;
         }
     }
-    reclaimed.events += trim::to_bounds(shard, Precision::Entry).await?;
+    reclaimed.events += match maintenance {
+        Maintenance::DropHistory => trim::everything(shard).await?,
+        _ => trim::to_bounds(shard, Precision::Entry).await?,
+    };
     Ok(())
 }
 

@@ -3,15 +3,16 @@ use crate::attach::{Attaching, Purpose};
 use crate::backend::RedisBackend;
 use crate::credentials::Credentials;
 use crate::format::Keys;
-use crate::net::{Deployment, Effort, Terms, Topology};
+use crate::net::{Deployment, Effort, Link, Terms, Topology};
 use crate::shard::{Settings, Shard};
 use crate::url::Target;
 use futures::future::{OptionFuture, try_join_all};
 use kv_core::backend::Secret;
 use kv_core::limits::MAX_SHARDS;
-use kv_core::{Access, Error, Options, Result, Store};
+use kv_core::{Access, Bucket, Error, Options, Result, Store};
 use parking_lot::Mutex;
 use redis::{Client, ConnectionInfo};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -117,8 +118,9 @@ impl Builder {
     }
 
     /// Connects. By default it creates the bucket if that is missing.
-    pub async fn open(self) -> Result<Store> {
-        let target = self.target().await?;
+    pub async fn open(mut self) -> Result<Store> {
+        let mut target = self.target().await?;
+        self.options = self.options.or_bucket(target.bucket.take());
         let wanted = self.shards.or(target.shards);
         if let Some(count) = wanted.filter(|count| !(1..=MAX_SHARDS).contains(count)) {
             let message = format!("a bucket has 1 to {MAX_SHARDS} shards, not {count}");
@@ -128,17 +130,10 @@ impl Builder {
         let access = self.options.get_access();
         let history = (self.options.get_history()).filter(|_| access != Access::ReadOnly);
         let durability = self.durability.or(target.durability).unwrap_or_default();
-        let terms = Terms {
-            timeout,
-            durability,
-            least_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
-            tls: target.tls,
-            seed_names: target.topology.seed_names(),
-        };
 
         let effort = Effort::within(timeout).connecting_once();
         let keys = Keys::new(bucket, 0, 1);
-        let link = Deployment::find(target.topology, keys.data(), terms).await?;
+        let link = self.link(target, durability, &keys).await?;
         let mut settings = Settings {
             bucket: bucket.clone(),
             access,
@@ -177,6 +172,31 @@ impl Builder {
         Ok(Store::new(backend, self.options))
     }
 
+    /// The servers' buckets, in order. It creates nothing. It goes through the names of all keys,
+    /// with `SCAN`.
+    pub async fn buckets(self) -> Result<Vec<Bucket>> {
+        let (target, keys) = (self.target().await?, Keys::new(&Bucket::default(), 0, 1));
+        // Nothing is written, so any server will do.
+        let link = self.link(target, Durability::None, &keys).await?;
+        let mut buckets = BTreeSet::new();
+        for primary in link.primaries().await? {
+            let keys = primary.keys(Keys::OF_ANY_BUCKET).await?;
+            buckets.extend(keys.iter().filter_map(|key| Keys::bucket_of(key)));
+        }
+        Ok(Vec::from_iter(buckets))
+    }
+
+    async fn link(&self, target: Target, durability: Durability, keys: &Keys) -> Result<Link> {
+        let terms = Terms {
+            timeout: self.options.backend_timeout(),
+            durability,
+            least_replicas: self.wait_replicas.or(target.wait_replicas).unwrap_or(0),
+            tls: target.tls,
+            seed_names: target.topology.seed_names(),
+        };
+        Deployment::find(target.topology, keys.data(), terms).await
+    }
+
     async fn target(&self) -> Result<Target> {
         let login = self.credentials_file.as_deref().map(Credentials::read);
         let login = OptionFuture::from(login).await.transpose()?;
@@ -194,6 +214,7 @@ impl Builder {
         Ok(Target {
             topology,
             tls: None,
+            bucket: None,
             durability: None,
             shards: None,
             wait_replicas: None,

@@ -79,6 +79,16 @@ impl Log for Streams {
         Ok(state.head)
     }
 
+    async fn oldest(&self, shard: usize) -> Result<Position> {
+        let (head, stream) = (self.head(shard).await?, &self.streams[shard]);
+        let mut command = redis::cmd("XRANGE");
+        command.arg((stream.shard.keys.log(), "-", "+", "COUNT", 1));
+        match stream.entries(command).await?.pop() {
+            Some(first) => Ok(Stored::read(first)?.entry()?.start(head.epoch())),
+            None => Ok(head),
+        }
+    }
+
     async fn read(&self, shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let stream = &self.streams[shard];
         let mut entries = stream.range(after).await?;
@@ -171,10 +181,7 @@ impl Stream {
 
         let (mut page, mut earliest) = (LogPage::new(after), None);
         for stored in &entries {
-            let entry = match stored.outlines {
-                Some(_) => LogEntry::read_outline(&stored.body)?,
-                None => LogEntry::read(&stored.body)?,
-            };
+            let entry = stored.entry()?;
             earliest = earliest.into_iter().chain(entry.deadlines()).min();
             entry.add_to(&mut page)?;
         }
@@ -232,6 +239,13 @@ struct Stored {
 impl Stored {
     fn read(entry: Value) -> Result<Self> {
         Self::parse(entry).ok_or_else(|| damaged("the event log"))
+    }
+
+    fn entry(&self) -> Result<LogEntry<'_>> {
+        match self.outlines {
+            Some(_) => LogEntry::read_outline(&self.body),
+            None => LogEntry::read(&self.body),
+        }
     }
 
     fn parse(entry: Value) -> Option<Self> {

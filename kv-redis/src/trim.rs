@@ -64,6 +64,14 @@ pub(crate) async fn for_room(shard: &Shard, effort: Effort) -> Result<u64> {
     Ok(events)
 }
 
+/// Gives up the whole history, and says how many events that was.
+pub(crate) async fn everything(shard: &Shard) -> Result<u64> {
+    let mut reply = shard
+        .run(&TRIM, ("everything", 1, 1), shard.effort())
+        .await?;
+    Ok(reply.parse::<(u64, bool)>()?.0)
+}
+
 /// The revisions at which checkpoints stand in this shard, in rising order.
 async fn holds(shard: &Shard) -> Result<Vec<String>> {
     let Some(holder) = shard.settings.checkpoints.get().and_then(Weak::upgrade) else {

@@ -37,6 +37,21 @@ impl SqliteBackend {
         }
     }
 
+    /// Gives the number of events that were removed.
+    async fn drop_history(&self) -> Result<u64> {
+        let head = self
+            .reader
+            .read(BucketRow::find)
+            .await?
+            .map_or(0, |bucket| bucket.revision);
+        let step = move |session: &Session, deadline| {
+            session.transact(deadline, |it| it.trim_through(head))
+        };
+        let events = self.writer.repeat(step).await?;
+        self.writer.call(Session::scrub).await?;
+        Ok(events)
+    }
+
     /// Gives every free page back to the file system.
     async fn shrink(&self) -> Result<()> {
         let step = |session: &Session, deadline| session.shrink(deadline, 0);
@@ -91,6 +106,10 @@ impl Backend for SqliteBackend {
         Reply::later(self.hub.subscribe(filter, after))
     }
 
+    fn oldest(&self) -> Reply<'_, Cursor> {
+        Reply::later(self.hub.oldest())
+    }
+
     fn id(&self) -> StoreId {
         self.shared.epoch()
     }
@@ -127,7 +146,7 @@ impl Backend for SqliteBackend {
         })
     }
 
-    fn maintain(&self, _maintenance: Maintenance) -> Reply<'_, Reclaimed> {
+    fn maintain(&self, maintenance: Maintenance) -> Reply<'_, Reclaimed> {
         Reply::later(async move {
             // In a busy store, something more has fallen due after every step.
             let started = now();
@@ -137,7 +156,10 @@ impl Backend for SqliteBackend {
             reclaimed.expired = self.writer.repeat(sweep).await?;
             reclaimed.events = self.writer.call(trim).await?;
             reclaimed.events += self.writer.repeat(Session::trim_surplus).await?;
-            self.shrink().await?;
+            match maintenance {
+                Maintenance::DropHistory => reclaimed.events += self.drop_history().await?,
+                _ => self.shrink().await?,
+            }
             Ok(reclaimed)
         })
     }

@@ -36,6 +36,12 @@ impl BucketRow {
         Ok(query.query_row([name.as_str()], Self::read).optional()?)
     }
 
+    pub(crate) fn names(connection: &Connection) -> Fallible<Vec<Bucket>> {
+        let mut query = connection.prepare("SELECT name FROM buckets ORDER BY name")?;
+        let names = query.query_map([], |row| row.get::<_, String>(0))?;
+        names.map(|name| Ok(Bucket::new(name?)?)).collect()
+    }
+
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
         let mut bucket = Self {
             format: Format::One,

@@ -1,8 +1,9 @@
+use crate::failure::Fallible;
 use crate::mounts::Machines;
 use crate::opening::{self, Source};
 use crate::shared::Shared;
 use crate::{Synchronous, url};
-use kv_core::{Error, ErrorKind, Options, Result, Store};
+use kv_core::{Access, Bucket, Error, ErrorKind, Options, Result, Store};
 use rusqlite::Connection;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,18 +28,20 @@ pub struct Builder {
     /// Holds a URL's fault until the store is opened.
     source: Result<Source>,
     options: Options,
+    bucket_in_url: Option<Bucket>,
     synchronous: Synchronous,
     machines: Machines,
 }
 
 impl Builder {
-    /// A store at `sqlite:PATH`, or `sqlite:PATH?synchronous=normal`.
+    /// A store at `sqlite:PATH`, or `sqlite:PATH?bucket=billing&synchronous=normal`.
     ///
     /// The path is taken as it is written. In the form `sqlite://PATH` it may hold %-escapes.
     pub fn new(url: impl AsRef<str>) -> Self {
         match url::parse(url.as_ref()) {
             Ok((path, given)) => Self {
                 machines: given.machines,
+                bucket_in_url: given.bucket,
                 ..Self::from_path(path).synchronous(given.synchronous)
             },
             Err(error) => Self::from_source(Err(error)),
@@ -62,6 +65,7 @@ impl Builder {
         Self {
             source,
             options: Options::new(),
+            bucket_in_url: None,
             synchronous: Synchronous::default(),
             machines: Machines::default(),
         }
@@ -88,14 +92,29 @@ impl Builder {
 
     /// Opens the store. By default it creates the bucket if that is missing.
     pub async fn open(self) -> Result<Store> {
-        let opening = tokio::task::spawn_blocking(move || self.open_blocking());
-        let interrupted = |cause| Error::new(ErrorKind::Other, format!("cannot open: {cause}"));
-        opening.await.map_err(interrupted)?
+        let options = self.options.clone().or_bucket(self.bucket_in_url.clone());
+        let (history, machines) = (options.get_history(), self.machines);
+        let open = move |source, shared: &_| opening::open(source, shared, history, machines);
+        let backend = self.on_file(&options, open).await?;
+        Ok(Store::new(Arc::new(backend), options))
     }
 
-    fn open_blocking(self) -> Result<Store> {
-        let (source, options) = (self.source?, self.options);
-        let (source, path) = match source {
+    /// The file's buckets, in order. It creates nothing, and a missing file has none.
+    pub async fn buckets(self) -> Result<Vec<Bucket>> {
+        let (options, machines) = (self.options.clone().access(Access::ReadOnly), self.machines);
+        let list = move |source, shared: &_| opening::buckets(source, shared, machines);
+        match self.on_file(&options, list).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+
+    async fn on_file<T: Send + 'static>(
+        self,
+        options: &Options,
+        work: impl FnOnce(Source, &Arc<Shared>) -> Fallible<T> + Send + 'static,
+    ) -> Result<T> {
+        let (source, path) = match self.source? {
             Source::Path(path) => {
                 let path = std::path::absolute(&path).map_err(|cause| {
                     Error::invalid(format!("{path:?} cannot be a store's path: {cause}"))
@@ -108,9 +127,11 @@ impl Builder {
                 (Source::Connection(connection), shown)
             }
         };
-        let shared = Arc::new(Shared::new(path, &options, self.synchronous));
-        let backend = opening::open(source, &shared, options.get_history(), self.machines);
-        let backend = backend.map_err(|failure| failure.naming(&shared.path))?;
-        Ok(Store::new(Arc::new(backend), options))
+        let shared = Arc::new(Shared::new(path, options, self.synchronous));
+        let blocking = move || work(source, &shared).map_err(|it| it.naming(&shared.path));
+        let interrupted = |cause| Error::new(ErrorKind::Other, format!("cannot open: {cause}"));
+        tokio::task::spawn_blocking(blocking)
+            .await
+            .map_err(interrupted)?
     }
 }

@@ -127,6 +127,11 @@ impl<'c> Ledger<'c> {
         trim::to_bounds(self.connection, &mut self.bucket)
     }
 
+    /// Removes some of the events up to this revision, and says how many.
+    pub(crate) fn trim_through(&mut self, revision: u64) -> Fallible<u64> {
+        trim::through(self.connection, &mut self.bucket, revision)
+    }
+
     /// Removes about this much of the oldest history, and says how many events that was.
     pub(crate) fn give_up_history(&mut self, bytes: u64) -> Fallible<u64> {
         trim::for_room(self.connection, &mut self.bucket, bytes)

@@ -22,6 +22,11 @@ impl Log for SqliteLog {
         Ok(self.reader.read(BucketRow::watched).await?.head())
     }
 
+    async fn oldest(&self, _shard: usize) -> Result<Position> {
+        let bucket = self.reader.read(BucketRow::watched).await?;
+        Ok(bucket.position(bucket.trimmed, bucket.trimmed_time))
+    }
+
     async fn read(&self, _shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {
         let wanted = wanted.clone();
         let reading = self.reader.read(move |connection, name| {

@@ -12,7 +12,7 @@ use crate::session::Session;
 use crate::shared::Shared;
 use crate::worker::{Role, Worker};
 use crate::{Synchronous, companions, file, schema};
-use kv_core::{Access, Error, ErrorKind, HistoryLimits};
+use kv_core::{Access, Bucket, Error, ErrorKind, HistoryLimits};
 use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,13 +32,7 @@ pub(crate) fn open(
 ) -> Fallible<SqliteBackend> {
     let deadline = shared.deadline();
     let opening = Opening { shared, deadline };
-    let (session, second) = match source {
-        Source::Path(path) => {
-            mounts::check(&path, machines)?;
-            opening.file(&path)?
-        }
-        Source::Connection(connection) => (opening.first_session(connection)?, None),
-    };
+    let (session, second) = opening.sessions(source, machines)?;
     opening.bucket(&session, history)?;
     // Only now, so that the bucket's note of this setting survives a power cut.
     opening.set_synchronous(&session.connection, shared.synchronous)?;
@@ -56,6 +50,16 @@ pub(crate) fn open(
     Ok(SqliteBackend::new(log, threads.collect()))
 }
 
+pub(crate) fn buckets(
+    source: Source,
+    shared: &Arc<Shared>,
+    machines: Machines,
+) -> Fallible<Vec<Bucket>> {
+    let deadline = shared.deadline();
+    let (session, _) = Opening { shared, deadline }.sessions(source, machines)?;
+    session.read(deadline, |connection, _| BucketRow::names(connection))
+}
+
 struct Opening<'a> {
     shared: &'a Arc<Shared>,
     deadline: Instant,
@@ -63,6 +67,16 @@ struct Opening<'a> {
 
 impl Opening<'_> {
     /// A session to write with and, unless that must have the file to itself, one to read with.
+    fn sessions(&self, source: Source, machines: Machines) -> Fallible<(Session, Option<Session>)> {
+        match source {
+            Source::Path(path) => {
+                mounts::check(&path, machines)?;
+                self.file(&path)
+            }
+            Source::Connection(connection) => Ok((self.first_session(connection)?, None)),
+        }
+    }
+
     fn file(&self, path: &Path) -> Fallible<(Session, Option<Session>)> {
         if self.shared.access != Access::Create && !path.try_exists().unwrap_or(true) {
             return Err(self.not_found());

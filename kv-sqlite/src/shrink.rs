@@ -1,6 +1,6 @@
 //! Gives the file's free pages back to the file system.
 
-use crate::failure::Fallible;
+use crate::failure::{Failure, Fallible};
 use crate::schema::number;
 use crate::session::Session;
 use rusqlite::Connection;
@@ -39,6 +39,18 @@ impl Session {
             let before = free_pages(connection)?;
             connection.pragma(None, "incremental_vacuum", STEP_PAGES, |_| Ok(()))?;
             Ok(before.abs_diff(free_pages(connection)?))
+        })
+    }
+
+    /// Writes the file anew and empties the write-ahead log, since deleted bytes stay in both.
+    pub(crate) fn scrub(&self, deadline: Instant) -> Fallible<()> {
+        self.companions.check(&self.connection)?;
+        (self.shared).patiently(deadline, || Ok(self.connection.execute_batch("VACUUM")?))?;
+        self.shared.patiently(self.shared.deadline(), || {
+            match number(&self.connection, "PRAGMA wal_checkpoint(TRUNCATE)")? {
+                0 => Ok(()),
+                _ => Err(Failure::Busy),
+            }
         })
     }
 

@@ -47,6 +47,15 @@ pub(crate) fn for_room(
     remove_while(connection, bucket, |it, _, _| it.history_bytes > target)
 }
 
+/// Removes some of the events up to this revision, whatever holds them, and counts them.
+pub(crate) fn through(
+    connection: &Connection,
+    bucket: &mut BucketRow,
+    revision: u64,
+) -> Fallible<u64> {
+    remove_while(connection, bucket, |it, _, _| it.trimmed < revision)
+}
+
 /// What the history would hold without its oldest chunk.
 struct Left {
     events: u64,

@@ -1,13 +1,14 @@
-//! `sqlite:PATH[?synchronous=…&machines=one]`.
+//! `sqlite:PATH[?bucket=…&synchronous=…&machines=one]`.
 
 use crate::Synchronous;
 use crate::mounts::Machines;
 use kv_core::backend::StoreUrl;
-use kv_core::{Error, Result};
+use kv_core::{Bucket, Error, Result};
 use std::path::PathBuf;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Parameters {
+    pub(crate) bucket: Option<Bucket>,
     pub(crate) synchronous: Synchronous,
     pub(crate) machines: Machines,
 }
@@ -19,7 +20,7 @@ pub(crate) fn parse(url: &str) -> Result<(PathBuf, Parameters)> {
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let escaped = path.strip_prefix("//");
     let parsed: StoreUrl = format!("sqlite:///{}?{query}", escaped.unwrap_or("")).parse()?;
-    parsed.allow_parameters(&["synchronous", "machines"])?;
+    parsed.allow_parameters(&["bucket", "synchronous", "machines"])?;
     let path = escaped.and(parsed.path().strip_prefix('/')).unwrap_or(path);
     match path {
         "" => Err(Error::invalid(
@@ -37,6 +38,7 @@ pub(crate) fn parse(url: &str) -> Result<(PathBuf, Parameters)> {
             Ok((
                 path.into(),
                 Parameters {
+                    bucket: parsed.bucket()?,
                     synchronous,
                     machines,
                 },

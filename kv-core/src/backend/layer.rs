@@ -1,4 +1,6 @@
-use super::{Backend, Committed, Disruption, Reply, Scan, Subscription, Transaction};
+use super::{
+    Backend, Committed, ConnectionMonitor, Disruption, Reply, Scan, Subscription, Transaction,
+};
 use crate::{
     Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, Store, StoreId,
 };
@@ -76,6 +78,16 @@ pub trait Layer: Debug + Send + Sync + Sized + 'static {
         inner.watch(filter, after)
     }
 
+    /// See [`Backend::oldest`].
+    fn oldest<'a>(&'a self, inner: &'a Inner) -> Reply<'a, Cursor> {
+        inner.oldest()
+    }
+
+    /// See [`Backend::ping`].
+    fn ping<'a>(&'a self, inner: &'a Inner) -> Reply<'a, ()> {
+        inner.ping()
+    }
+
     /// See [`Backend::id`].
     fn id(&self, inner: &Inner) -> StoreId {
         inner.id()
@@ -105,7 +117,7 @@ pub trait Layer: Debug + Send + Sync + Sized + 'static {
     fn over(self, store: &Store) -> Store {
         let inner = store.backend().clone();
         let layered = Layered { layer: self, inner };
-        Store::new(Arc::new(layered), store.options().clone())
+        store.with_backend(Arc::new(layered))
     }
 }
 
@@ -115,6 +127,7 @@ struct Layered<L> {
     inner: Inner,
 }
 
+#[deny(clippy::missing_trait_methods)]
 impl<L: Layer> Backend for Layered<L> {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
         self.layer.get(&self.inner, scope, key)
@@ -134,6 +147,18 @@ impl<L: Layer> Backend for Layered<L> {
 
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription> {
         self.layer.watch(&self.inner, filter, after)
+    }
+
+    fn oldest(&self) -> Reply<'_, Cursor> {
+        self.layer.oldest(&self.inner)
+    }
+
+    fn ping(&self) -> Reply<'_, ()> {
+        self.layer.ping(&self.inner)
+    }
+
+    fn connection(&self) -> Option<&ConnectionMonitor> {
+        self.inner.connection()
     }
 
     fn id(&self) -> StoreId {

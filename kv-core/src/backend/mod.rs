@@ -11,6 +11,7 @@
 //! | [`Sweeper`] | Runs a sweep at each deadline |
 //! | [`Backoff`] | Paces retries |
 //! | [`StepWatch`] | Notices a jump of a server's clock |
+//! | [`ConnectionMonitor`] | Publishes and logs each outage |
 //! | [`Layer`] | Wraps another backend |
 //! | [`StoreUrl`] | Splits a URL and keeps its secrets out of messages |
 //! | [`SecretFile`] | Reads a file of credentials or certificates |
@@ -42,6 +43,7 @@ mod uptime;
 mod url;
 mod write;
 
+pub use crate::connection::ConnectionMonitor;
 pub use backoff::Backoff;
 pub use change::{Change, Subscription};
 pub use disruption::{Cause, Disruption};
@@ -66,7 +68,10 @@ pub use uptime::uptime;
 pub use url::{Secret, StoreUrl};
 pub use write::{Action, Condition, Outcome, TtlRule, Write};
 
-use crate::{Cursor, Entry, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope, StoreId};
+use crate::{
+    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Result, Scope,
+    StoreId,
+};
 use futures::stream::BoxStream;
 use std::fmt::Debug;
 
@@ -75,8 +80,8 @@ use std::fmt::Debug;
 /// The store has already checked every limit and named the instance scope. It calls a method only
 /// once its caller awaits, and may drop the reply at any point.
 ///
-/// The store abandons `get`, `commit`, `watch` and `info` at its timeout. A backend should give up
-/// first, at [`Options::backend_timeout`](crate::Options::backend_timeout), and say why; it must
+/// The store abandons any request but a scan, `maintain` and `destroy` at its timeout. A backend
+/// should give up first, at [`Options::backend_timeout`](crate::Options::backend_timeout), and say why; it must
 /// bound each request within a scan or a maintenance run itself. `Debug` output must hold no secret.
 pub trait Backend: Debug + Send + Sync + 'static {
     /// Reads a key. An entry at or past its deadline is absent.
@@ -96,6 +101,11 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Subscribes to the matching events after the cursor or, without one, from now on.
     fn watch(&self, filter: Filter, after: Option<Cursor>) -> Reply<'_, Subscription>;
 
+    /// The cursor before the oldest event that the history still has.
+    fn oldest(&self) -> Reply<'_, Cursor> {
+        Reply::ready(Err(no_oldest()))
+    }
+
     /// The bucket's identity as last seen, without I/O. If the bucket is wiped and created anew,
     /// this follows by the time that a write to the new one returns.
     fn id(&self) -> StoreId;
@@ -107,6 +117,16 @@ pub trait Backend: Debug + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Makes one round trip. While connections are refused, it fails at once.
+    fn ping(&self) -> Reply<'_, ()> {
+        Reply::later(async { self.info().await.map(drop) })
+    }
+
+    /// Where the backend reports its outages, if it has a server.
+    fn connection(&self) -> Option<&ConnectionMonitor> {
+        None
+    }
+
     /// Describes the backend and the deployment.
     fn info(&self) -> Reply<'_, Info>;
 
@@ -116,4 +136,9 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Removes the bucket. What its other handles do afterwards is unspecified, except that no
     /// watch skips the loss in silence.
     fn destroy(&self) -> Reply<'_, ()>;
+}
+
+fn no_oldest() -> Error {
+    let message = "this backend cannot tell where its history starts";
+    Error::new(ErrorKind::Unsupported, message)
 }

@@ -1,5 +1,5 @@
 use super::Host;
-use crate::{Error, Result};
+use crate::{Bucket, Error, Result};
 use percent_encoding::percent_decode_str;
 use std::fmt;
 use std::str::FromStr;
@@ -82,6 +82,11 @@ impl StoreUrl {
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let found = self.parameters.iter().find(|(given, _)| given == name);
         found.map(|(_, value)| value.as_str())
+    }
+
+    /// The parameter `bucket`, for [`Options::or_bucket`](crate::Options::or_bucket).
+    pub fn bucket(&self) -> Result<Option<Bucket>> {
+        self.parameter("bucket").map(Bucket::new).transpose()
     }
 
     /// Refuses any query parameter that is not among `known`.

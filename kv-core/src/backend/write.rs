@@ -1,3 +1,4 @@
+use crate::meter::{self, Operation};
 use crate::{Entry, Revision, Timestamp, Ttl};
 use std::borrow::Cow;
 
@@ -87,13 +88,13 @@ pub enum Action<'a> {
 
 impl Action<'_> {
     #[inline]
-    pub(crate) fn name(&self) -> &'static str {
+    pub(crate) fn operation(&self) -> &'static Operation {
         match self {
-            Self::Put(_) => "put",
-            Self::Delete => "delete",
-            Self::Add(_) => "increment",
-            Self::Touch => "touch",
-            Self::None => "check",
+            Self::Put(_) => &meter::PUT,
+            Self::Delete => &meter::DELETE,
+            Self::Add(_) => &meter::INCREMENT,
+            Self::Touch => &meter::TOUCH,
+            Self::None => &meter::TRANSACTION,
         }
     }
 

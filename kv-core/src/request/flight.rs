@@ -1,5 +1,6 @@
 use crate::ScopedStore;
 use crate::backend::{Reply, ReplyState};
+use crate::meter::Timing;
 use crate::{Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use std::fmt;
@@ -17,13 +18,17 @@ pub(crate) enum Risk {
 }
 
 /// Gives up on a backend that has not answered in time.
-pub(crate) async fn within<T>(timeout: Duration, risk: Risk, reply: Reply<'_, T>) -> Result<T> {
-    let future = match reply.0 {
-        ReplyState::Ready(result) => return result,
-        ReplyState::Later(future) => future,
+pub(crate) async fn within<T>(
+    timeout: Duration,
+    risk: Risk,
+    timing: Timing,
+    reply: Reply<'_, T>,
+) -> Result<T> {
+    let answer = match reply.0 {
+        ReplyState::Ready(result) => Ok(result),
+        ReplyState::Later(future) => tokio::time::timeout(timeout, future).await,
     };
-    let answer = tokio::time::timeout(timeout, future).await;
-    answer.unwrap_or_else(|_| {
+    let result = answer.unwrap_or_else(|_| {
         let silence = format!("the store did not answer within {timeout:?}");
         Err(match risk {
             Risk::Read => Error::new(ErrorKind::Unavailable, silence),
@@ -32,7 +37,9 @@ pub(crate) async fn within<T>(timeout: Duration, risk: Risk, reply: Reply<'_, T>
                 format!("{silence}; the write may or may not have been applied"),
             ),
         })
-    })
+    });
+    timing.end(result.as_ref().err());
+    result
 }
 
 #[cold]
@@ -74,11 +81,17 @@ pub(super) struct Flight<'a, T>(BoxFuture<'a, Result<T>>);
 
 impl<'a, T: Send + 'a> Flight<'a, T> {
     #[inline(never)]
-    pub(super) fn new(scoped: &ScopedStore, risk: Risk, future: BoxFuture<'a, Result<T>>) -> Self {
+    pub(super) fn new(
+        scoped: &ScopedStore,
+        risk: Risk,
+        timing: Timing,
+        future: BoxFuture<'a, Result<T>>,
+    ) -> Self {
         let timeout = scoped.store().options().get_timeout();
         Self(Box::pin(within(
             timeout,
             risk,
+            timing,
             Reply(ReplyState::Later(future)),
         )))
     }
@@ -87,14 +100,14 @@ impl<'a, T: Send + 'a> Flight<'a, T> {
     pub(super) fn traced(
         scoped: &ScopedStore,
         risk: Risk,
-        operation: &'static str,
+        timing: Timing,
         key: &str,
         send: impl FnOnce() -> Reply<'a, T>,
     ) -> Self {
-        let span = span(scoped, operation, key);
+        let span = span(scoped, timing.operation.name, key);
         let timeout = scoped.store().options().get_timeout();
         Self(Box::pin(
-            within(timeout, risk, span.in_scope(send)).instrument(span),
+            within(timeout, risk, timing, span.in_scope(send)).instrument(span),
         ))
     }
 

@@ -1,6 +1,7 @@
 use super::flight::{Flight, Risk, is_traced, spend_budget};
 use crate::backend::ReplyState;
 use crate::limits::check_key;
+use crate::meter::{self, Timing};
 use crate::{Entry, Result, ScopedStore};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -36,13 +37,17 @@ impl Future for Get<'_> {
         ready!(spend_budget(cx));
         let Self { scoped, key, .. } = *self;
         check_key(key)?;
+        let timing = Timing::start(&meter::GET);
         let send = move || scoped.store().backend().get(scoped.scope(), key);
         let flight = if is_traced() {
-            Flight::traced(scoped, Risk::Read, "get", key, send)
+            Flight::traced(scoped, Risk::Read, timing, key, send)
         } else {
             match send().0 {
-                ReplyState::Ready(result) => return Poll::Ready(result),
-                ReplyState::Later(future) => Flight::new(scoped, Risk::Read, future),
+                ReplyState::Ready(result) => {
+                    timing.end(result.as_ref().err());
+                    return Poll::Ready(result);
+                }
+                ReplyState::Later(future) => Flight::new(scoped, Risk::Read, timing, future),
             }
         };
         self.flight.insert(flight).poll(cx)

@@ -70,14 +70,17 @@ impl<'a> Transaction<'a> {
 
     /// Writes a value. Without a TTL setter, it clears any deadline.
     pub fn put(self, key: impl Into<Cow<'a, str>>, value: impl IntoValue<'a>) -> Self {
-        let put = Write::new(Action::Put(value.into_value()), TtlRule::None);
+        let put = Write::new(
+            Action::Put(value.into_value()),
+            self.scoped.ttl_or(TtlRule::None),
+        );
         self.write(key.into(), put)
     }
 
     /// Like [`Self::put`], with the value written as JSON.
     pub fn put_json<T: Serialize + ?Sized>(self, key: impl Into<Cow<'a, str>>, value: &T) -> Self {
         let key = key.into();
-        match crate::value::to_json(&key, value) {
+        match crate::json::to_json(&key, value) {
             Ok(json) => self.put(key, json),
             Err(error) => self.refuse(error),
         }
@@ -95,13 +98,15 @@ impl<'a> Transaction<'a> {
 
     /// Adds `amount`, which may be negative, to a counter.
     pub fn increment_by(self, key: impl Into<Cow<'a, str>>, amount: i64) -> Self {
-        self.write(key.into(), Write::new(Action::Add(amount), TtlRule::Keep))
+        let ttl = self.scoped.ttl_or(TtlRule::Keep);
+        self.write(key.into(), Write::new(Action::Add(amount), ttl))
     }
 
     /// Keeps the key's value, if it exists, under a new revision. Without a TTL setter, the
     /// deadline stays.
     pub fn touch(self, key: impl Into<Cow<'a, str>>) -> Self {
-        self.write(key.into(), Write::new(Action::Touch, TtlRule::Keep))
+        let ttl = self.scoped.ttl_or(TtlRule::Keep);
+        self.write(key.into(), Write::new(Action::Touch, ttl))
     }
 
     /// See [`WriteRequest::ttl`](super::WriteRequest::ttl).

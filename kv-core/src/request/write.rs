@@ -1,6 +1,7 @@
 use super::flight::{Flight, Risk, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
 use crate::backend::{Action, Committed, Condition, ReplyState, Transaction, TtlRule, Write};
+use crate::meter::Timing;
 use crate::{Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl};
 use std::fmt;
 use std::marker::PhantomData;
@@ -101,7 +102,7 @@ impl<K: TakesTtl> WriteRequest<'_, K> {
     }
 
     #[inline]
-    fn rule(self, rule: Result<TtlRule>) -> Self {
+    pub(crate) fn rule(self, rule: Result<TtlRule>) -> Self {
         match rule {
             Ok(rule) => self.edit(|write| write.ttl = rule),
             Err(error) => self.refuse(error),
@@ -152,15 +153,18 @@ impl<K> WriteRequest<'_, K> {
         let sent_before = || Err(Error::invalid("the request was awaited twice"));
         let write = self.write.take().unwrap_or_else(sent_before)?;
         scoped.check_write(key, write.action.value())?;
-        let operation = write.action.name();
+        let timing = Timing::start(write.action.operation());
         let transaction = Transaction::of(key, write);
         let send = move || scoped.store().backend().commit(scoped.scope(), transaction);
         let flight = if is_traced() {
-            Flight::traced(scoped, Risk::Write, operation, key, send)
+            Flight::traced(scoped, Risk::Write, timing, key, send)
         } else {
             match send().0 {
-                ReplyState::Ready(result) => return Poll::Ready(result),
-                ReplyState::Later(future) => Flight::new(scoped, Risk::Write, future),
+                ReplyState::Ready(result) => {
+                    timing.end(result.as_ref().err());
+                    return Poll::Ready(result);
+                }
+                ReplyState::Later(future) => Flight::new(scoped, Risk::Write, timing, future),
             }
         };
         self.flight.insert(flight).poll(cx)

@@ -1,6 +1,6 @@
 use super::{Fields, Record, damaged, strings};
 use kv_core::backend::{Change, LogPage, Position, Wanted};
-use kv_core::{Error, OldValue, Result, Revision, Scope, Timestamp};
+use kv_core::{Error, OldValue, Result, Revision, Scope, StoreId, Timestamp};
 
 /// One entry of a shard's stream: events of one batch, whose revisions are consecutive.
 ///
@@ -41,6 +41,11 @@ impl<'a> LogEntry<'a> {
         };
         let is_whole = entry.items.len().is_multiple_of(items_per_event);
         (is_whole && entry.first > entry.previous.0).then_some(entry)
+    }
+
+    /// The position that its first event follows.
+    pub(crate) fn start(&self, epoch: StoreId) -> Position {
+        Position::new(epoch, self.previous.0, self.previous.1)
     }
 
     /// Whether any of its events is wanted.

@@ -17,6 +17,15 @@ impl Keys {
         )
     }
 
+    /// Matches the first key of each bucket, and some others.
+    pub(crate) const OF_ANY_BUCKET: &str = "kv:{*:0}:data";
+
+    /// The bucket whose first key this is.
+    pub(crate) fn bucket_of(key: &[u8]) -> Option<Bucket> {
+        let name = key.strip_prefix(b"kv:{")?.strip_suffix(b":0}:data")?;
+        str::from_utf8(name).ok()?.parse().ok()
+    }
+
     pub(crate) fn all(&self) -> &[String] {
         &self.0
     }

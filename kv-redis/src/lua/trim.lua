@@ -25,6 +25,7 @@ for at = 1, #stored - 23, 24 do
 end
 if shard.open_events > 0 then segments[#segments + 1] = { shard.last, shard.open_events, shard.open_bytes } end
 local events_before, trimmed_before = events, shard.trimmed
+if goal == 'everything' then segments, events, shard.trimmed = {}, 0, shard.last end
 local room = goal == 'room' and math.max(bytes / 2, SMALL_LOG)
 
 local hold = 4

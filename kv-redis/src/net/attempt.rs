@@ -35,7 +35,10 @@ impl Attempt<'_> {
         let connecting = (line.or(waiting_line.as_deref()).unwrap_or(&node.line)).connect(node);
         let connected = self.wait(connecting, Duration::ZERO, self.effort.give_up());
         let connected = connected.await;
-        let connection = connected.ok_or_else(|| Refusal::NotNow(link.recent_trouble(node)))??;
+        let connected =
+            connected.unwrap_or_else(|| Err(Refusal::NotNow(link.recent_trouble(node))));
+        let connection =
+            connected.inspect_err(|it| link.monitor.disconnected(it.clone().into_error()))?;
 
         let answered = (self.converse(&connection, &mut confirmation, with_source)).await;
         if let Err(Refusal::Replica(_)) = answered {
@@ -132,8 +135,14 @@ impl Attempt<'_> {
         let sending = self.wait(connection.send(commands), blocks_for, self.effort.deadline);
         let sent = sending.await;
         let sent = sent.unwrap_or_else(|| Err(self.link.recent_trouble(self.node)));
-        sent.inspect_err(|_| connection.retire())
-            .map_err(Refusal::NotNow)
+        match &sent {
+            Ok(_) => self.link.monitor.connected(),
+            Err(error) => {
+                connection.retire();
+                self.link.monitor.disconnected(error);
+            }
+        }
+        sent.map_err(Refusal::NotNow)
     }
 
     /// Waits for `work` until the deadline, or until the shard turns out to have left home.

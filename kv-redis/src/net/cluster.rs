@@ -98,6 +98,32 @@ impl Cluster {
         }
     }
 
+    /// The owners of all slots, as `source` knows them.
+    pub(super) async fn primaries(&self, source: &Node) -> Result<Vec<Arc<Node>>> {
+        let slots = source
+            .ask(redis::pipe().cmd("CLUSTER").arg("SLOTS"))
+            .await?;
+        let ranges = slots
+            .first()
+            .and_then(Value::as_sequence)
+            .ok_or_else(unexpected)?;
+        let owner = |range: &Value| self.in_slots(source, range.as_sequence()?.get(2)?);
+        let owners: Option<_> = ranges.iter().map(owner).collect();
+        let mut owners = owners.ok_or_else(unexpected)?;
+        keep_first_of_each(&mut owners);
+        Ok(owners)
+    }
+
+    /// A node as `CLUSTER SLOTS` describes it.
+    fn in_slots(&self, source: &Node, server: &Value) -> Option<Arc<Node>> {
+        let [host, port, ..] = server.as_sequence()? else {
+            return None;
+        };
+        let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+        let port = redis::from_redis_value_ref(port).ok()?;
+        Some(self.member(source, &host.unwrap_or_default(), port))
+    }
+
     /// Takes the nodes from a reply to `CLUSTER SLOTS`.
     fn learn(&self, source: &Node, ranges: &[Value]) {
         let ranges = ranges.iter().filter_map(Value::as_sequence);
@@ -105,14 +131,7 @@ impl Cluster {
         let mut servers: Vec<_> = servers.collect();
         fastrand::shuffle(&mut servers);
         servers.sort_by_key(|(rank, _)| *rank > 0);
-        let nodes = servers.into_iter().filter_map(|(_, server)| {
-            let [host, port, ..] = server.as_sequence()? else {
-                return None;
-            };
-            let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
-            let port = redis::from_redis_value_ref(port).ok()?;
-            Some(self.member(source, &host.unwrap_or_default(), port))
-        });
+        let nodes = (servers.into_iter()).filter_map(|(_, server)| self.in_slots(source, server));
 
         let mut listed = self.listed.lock();
         let before = std::mem::replace(&mut *listed, nodes.collect());

@@ -5,7 +5,7 @@ use super::sentinel::Sentinels;
 use super::{Link, Node};
 use crate::Durability;
 use kv_core::Result;
-use kv_core::backend::Tls;
+use kv_core::backend::{ConnectionMonitor, Tls};
 use redis::{ConnectionAddr, ConnectionInfo};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -84,7 +84,10 @@ impl Deployment {
             }
         };
         let holder = deployment.locate(key, 0).await?;
-        Ok(Link::new(Place::first(deployment, holder, key)))
+        Ok(Link::new(
+            Place::first(deployment, holder, key),
+            ConnectionMonitor::default(),
+        ))
     }
 
     /// Asks who holds `key` now. In a Cluster, `epoch` is that of the node that held it last.

@@ -2,7 +2,7 @@ use super::attempt::Attempt;
 use super::place::Place;
 use super::refusal::Refusal;
 use super::{Deployment, Effort, Line, Node, Replies, Request};
-use kv_core::backend::Backoff;
+use kv_core::backend::{Backoff, ConnectionMonitor};
 use kv_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ const MOST_REDIRECTIONS: u32 = 5;
 /// The way to whichever server holds one shard.
 pub(crate) struct Link {
     pub(super) place: Place,
+    pub(crate) monitor: ConnectionMonitor,
     /// Why the latest attempt failed, for a request that runs out of time before its own does.
     trouble: Mutex<Option<(Instant, Error)>>,
 }
@@ -29,16 +30,20 @@ struct Detour {
 }
 
 impl Link {
-    pub(super) fn new(place: Place) -> Self {
+    pub(super) fn new(place: Place, monitor: ConnectionMonitor) -> Self {
         let trouble = Mutex::default();
-        Self { place, trouble }
+        Self {
+            place,
+            monitor,
+            trouble,
+        }
     }
 
     /// The link for another key. Outside a Cluster, that is this one.
     pub(crate) fn for_key(self: &Arc<Self>, key: &str) -> Arc<Self> {
         match self.deployment() {
             Deployment::Cluster(_) if key != self.place.key() => {
-                Arc::new(Self::new(self.place.beside(key)))
+                Arc::new(Self::new(self.place.beside(key), self.monitor.sibling()))
             }
             _ => self.clone(),
         }
@@ -51,6 +56,14 @@ impl Link {
     /// The server that holds the shard, as far as is known.
     pub(crate) fn node(&self) -> Arc<Node> {
         self.place.node()
+    }
+
+    /// Every server that holds keys.
+    pub(crate) async fn primaries(&self) -> Result<Vec<Arc<Node>>> {
+        match self.deployment() {
+            Deployment::Cluster(cluster) => cluster.primaries(&self.node()).await,
+            _ => Ok(vec![self.node()]),
+        }
     }
 
     /// Sends a request until a primary answers it, and its replicas confirm as the store's

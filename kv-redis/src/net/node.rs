@@ -4,7 +4,7 @@ use super::profile::Profile;
 use super::refusal::Refusal;
 use super::replicas::Replicas;
 use super::transport::relocated;
-use super::{Line, Terms};
+use super::{Line, Replies, Terms};
 use crate::Durability;
 use futures::FutureExt;
 use kv_core::{Error, ErrorKind, Result};
@@ -110,6 +110,26 @@ impl Node {
     pub(crate) async fn profile(&self) -> Result<Profile> {
         let replies = self.ask(&Profile::questions(Durability::Full)).await?;
         Profile::read(self.name(), replies)
+    }
+
+    /// The names of the keys that match a pattern, perhaps with repeats.
+    pub(crate) async fn keys(&self, pattern: &str) -> Result<Vec<Vec<u8>>> {
+        let (mut keys, mut cursor) = (Vec::new(), 0_u64);
+        loop {
+            let mut scan = redis::pipe();
+            scan.cmd("SCAN")
+                .arg((cursor, "MATCH", pattern, "COUNT", 1000));
+            let replies = self.ask(&scan).await?;
+            if let [Value::ServerError(error)] = replies.as_slice() {
+                return Err(Refusal::of(error, self.name()).into_error());
+            }
+            let page: Vec<Vec<u8>>;
+            (cursor, page) = Replies::new(replies).parse()?;
+            keys.extend(page);
+            if cursor == 0 {
+                return Ok(keys);
+            }
+        }
     }
 
     pub(super) fn dial(&self) -> Dial {

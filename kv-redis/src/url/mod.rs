@@ -4,7 +4,7 @@ use crate::Durability;
 use crate::credentials::Credentials;
 use crate::net::Topology;
 use kv_core::backend::{Secret, StoreUrl, Tls};
-use kv_core::{Error, Result};
+use kv_core::{Bucket, Error, Result};
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 use std::str::FromStr;
 
@@ -27,6 +27,7 @@ const LONGEST_PATH: usize = 256;
 pub(crate) struct Target {
     pub(crate) topology: Topology,
     pub(crate) tls: Option<Tls>,
+    pub(crate) bucket: Option<Bucket>,
     pub(crate) durability: Option<Durability>,
     pub(crate) shards: Option<usize>,
     pub(crate) wait_replicas: Option<u32>,
@@ -45,7 +46,7 @@ impl Target {
         }
         let (protocol, form) = url.scheme().split_once('+').unwrap_or((url.scheme(), ""));
         let tls = protocol == "rediss";
-        let mut known = vec!["durability", "shards", "wait_replicas"];
+        let mut known = vec!["bucket", "durability", "shards", "wait_replicas"];
         known.extend(match form {
             "cluster" => &[][..],
             "unix" => &["db", "user", "pass"],
@@ -69,6 +70,7 @@ impl Target {
                 "sentinel" => parts.sentinel(),
                 _ => parts.single(),
             }?,
+            bucket: url.bucket()?,
             tls: match tls {
                 true => Some(Tls::from_url(&url).await?),
                 false => None,

@@ -32,6 +32,8 @@ pub(super) struct Follower<L> {
     read_through: Position,
     backlog: Inbox,
     reported: Position,
+    /// Whether it started in the past, and has yet to say that it has reached the present.
+    is_resuming: bool,
 }
 
 impl<L: Log> Follower<L> {
@@ -52,6 +54,7 @@ impl<L: Log> Follower<L> {
             read_through: head,
             backlog: Inbox::default(),
             reported: start,
+            is_resuming: start != head,
         };
         follower.adopt(membership, head)?;
         if start != head {
@@ -82,6 +85,12 @@ impl<L: Log> Follower<L> {
             if !self.backlog.is_empty() {
                 return Ok(self.take_commit());
             }
+            if self.is_resuming && self.fetched >= self.read_through {
+                self.is_resuming = false;
+                if let Some(progress) = self.take_progress() {
+                    return Ok(progress);
+                }
+            }
             let due = *progress_due.get_or_insert_with(|| Instant::now() + PROGRESS_INTERVAL);
             match self.fetch(due).await {
                 Err(error) if error.is_transient() => {
@@ -93,13 +102,17 @@ impl<L: Log> Follower<L> {
                 fetched => fetched.map(|()| backoff = None)?,
             }
             if self.backlog.is_empty() && due <= Instant::now() {
-                if self.fetched != self.reported {
-                    self.reported = self.fetched;
-                    return Ok(Advance::Progress(self.fetched));
+                if let Some(progress) = self.take_progress() {
+                    return Ok(progress);
                 }
                 progress_due = None;
             }
         }
+    }
+
+    fn take_progress(&mut self) -> Option<Advance> {
+        let before = std::mem::replace(&mut self.reported, self.fetched);
+        (before != self.fetched).then_some(Advance::Progress(self.fetched))
     }
 
     fn take_commit(&mut self) -> Advance {

@@ -1,5 +1,5 @@
 use super::router::Router;
-use crate::backend::{Change, Position};
+use crate::backend::{Change, Position, no_oldest};
 use crate::{Filter, Result, Scope};
 use std::fmt;
 use std::sync::Arc;
@@ -24,6 +24,11 @@ pub trait Log: Send + Sync + 'static {
 
     /// The position after the shard's newest event.
     fn head(&self, shard: usize) -> impl Future<Output = Result<Position>> + Send;
+
+    /// The position before the shard's oldest event.
+    fn oldest(&self, _shard: usize) -> impl Future<Output = Result<Position>> + Send {
+        std::future::ready(Err(no_oldest()))
+    }
 
     /// The next events after a position, bounded in count and bytes. At the head there are none.
     /// The page may end inside a commit.

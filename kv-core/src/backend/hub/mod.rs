@@ -126,6 +126,12 @@ impl<L: Log> Hub<L> {
         Ok(Subscription::new(start, updates))
     }
 
+    /// Serves [`Backend::oldest`](super::Backend::oldest).
+    pub async fn oldest(&self) -> Result<Cursor> {
+        let shards = (0..self.0.routers.len()).map(|shard| self.0.log.oldest(shard));
+        Ok(Cursor::new(try_join_all(shards).await?))
+    }
+
     fn shards_for(&self, filter: &Filter) -> Vec<usize> {
         let scopes = filter.scopes();
         let mut shards: Vec<_> = (0..self.0.routers.len()).collect();
