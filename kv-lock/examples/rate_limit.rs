@@ -1,30 +1,26 @@
-//! A fixed-window rate limit: the first request starts a window, and later ones leave its end alone.
+//! A client may make three calls in a window. One that is refused waits as long as it is told to.
 
-use kv_core::{Result, Scope, ScopedStore};
+use kv_core::{Result, Scope};
+use kv_lock::{Admission, RateLimit};
 use std::time::Duration;
-
-const WINDOW: Duration = Duration::from_millis(200);
-const ALLOWANCE: i64 = 3;
-
-async fn is_allowed(counts: &ScopedStore, client: &str) -> Result<bool> {
-    Ok(counts.increment(client).ttl_if_new(WINDOW).await? <= ALLOWANCE)
-}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    send_bursts().await
+    send_burst().await
 }
 
-pub(crate) async fn send_bursts() -> Result<()> {
+pub(crate) async fn send_burst() -> Result<()> {
     let counts = kv_memory::open().scope(Scope::workflow("api")?);
-    for window in 1..=2 {
-        let mut allowed = Vec::new();
-        for _ in 0..5 {
-            allowed.push(is_allowed(&counts, "client-a").await?);
+    let rate = RateLimit::new(&counts, 3, Duration::from_millis(500))?;
+    let mut waited = Vec::new();
+    for call in 1..=7 {
+        while let Admission::Refused { retry_after } = rate.admit("client-a").await? {
+            println!("call {call} waits {retry_after:?}");
+            waited.push(call);
+            tokio::time::sleep(retry_after).await;
         }
-        println!("window {window}: {allowed:?}");
-        assert_eq!(allowed, [true, true, true, false, false]);
-        tokio::time::sleep(WINDOW).await;
+        println!("call {call} goes ahead");
     }
+    assert_eq!(waited, [4, 7]);
     Ok(())
 }

@@ -7,26 +7,22 @@ use std::cell::Cell;
 use std::time::Duration;
 
 const KEY: &str = "access-token";
+const LIFETIME: Duration = Duration::from_secs(3000);
 
 async fn access_token(cache: &ScopedStore, fetch: impl AsyncFn() -> String) -> Result<Value> {
     if let Some(cached) = cache.get(KEY).await? {
         return Ok(cached.into_value());
     }
-    let guard = Lock::new(cache.store(), KEY)?.acquire().await?;
-    // Whoever held the lock before us has probably fetched one.
-    let token = match cache.get(KEY).await? {
-        Some(cached) => cached.into_value(),
-        None => {
-            let token = fetch().await;
-            cache
-                .put(KEY, &token)
-                .ttl(Duration::from_secs(3000))
-                .await?;
-            token.into()
+    let refresh = async |_token| {
+        // Whoever held the lock before us has probably fetched one.
+        if let Some(cached) = cache.get(KEY).await? {
+            return Ok(cached.into_value());
         }
+        let token = fetch().await;
+        cache.put(KEY, &token).ttl(LIFETIME).await?;
+        Ok(token.into())
     };
-    guard.release().await?;
-    Ok(token)
+    Lock::new(cache.store(), KEY)?.run(refresh).await?
 }
 
 #[tokio::main(flavor = "current_thread")]

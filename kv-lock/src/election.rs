@@ -57,13 +57,18 @@ pub enum Leadership {
 
 impl Election {
     /// The election that is decided by `lock`, with its name, TTL and owner label. A semaphore is
-    /// refused.
+    /// refused, and so is a lock with a [hold](Lock::hold_at_least).
     pub fn new(lock: Lock) -> Result<Self> {
         if lock.limit > 1 {
             return Err(Error::invalid(format!(
                 "an election has one leader, so its lock cannot have a limit of {}",
                 lock.limit
             )));
+        }
+        if lock.hold.is_some() {
+            return Err(Error::invalid(
+                "a leader must be able to resign, so an election's lock cannot have hold_at_least",
+            ));
         }
         Ok(Self { lock })
     }

@@ -22,7 +22,8 @@
 //! | Admit several holders | [`Lock::limit`] |
 //! | Choose a leader, and follow who it is | [`Election`] |
 //! | Keep a paused holder from writing | [`Fenced`] |
-//! | Look and repair | [`Lock::status`], [`list`], [`Lock::force_release`] |
+//! | Admit so many calls in a window | [`RateLimit`] |
+//! | Look and repair | [`Lock::status`], [`list`], [`list_all`], [`Lock::force_release`] |
 //!
 //! Everything here needs a Tokio runtime with its timer on.
 
@@ -33,6 +34,7 @@ mod grant;
 mod lock;
 mod name;
 mod queue;
+mod rate_limit;
 mod record;
 mod status;
 
@@ -46,7 +48,8 @@ pub use grant::token::Token;
 pub use kv_core::backend::Cause;
 pub use lock::{DEFAULT_TTL, Lock, MAX_LIMIT, MAX_TICKET_TTL};
 pub use name::{DEFAULT_NAMESPACE, LockName, MAX_ID_BYTES, MAX_NAMESPACE_BYTES, is_lock_scope};
-pub use status::{Holder, Status, list};
+pub use rate_limit::{Admission, RateLimit};
+pub use status::{Holder, Status, list, list_all};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/locks.md")]

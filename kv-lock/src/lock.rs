@@ -36,6 +36,7 @@ pub struct Lock {
     pub(crate) ttl: Ttl,
     pub(crate) longest_ttl: Ttl,
     ticket_ttl: Option<Ttl>,
+    pub(crate) hold: Option<Ttl>,
     pub(crate) owner: Arc<str>,
     pub(crate) limit: u32,
     pub(crate) payload: Option<Value>,
@@ -67,6 +68,7 @@ impl Lock {
             ttl: Ttl::new(DEFAULT_TTL)?,
             longest_ttl: Ttl::new(DEFAULT_TTL)?,
             ticket_ttl: None,
+            hold: None,
             owner: format!("{instance}:{}", std::process::id()).into(),
             limit: 1,
             payload: None,
@@ -105,6 +107,17 @@ impl Lock {
         Ok(self)
     }
 
+    /// Keeps the lock taken until `hold` after each grant, however soon it is released. The release
+    /// itself does not wait. So a short job that several hosts start at about the same time runs
+    /// once. The default is zero.
+    ///
+    /// A holder that dies still keeps the lock only for its TTL.
+    pub fn hold_at_least(mut self, hold: Duration) -> Result<Self> {
+        let hold = (!hold.is_zero()).then(|| Ttl::new(hold)).transpose();
+        self.hold = hold.map_err(|error| error.context("bad time to hold a lock"))?;
+        Ok(self)
+    }
+
     /// The label that others see for this caller. The default is the store's instance id, a colon
     /// and the process id. It grants nothing.
     pub fn owner(mut self, label: impl AsRef<str>) -> Self {
@@ -138,11 +151,19 @@ impl Lock {
     ///
     /// Nothing renews the grant: it lasts for its TTL unless its [`Lease`](crate::Lease) is used.
     pub async fn check(&self) -> Result<Check> {
-        let taking = self.take_in_turn(IfQueued::Look);
-        match taking.instrument(self.name.span("check")).await? {
-            Ok(mut claim) => Ok(Check::Idle(Idle::Granted(claim.detach()))),
-            Err(holder) => holder.map(Check::Running).ok_or_else(|| self.too_slow()),
-        }
+        let taking = self.take_or_name();
+        Ok(match taking.instrument(self.name.span("check")).await? {
+            Ok(mut claim) => Check::Idle(Idle::Granted(claim.detach())),
+            Err(holder) => Check::Running(holder),
+        })
+    }
+
+    /// Like [`Self::check`], but it first waits its turn for up to `patience`.
+    pub async fn check_within(&self, patience: Duration) -> Result<Check> {
+        Ok(match self.acquire_or_holder(patience).await? {
+            Ok(guard) => Check::Idle(Idle::Granted(guard.detach().await)),
+            Err(holder) => Check::Running(holder),
+        })
     }
 
     /// Like [`Self::check`], except that a test run that ignores the lock is always idle, and
@@ -194,16 +215,30 @@ impl Lock {
         Ok(self.acquire_before(sleep(patience)).await?.0)
     }
 
+    /// Like [`Self::acquire_within`], but if the lock stays busy it tells who is in the way. With
+    /// no patience it does not queue.
+    pub async fn acquire_or_holder(&self, patience: Duration) -> Result<Result<Guard, Holder>> {
+        if !patience.is_zero()
+            && let Some(guard) = self.acquire_within(patience).await?
+        {
+            return Ok(Ok(guard));
+        }
+        let taking = self
+            .take_or_name()
+            .instrument(self.name.span("try_acquire"));
+        Ok(taking.await?.map(|claim| Guard::new(claim, None)))
+    }
+
     /// Like [`Self::acquire`], but once `cancel` resolves it gives `None`, holding neither the lock
     /// nor a place in the queue. That suits a process that is about to exit.
     pub async fn acquire_until(&self, cancel: impl IntoFuture) -> Result<Option<Guard>> {
         match self.acquire_before(cancel.into_future()).await? {
-            (Some(guard), Timing::Late) => guard.release().await.map(|_| None),
+            (Some(guard), Timing::Late) => guard.unused().release().await.map(|_| None),
             (guard, _) => Ok(guard),
         }
     }
 
-    /// Who holds the lock, and how many wait.
+    /// Who holds the lock, and who waits.
     pub async fn status(&self) -> Result<Status> {
         let status = status::of(&self.scoped, &self.name);
         status.instrument(self.name.span("status")).await

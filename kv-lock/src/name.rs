@@ -25,6 +25,8 @@ pub const MAX_NAMESPACE_BYTES: usize = 200;
 pub const MAX_ID_BYTES: usize = 400;
 
 const SCOPE_PREFIX: &str = "kv.lock.";
+/// Starts the key of every holder.
+pub(crate) const HELD_PREFIX: &str = "held.";
 
 /// A namespace and an id. Each is any text that is not blank, and no character is special.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,7 +50,7 @@ impl LockName {
             namespace: namespace.to_owned(),
             id: id.to_owned(),
             scope,
-            main_key: format!("held.{}.{id}", id.len()),
+            main_key: format!("{HELD_PREFIX}{}.{id}", id.len()),
             tail_key: format!("tail.{}.{id}", id.len()),
         })))
     }
@@ -145,8 +147,12 @@ impl Slot {
 /// Whether `scope` holds locks. Their records mean nothing in another store, so leave them out of
 /// a copy.
 pub fn is_lock_scope(scope: &Scope) -> bool {
-    scope.kind() == ScopeKind::Namespace
-        && scope.id().is_some_and(|id| id.starts_with(SCOPE_PREFIX))
+    namespace_of(scope).is_some()
+}
+
+pub(crate) fn namespace_of(scope: &Scope) -> Option<&str> {
+    let name = scope.id().filter(|_| scope.kind() == ScopeKind::Namespace);
+    name?.strip_prefix(SCOPE_PREFIX)
 }
 
 pub(crate) fn scope_of(namespace: &str) -> Result<Scope> {

@@ -1,12 +1,12 @@
 //! Looking at locks.
 
-use crate::name::{Slot, scope_of};
+use crate::name::{HELD_PREFIX, Slot, namespace_of, scope_of};
 use crate::record::Record;
 use crate::{Cause, LockName, Token};
 use futures::TryStreamExt;
 use futures::future::try_join;
-use kv_core::{Entry, Result, ScopedStore, Store, Timestamp};
-use std::collections::BTreeMap;
+use kv_core::{Entry, Result, ScopeKind, ScopedStore, Store, Timestamp};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Someone who holds a lock or, if a check falls between two holders, is next in line. After a
 /// [disruption](Self::disruption), it stands for whoever may still hold the lock.
@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 pub struct Holder {
     owner: String,
     token: Option<Token>,
+    since: Option<Timestamp>,
+    is_released: bool,
     last_update: Timestamp,
     expires_at: Timestamp,
     disruption: Option<Cause>,
@@ -26,6 +28,8 @@ impl Holder {
 
     fn new(record: Record, entry: &Entry) -> Self {
         Self {
+            since: record.since(),
+            is_released: record.released,
             owner: record.owner,
             token: record.token,
             last_update: entry.written_at(),
@@ -40,6 +44,8 @@ impl Holder {
         Self {
             owner: "unknown".to_owned(),
             token: None,
+            since: Some(since),
+            is_released: false,
             last_update: since,
             expires_at: until,
             disruption: Some(cause),
@@ -62,6 +68,18 @@ impl Holder {
         self.token
     }
 
+    /// When the lock was granted or, for a waiter, when it joined the queue, on the store's clock.
+    /// Renewals leave it alone. It is unknown if an older version of kv-lock made them, or if the
+    /// holder could not read its record before the first.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.since
+    }
+
+    /// Whether the holder is done, and only its [hold](crate::Lock::hold_at_least) keeps the lock.
+    pub fn is_released(&self) -> bool {
+        self.is_released
+    }
+
     /// When the lock was taken or last renewed, on the store's clock.
     pub fn last_update(&self) -> Timestamp {
         self.last_update
@@ -73,7 +91,7 @@ impl Holder {
     }
 }
 
-/// Who holds a lock, and how many wait. It is read in several steps, so it is no snapshot.
+/// Who holds a lock, and who waits. It is read in several steps, so it is no snapshot.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
     name: LockName,
@@ -133,6 +151,11 @@ impl Status {
         &self.holders
     }
 
+    /// Those who wait, in the order in which they will be served.
+    pub fn waiting(&self) -> &[Holder] {
+        &self.waiting
+    }
+
     /// How many wait.
     pub fn waiters(&self) -> usize {
         self.waiting.len()
@@ -164,6 +187,20 @@ pub async fn list(store: &Store, namespace: &str) -> Result<Vec<Status>> {
     for (id, entries) in locks {
         let status = Status::new(LockName::new(namespace, &id)?, &entries)?;
         held.extend(status.is_held().then_some(status));
+    }
+    Ok(held)
+}
+
+/// Lists the held locks of every namespace, in byte order of namespace and id.
+pub async fn list_all(store: &Store) -> Result<Vec<Status>> {
+    let mut namespaces = BTreeSet::new();
+    let mut keys = store.keys(ScopeKind::Namespace, HELD_PREFIX);
+    while let Some(key) = keys.try_next().await? {
+        namespaces.extend(namespace_of(key.scope()).map(str::to_owned));
+    }
+    let mut held = Vec::new();
+    for namespace in namespaces {
+        held.extend(list(store, &namespace).await?);
     }
     Ok(held)
 }

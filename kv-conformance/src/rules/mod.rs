@@ -50,4 +50,5 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     locks::SEMAPHORE,
     locks::ELECTION,
     locks::DISRUPTIONS,
+    locks::OPERATING,
 ];

@@ -28,7 +28,8 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(claim: Claim, departure: Option<JoinHandle<()>>) -> Self {
+    pub(crate) fn new(mut claim: Claim, departure: Option<JoinHandle<()>>) -> Self {
+        claim.is_used = true;
         let reporter = Reporter::new(claim.stored.clone(), claim.countdown);
         let renewer = keep(claim.stored.clone(), claim.countdown, reporter.clone());
         tracing::debug!(lock = %claim.stored.name, token = %claim.stored.token, "took the lock");
@@ -39,6 +40,12 @@ impl Guard {
             reporter,
             departure,
         }
+    }
+
+    /// For a grant that the caller will never see, whose hold must not keep others from the job.
+    pub(crate) fn unused(mut self) -> Self {
+        self.claim.is_used = false;
+        self
     }
 
     /// The lock's name.

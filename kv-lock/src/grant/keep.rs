@@ -33,8 +33,11 @@ pub(super) async fn keep(grant: Arc<Stored>, countdown: Countdown, reporter: Rep
 
 async fn keep_renewing(grant: &Stored, mut countdown: Countdown, reporter: &Reporter) -> Loss {
     let mut cleared = countdown.sent();
+    // The first look precedes the first renewal, which is to keep the grant's time.
+    let mut pause = PROBE_INTERVAL.min(grant.ttl.as_duration() / 12);
     loop {
-        sleep_until(countdown.renewal_due().min(Instant::now() + PROBE_INTERVAL)).await;
+        sleep_until(countdown.renewal_due().min(Instant::now() + pause)).await;
+        pause = PROBE_INTERVAL;
         let due = countdown.renewal_due();
         if Instant::now() < due {
             let probe = Box::pin(is_intact(grant, countdown, &mut cleared));
@@ -57,6 +60,7 @@ async fn keep_renewing(grant: &Stored, mut countdown: Countdown, reporter: &Repo
 /// Whether the record is as we left it. If it is so after a disruption, this gives the all-clear.
 async fn is_intact(grant: &Stored, countdown: Countdown, cleared: &mut Instant) -> Result<bool> {
     let entry = read_current(&grant.scoped, &grant.key).await?;
+    entry.iter().for_each(|entry| grant.note_time(entry));
     if entry.map(|it| it.revision()) != Some(grant.revision()) || may_be_lost(grant, countdown) {
         return Ok(false);
     }
@@ -126,6 +130,7 @@ async fn renew_or_put_back(grant: &Stored, last: Countdown) -> Result<Renewal> {
 /// brought back, and never a later one.
 async fn put_back(grant: &Stored) -> Result<bool> {
     let give_up = Instant::now() + RIVAL_PATIENCE;
+    let record = grant.dated_record().encode();
     let mut seen: Option<Entry> = None;
     loop {
         match seen.as_ref().map(|it| Record::read(it).ok()?.token) {
@@ -138,7 +143,7 @@ async fn put_back(grant: &Stored) -> Result<bool> {
             }
             None => {}
         }
-        let put = grant.scoped.put(&grant.key, grant.record.encode());
+        let put = grant.scoped.put(&grant.key, &record);
         let put = put.ttl(grant.ttl.as_duration());
         match put.if_unchanged(seen.as_ref().map(Entry::revision)).await? {
             Conditional::Applied(_) => return Ok(true),

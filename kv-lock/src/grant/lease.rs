@@ -126,7 +126,7 @@ impl Lease {
     pub async fn release(&self, store: &Store) -> Result<Release> {
         let release = async {
             match self.find(store).await? {
-                Found::Ours(grant) => grant.release().await,
+                Found::Ours(grant) => grant.give_up().await,
                 Found::Nothing => Ok(Release::Expired),
                 Found::Another => Ok(Release::NotOwned),
             }
@@ -147,6 +147,9 @@ impl Lease {
         let record = Record::read(&entry)?;
         if (record.nonce, record.token) != (self.nonce, Some(self.token)) {
             return Ok(Found::Another);
+        }
+        if record.released {
+            return Ok(Found::Nothing);
         }
         let place = (self.name.clone(), self.slot);
         let grant = Stored::new(scoped, place, record, entry.revision(), self.ttl);

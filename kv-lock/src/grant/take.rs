@@ -7,7 +7,7 @@ use crate::record::{Claim, Record};
 use crate::status::{Entries, under};
 use crate::{Holder, Lock};
 use futures::future::{join, try_join};
-use kv_core::{Entry, Error, ErrorKind, Result};
+use kv_core::{Entry, Error, ErrorKind, Result, Ttl};
 use std::sync::atomic::Ordering;
 
 /// How many grants in a row may lapse on their way to a caller who does not wait.
@@ -61,6 +61,14 @@ impl Lock {
             }
         }
         Err(self.too_slow())
+    }
+
+    /// Like [`Self::take_in_turn`], and it always names someone in the way.
+    pub(crate) async fn take_or_name(&self) -> Result<Result<Claim, Holder>> {
+        match self.take_in_turn(IfQueued::Look).await? {
+            Ok(claim) => Ok(Ok(claim)),
+            Err(holder) => holder.map(Err).ok_or_else(|| self.too_slow()),
+        }
     }
 
     /// Like [`Self::take_in_turn`], in one round trip if this handle last met nobody.
@@ -182,6 +190,7 @@ impl Lock {
     fn record(&self, ticket: Option<i64>) -> Result<Record> {
         Ok(Record {
             ticket,
+            hold: self.hold.map(Ttl::as_millis),
             payload: self.payload.clone(),
             ..Record::new(&self.owner, self.limit)?
         })

@@ -67,6 +67,7 @@ impl Ticket {
     pub(super) async fn read(&self) -> Result<Option<Entry>> {
         let stored = &self.claim.stored;
         let entry = stored.scoped.get(&stored.key).await?;
+        entry.iter().for_each(|entry| stored.note_time(entry));
         Ok(entry.filter(|entry| entry.revision() == stored.revision()))
     }
 

@@ -22,6 +22,8 @@ pub(crate) struct Claim {
     pub(crate) countdown: Countdown,
     /// Where to clean up, for as long as there is something to clean up.
     runtime: Option<Handle>,
+    /// Whether the caller has had the grant, so that its hold counts.
+    pub(crate) is_used: bool,
 }
 
 impl Claim {
@@ -39,6 +41,7 @@ impl Claim {
         if Instant::now() < self.countdown.renewal_due() {
             return Ok(true);
         }
+        self.stored.read_time().await?;
         let countdown = Countdown::start(self.stored.ttl);
         if self.stored.renew().await? != Renewal::Renewed {
             return Ok(false);
@@ -49,7 +52,10 @@ impl Claim {
 
     /// Removes the record. After an error, dropping the claim goes on trying.
     pub(crate) async fn release(&mut self) -> Result<Release> {
-        let release = self.stored.release().await?;
+        let release = match self.is_used {
+            true => self.stored.give_up().await?,
+            false => self.stored.release().await?,
+        };
         self.runtime = None;
         Ok(release)
     }
@@ -64,9 +70,15 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
-            let stored = self.stored.clone();
+            let (stored, is_used) = (self.stored.clone(), self.is_used);
             runtime.spawn(async move {
-                persist(stored.ttl.as_duration(), || stored.abandon()).await;
+                let remove = || async {
+                    match is_used {
+                        true => stored.give_up().await.map(|_| true),
+                        false => stored.abandon().await,
+                    }
+                };
+                persist(stored.ttl.as_duration(), remove).await;
             });
         }
     }
@@ -105,6 +117,7 @@ async fn create(lock: Lock, slot: Slot, record: Record) -> Result<Result<Claim, 
             stored: Arc::new(Stored::of(&lock, slot, record, revision)),
             countdown,
             runtime: Some(Handle::current()),
+            is_used: false,
         })),
         Err(occupant) => occupant.map(Err),
     }

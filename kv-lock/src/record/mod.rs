@@ -12,7 +12,7 @@ pub(crate) use countdown::Countdown;
 pub(crate) use stored::Stored;
 
 use crate::Token;
-use kv_core::{Entry, Error, ErrorKind, Result, Value};
+use kv_core::{Entry, Error, ErrorKind, Result, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -47,6 +47,16 @@ pub(crate) struct Record {
     /// Absent until the record is first rewritten: up to then the entry's revision is the token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) token: Option<Token>,
+    /// When the record was created, in microseconds on the store's clock. Like the token, it is
+    /// absent until the record is first rewritten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) since: Option<u64>,
+    /// For how many milliseconds after that a release leaves the lock taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) hold: Option<u64>,
+    /// Whether the grant has ended, and its record only sits out the hold.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) released: bool,
     /// The ticket that a holder waited with, which outlives the wait by a moment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ticket: Option<i64>,
@@ -64,6 +74,9 @@ impl Record {
             owner: owner.to_owned(),
             limit,
             token: None,
+            since: None,
+            hold: None,
+            released: false,
             ticket: None,
             out_of_turn: false,
             payload: None,
@@ -109,11 +122,26 @@ impl Record {
         Ok(record)
     }
 
-    /// The record in `entry`, with its token filled in.
+    /// The record in `entry`, with its token and time filled in.
     pub(crate) fn read(entry: &Entry) -> Result<Self> {
         let mut record = Self::decode(entry.value())?;
-        record.token = record.token.or(Some(Token::created_at(entry.revision())));
+        if record.token.is_none() {
+            record.token = Some(Token::created_at(entry.revision()));
+            record.since = Some(entry.written_at().as_micros());
+        }
         Ok(record)
+    }
+
+    fn into_released(self) -> Self {
+        Self {
+            hold: None,
+            released: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.since.map(Timestamp::from_micros)
     }
 
     /// The record in `entry`, if the attempt with this nonce wrote it.
@@ -145,15 +173,24 @@ mod tests {
 
     #[test]
     fn the_overhead_covers_the_longest_form_of_every_field() {
-        let longest = Record {
+        let any = Record {
             nonce: Nonce(u64::MAX, u64::MAX),
-            owner: String::new(),
-            limit: u32::MAX,
-            token: Some(Token::new(u64::MAX)),
-            ticket: Some(i64::MIN),
-            out_of_turn: true,
-            payload: Some(Value::default()),
+            token: Some(Token::new(1 << 53)),
+            since: Some(Timestamp::from_micros(u64::MAX).as_micros()),
+            ..Record::new("", crate::MAX_LIMIT).unwrap()
         };
-        assert!(longest.encode().len() <= OVERHEAD_BYTES);
+        let ticket = Record {
+            out_of_turn: true,
+            ..any.clone()
+        };
+        let holder = Record {
+            hold: Some(kv_core::limits::MAX_TTL.as_secs() * 1000),
+            ticket: Some(i64::MIN),
+            payload: Some(Value::default()),
+            ..any
+        };
+        for longest in [ticket, holder.clone().into_released(), holder] {
+            assert!(longest.encode().len() <= OVERHEAD_BYTES, "{longest:?}");
+        }
     }
 }

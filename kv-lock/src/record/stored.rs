@@ -5,7 +5,9 @@ use crate::grant::{limit, recovery};
 use crate::name::Slot;
 use crate::{Lease, Lock, LockName, Release, Renewal, Token};
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Ttl};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 /// A record that is known to have been stored. Each write is conditional on a revision at which it
 /// was seen.
@@ -19,6 +21,8 @@ pub(crate) struct Stored {
     pub(crate) ttl: Ttl,
     pub(crate) key: String,
     revision: AtomicU64,
+    /// The record's time, once it has been read: the answer to a write does not have it.
+    since: OnceLock<Option<u64>>,
 }
 
 impl Stored {
@@ -43,6 +47,7 @@ impl Stored {
     ) -> Self {
         Self {
             key: name.key(slot),
+            since: (record.token).map_or_else(OnceLock::new, |_| record.since.into()),
             token: *record.token.get_or_insert(Token::created_at(revision)),
             revision: AtomicU64::new(revision.get()),
             scoped,
@@ -59,14 +64,46 @@ impl Stored {
 
     /// Restarts the TTL.
     pub(crate) async fn renew(&self) -> Result<Renewal> {
-        let renewal = self.rewrite(&self.record).await?;
-        if renewal == Renewal::Renewed {
-            if matches!(self.slot, Slot::Permit(_)) && limit::declare(self).await?.is_some() {
-                return Ok(Renewal::Taken);
-            }
-            recovery::note_ttl(self).await?;
+        match self.rewrite(&self.dated_record()).await? {
+            Renewal::Renewed => self.announce_ttl().await,
+            ended => Ok(ended),
         }
-        Ok(renewal)
+    }
+
+    /// Updates the keys that must outlive the record, after a write of it.
+    async fn announce_ttl(&self) -> Result<Renewal> {
+        if matches!(self.slot, Slot::Permit(_)) && limit::declare(self).await?.is_some() {
+            return Ok(Renewal::Taken);
+        }
+        recovery::note_ttl(self).await?;
+        Ok(Renewal::Renewed)
+    }
+
+    /// Takes the record's time from an entry that was read anyway.
+    pub(crate) fn note_time(&self, entry: &Entry) {
+        if self.since.get().is_none()
+            && let Some(found) = self.recognize(entry)
+        {
+            let _ = self.since.set(found.since);
+        }
+    }
+
+    /// Reads the record's time, unless that is known. The first rewrite would destroy it.
+    pub(super) async fn read_time(&self) -> Result<()> {
+        if self.since.get().is_none()
+            && let Some(entry) = self.scoped.get(&self.key).await?
+        {
+            self.note_time(&entry);
+        }
+        Ok(())
+    }
+
+    /// The record with its time, if that is known.
+    pub(crate) fn dated_record(&self) -> Record {
+        Record {
+            since: self.since.get().copied().flatten(),
+            ..self.record.clone()
+        }
     }
 
     async fn rewrite(&self, record: &Record) -> Result<Renewal> {
@@ -82,9 +119,40 @@ impl Stored {
                 }
                 Ok(Conditional::Rejected(None)) => return Ok(Renewal::Expired),
                 Ok(Conditional::Rejected(Some(entry))) if self.catch_up(&entry) => {}
-                Ok(Conditional::Rejected(Some(_))) => return Ok(Renewal::Taken),
+                Ok(Conditional::Rejected(Some(entry))) => {
+                    let is_released = self.recognize(&entry).is_some();
+                    return Ok(match is_released {
+                        true => Renewal::Expired,
+                        false => Renewal::Taken,
+                    });
+                }
                 Err(error) => doubt.allow_resend(error)?,
             }
+        }
+    }
+
+    /// Ends a grant that its holder has used: the record stays for the rest of its hold, if any.
+    pub(crate) async fn give_up(&self) -> Result<Release> {
+        match self.record.hold {
+            Some(hold) => Box::pin(self.sit_out(Duration::from_millis(hold))).await,
+            None => self.release().await,
+        }
+    }
+
+    async fn sit_out(&self, hold: Duration) -> Result<Release> {
+        self.read_time().await?;
+        let record = self.dated_record().into_released();
+        let now = self.scoped.store().info().await?.now;
+        let end = record.since().unwrap_or(now).saturating_add(hold);
+        let Ok(rest) = Ttl::new(end.saturating_duration_since(now).min(hold)) else {
+            return self.release().await;
+        };
+        let place = (self.name.clone(), self.slot);
+        let held = Self::new(self.scoped.clone(), place, record, self.revision(), rest);
+        match held.rewrite(&held.record).await? {
+            Renewal::Renewed => held.announce_ttl().await.map(|_| Release::Released),
+            Renewal::Expired => Ok(Release::Expired),
+            Renewal::Taken => Ok(Release::NotOwned),
         }
     }
 
@@ -129,12 +197,17 @@ impl Stored {
     /// Takes on the revision of `entry` if it is still this record: one that was renewed through
     /// its lease, or by a request whose reply was lost.
     fn catch_up(&self, entry: &Entry) -> bool {
-        let found = Record::read_own(entry, self.record.nonce);
-        let same = found.is_some_and(|found| found.token == Some(self.token));
+        let found = self.recognize(entry);
+        // Nothing may renew or remove a released record on behalf of its grant.
+        let same = found.is_some_and(|found| !found.released || self.record.released);
         if same {
             self.saw(entry.revision());
         }
         same
+    }
+
+    fn recognize(&self, entry: &Entry) -> Option<Record> {
+        Record::read_own(entry, self.record.nonce).filter(|found| found.token == Some(self.token))
     }
 
     fn saw(&self, revision: Revision) {

@@ -19,9 +19,9 @@ use kv_core::{Filter, ScopeSet};
 use kv_events::Trigger;
 use std::fs;
 
-#[test]
-fn cron_runs_do_not_overlap() {
-    no_overlap::main().unwrap();
+#[tokio::test(start_paused = true)]
+async fn a_scheduled_job_runs_once_for_each_tick() {
+    no_overlap::tick_on_three_machines().await.unwrap();
 }
 
 #[test]
@@ -36,7 +36,7 @@ async fn a_repeated_message_is_handled_once_in_each_window() {
 
 #[tokio::test(start_paused = true)]
 async fn each_window_allows_three_requests() {
-    rate_limit::send_bursts().await.unwrap();
+    rate_limit::send_burst().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! K1 to K12 and K15 to K17: kv-lock, which uses nothing but the contract.
+//! K1 to K12 and K15 to K21: kv-lock, which uses nothing but the contract.
 //!
 //! A stalled machine can cost a guard its lock, or a waiter its place, with no fault in the
 //! backend. So what must not expire gets a long TTL and, where a test needs a short one to hold, it
@@ -9,6 +9,7 @@ mod disruptions;
 mod election;
 mod faults;
 mod guard;
+mod operating;
 mod semaphore;
 mod steps;
 mod waiting;
@@ -21,3 +22,4 @@ pub(super) const WAITING: &[Rule] = waiting::RULES;
 pub(super) const SEMAPHORE: &[Rule] = semaphore::RULES;
 pub(super) const ELECTION: &[Rule] = election::RULES;
 pub(super) const DISRUPTIONS: &[Rule] = disruptions::RULES;
+pub(super) const OPERATING: &[Rule] = operating::RULES;
