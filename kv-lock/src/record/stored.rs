@@ -4,7 +4,9 @@ use super::Record;
 use crate::grant::{limit, recovery};
 use crate::name::Slot;
 use crate::{Lease, Lock, LockName, Release, Renewal, Token};
-use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Ttl};
+use kv_core::{
+    Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl,
+};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -64,7 +66,7 @@ impl Stored {
 
     /// Restarts the TTL.
     pub(crate) async fn renew(&self) -> Result<Renewal> {
-        match self.rewrite(&self.dated_record()).await? {
+        match self.rewrite(&self.dated_record(), None).await? {
             Renewal::Renewed => self.announce_ttl().await,
             ended => Ok(ended),
         }
@@ -106,13 +108,17 @@ impl Stored {
         }
     }
 
-    async fn rewrite(&self, record: &Record) -> Result<Renewal> {
+    /// Stores `record` until `end`, or else for the TTL.
+    async fn rewrite(&self, record: &Record, end: Option<Timestamp>) -> Result<Renewal> {
         let bytes = record.encode();
         let mut doubt = Doubt::default();
         loop {
             let put = self.scoped.put(&self.key, &bytes);
-            let put = put.ttl(self.ttl.as_duration()).if_revision(self.revision());
-            match put.await {
+            let put = match end {
+                Some(end) => put.expires_at(end),
+                None => put.ttl(self.ttl.as_duration()),
+            };
+            match put.if_revision(self.revision()).await {
                 Ok(Conditional::Applied(revision)) => {
                     self.saw(revision);
                     return Ok(Renewal::Renewed);
@@ -149,7 +155,7 @@ impl Stored {
         };
         let place = (self.name.clone(), self.slot);
         let held = Self::new(self.scoped.clone(), place, record, self.revision(), rest);
-        match held.rewrite(&held.record).await? {
+        match held.rewrite(&held.record, Some(end)).await? {
             Renewal::Renewed => held.announce_ttl().await.map(|_| Release::Released),
             Renewal::Expired => Ok(Release::Expired),
             Renewal::Taken => Ok(Release::NotOwned),
@@ -178,7 +184,7 @@ impl Stored {
         if let Slot::Ticket(_) = self.slot {
             let mut marked = self.record.clone();
             marked.out_of_turn = true;
-            let _ = self.rewrite(&marked).await?;
+            let _ = self.rewrite(&marked, None).await?;
         }
         self.release().await.map(|_| true)
     }
