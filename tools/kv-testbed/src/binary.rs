@@ -9,6 +9,8 @@ use crate::apt::{self, Source};
 
 /// Earlier NATS servers lose conditional writes on replicated streams.
 const OLDEST_NATS_FOR_CLUSTERS: Version = Version::new(2, 9, 21);
+/// It has all that kv-nats can use, such as sound atomic batches.
+const CURRENT_NATS: Version = Version::new(2, 15, 0);
 
 /// A server's version, ordered as releases are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,8 +43,8 @@ impl fmt::Display for Version {
 ///
 /// It is the one named by `KV_REDIS_SERVER` or `KV_NATS_SERVER`, else the one on `PATH`. Failing
 /// those, on Debian and Ubuntu, it is unpacked from the distribution's packages into
-/// `target/servers`, which needs no root. On Debian, NATS comes from the newest suite whose build
-/// runs on this machine.
+/// `target/servers`, which needs no root. NATS comes from Debian's unstable suite, and one on
+/// `PATH` is passed over if it is older than 2.15.
 #[derive(Clone, Debug)]
 pub struct Binary {
     path: PathBuf,
@@ -57,35 +59,52 @@ impl Binary {
     pub fn redis() -> Result<Self> {
         static FOUND: Found = OnceLock::new();
         once(&FOUND, || {
-            Self::installed("KV_REDIS_SERVER", "redis-server").unwrap_or_else(|| {
-                let packages = ["redis-server", "redis-tools"];
-                Self::obtain("redis-server", &packages, &[Source::OwnRelease])
-                    .context(install_hint("redis-server", "redis", "KV_REDIS_SERVER"))
-            })
+            let named = Self::named_by("KV_REDIS_SERVER", "redis-server");
+            named
+                .or_else(|| Self::on_path("redis-server"))
+                .unwrap_or_else(|| {
+                    let (packages, any) = (["redis-server", "redis-tools"], Version::new(0, 0, 0));
+                    Self::obtain("redis-server", &packages, &[Source::OwnRelease], any)
+                        .context(install_hint("redis-server", "redis", "KV_REDIS_SERVER"))
+                })
         })
     }
 
-    /// `nats-server`.
+    /// `nats-server`: a [current](Self::current_nats) one, unless `KV_NATS_SERVER` names another.
     pub fn nats() -> Result<Self> {
         static FOUND: Found = OnceLock::new();
         once(&FOUND, || {
-            Self::installed("KV_NATS_SERVER", "nats-server").unwrap_or_else(Self::current_nats)
+            Self::named_by("KV_NATS_SERVER", "nats-server").unwrap_or_else(Self::current_nats)
         })
     }
 
     /// [`Binary::nats`] if that is fit for replication, else a current `nats-server`.
     pub fn nats_for_clusters() -> Result<Self> {
-        let mut binary = Self::nats()?;
-        if binary.version < OLDEST_NATS_FOR_CLUSTERS {
-            binary = Self::current_nats()?;
+        match Self::nats()? {
+            binary if binary.version >= OLDEST_NATS_FOR_CLUSTERS => Ok(binary),
+            _ => Self::current_nats(),
         }
-        ensure!(
-            binary.version >= OLDEST_NATS_FOR_CLUSTERS,
-            "nats-server {} is unfit for replication: set KV_NATS_SERVER to \
-             {OLDEST_NATS_FOR_CLUSTERS} or later",
-            binary.version
-        );
-        Ok(binary)
+    }
+
+    /// `nats-server` 2.15 or later, which takes transactions of several keys.
+    pub fn current_nats() -> Result<Self> {
+        static FOUND: Found = OnceLock::new();
+        once(&FOUND, || {
+            let named = Self::named_by("KV_NATS_SERVER", "nats-server").transpose()?;
+            let on_path = || Self::on_path("nats-server")?.ok();
+            let is_current = |it: &Self| it.version >= CURRENT_NATS;
+            if let Some(binary) = named
+                .filter(is_current)
+                .or_else(|| on_path().filter(is_current))
+            {
+                return Ok(binary);
+            }
+            let sources = ["unstable", "testing"].map(Source::DebianSuite);
+            Self::obtain("nats-server", &["nats-server"], &sources, CURRENT_NATS).context(format!(
+                "cannot obtain nats-server {CURRENT_NATS} or later: take one from \
+                 https://nats.io/download, and put it on PATH or set KV_NATS_SERVER to its path"
+            ))
+        })
     }
 
     /// The program's file.
@@ -102,38 +121,35 @@ impl Binary {
         command(&self.path, &self.libraries)
     }
 
-    fn current_nats() -> Result<Self> {
-        let sources = [
-            Source::DebianSuite("unstable"),
-            Source::DebianSuite("stable"),
-            Source::OwnRelease,
-        ];
-        Self::obtain("nats-server", &["nats-server"], &sources).context(install_hint(
-            "nats-server",
-            "nats-server",
-            "KV_NATS_SERVER",
-        ))
+    fn named_by(variable: &str, program: &str) -> Option<Result<Self>> {
+        let path = env::var_os(variable).filter(|path| !path.is_empty())?;
+        let binary = Self::inspect(path.as_ref(), Vec::new());
+        Some(binary.with_context(|| format!("{variable} does not name a {program}")))
     }
 
-    fn installed(variable: &str, program: &str) -> Option<Result<Self>> {
-        if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
-            let binary = Self::inspect(path.as_ref(), Vec::new());
-            return Some(binary.with_context(|| format!("{variable} does not name a {program}")));
-        }
+    fn on_path(program: &str) -> Option<Result<Self>> {
         let path = env::split_paths(&env::var_os("PATH")?)
             .map(|folder| folder.join(program))
             .find(|path| path.is_file())?;
         Some(Self::inspect(&path, Vec::new()))
     }
 
-    fn obtain(program: &str, packages: &[&str], sources: &[Source]) -> Result<Self> {
+    fn obtain(
+        program: &str,
+        packages: &[&str],
+        sources: &[Source],
+        oldest: Version,
+    ) -> Result<Self> {
         let inspect = |root: &Path| {
             let path = ["usr/bin", "usr/sbin"]
                 .map(|folder| root.join(folder).join(program))
                 .into_iter()
                 .find(|path| path.is_file())
                 .with_context(|| format!("{} holds no {program}", root.display()))?;
-            Self::inspect(&path, apt::library_folders(root))
+            let binary = Self::inspect(&path, apt::library_folders(root))?;
+            let version = binary.version;
+            ensure!(version >= oldest, "{} holds only {version}", root.display());
+            Ok(binary)
         };
         inspect(&apt::unpack(program, packages, sources, |root| {
             inspect(root).map(drop)

@@ -18,6 +18,7 @@ pub struct NatsBuilder {
     storage_limit: Option<u64>,
     without_jetstream: bool,
     durable: bool,
+    pub(super) current: bool,
     tls: bool,
     pub(super) proxied: bool,
 }
@@ -107,9 +108,19 @@ impl NatsBuilder {
         self
     }
 
+    /// Runs a [current](Binary::current_nats) server, whichever `KV_NATS_SERVER` names.
+    pub fn current(mut self) -> Self {
+        self.current = true;
+        self
+    }
+
     /// Starts one server.
     pub fn start(self) -> Result<Nats> {
-        self.launch(Binary::nats()?)
+        let binary = match self.current {
+            true => Binary::current_nats()?,
+            false => Binary::nats()?,
+        };
+        self.launch(binary)
     }
 
     /// Starts a cluster of three servers with these settings.

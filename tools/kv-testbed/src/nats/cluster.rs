@@ -28,7 +28,10 @@ impl NatsCluster {
     }
 
     pub(super) fn launch(settings: NatsBuilder) -> Result<Self> {
-        let binary = Binary::nats_for_clusters()?;
+        let binary = match settings.current {
+            true => Binary::current_nats()?,
+            false => Binary::nats_for_clusters()?,
+        };
         let ports: Vec<_> = (0..NODES).map(|_| Port::reserve()).collect::<Result<_>>()?;
         let mut routes = Vec::new();
         let mut nowhere = None;

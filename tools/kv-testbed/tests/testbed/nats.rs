@@ -120,3 +120,12 @@ fn with_a_stream(cluster: NatsCluster) -> Result<NatsCluster> {
     cluster.wait_until_current("s")?;
     Ok(cluster)
 }
+
+#[test]
+fn a_current_server_keeps_the_setting_for_atomic_batches() {
+    let server = Nats::builder().current().start().unwrap();
+    let config = r#"{"name": "batches", "allow_atomic": true}"#;
+    let create = || server.request("$JS.API.STREAM.CREATE.batches", config);
+    let created = kv_testbed::wait_for("the stream", create).unwrap();
+    assert_eq!(created["config"]["allow_atomic"], true);
+}
