@@ -62,6 +62,12 @@ impl Cursor {
         Self(positions.into())
     }
 
+    /// Whether this is at or past `other`, in every shard that `other` follows.
+    pub fn has_reached(&self, other: &Self) -> bool {
+        let mut shards = self.positions().iter().zip(other.positions());
+        shards.all(|(at, goal)| *goal == Position::UNKNOWN || at >= goal)
+    }
+
     /// The position in each shard, for the backend.
     pub fn positions(&self) -> &[Position] {
         &self.0

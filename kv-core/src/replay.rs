@@ -1,6 +1,6 @@
 //! Reading the history to its end.
 
-use crate::backend::{Backoff, Position};
+use crate::backend::Backoff;
 use crate::{Cursor, ErrorKind, Event, Filter, Result, Store, Update, Watch, meter};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -60,7 +60,7 @@ impl Store {
 fn up_to(present: Cursor, watch: Watch) -> BoxStream<'static, Result<Event>> {
     let start = (watch.with_progress(), present, true);
     let events = stream::try_unfold(start, async |(mut updates, present, ends_commit)| {
-        while !(ends_commit && has_reached(updates.cursor(), &present)) {
+        while !(ends_commit && updates.cursor().has_reached(&present)) {
             if let Some(Update::Event(event)) = updates.try_next().await? {
                 let rest = (updates, present, event.ends_commit());
                 return Ok(Some((event, rest)));
@@ -69,9 +69,4 @@ fn up_to(present: Cursor, watch: Watch) -> BoxStream<'static, Result<Event>> {
         Ok(None)
     });
     events.boxed()
-}
-
-fn has_reached(cursor: &Cursor, present: &Cursor) -> bool {
-    let mut shards = cursor.positions().iter().zip(present.positions());
-    shards.all(|(at, head)| *head == Position::UNKNOWN || at >= head)
 }

@@ -1,8 +1,9 @@
+use crate::snapshot;
 use futures::stream::{self, BoxStream, FusedStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use kv_core::backend::Backoff;
 use kv_core::{
-    Cursor, Error, ErrorKind, Event, Filter, Item, Listing, Result, Revision, Scope, Store, Watch,
+    Cursor, Error, ErrorKind, Event, Filter, Item, Result, Revision, Scope, Store, Watch,
 };
 use std::collections::HashMap;
 use std::fmt;
@@ -102,7 +103,7 @@ struct Round {
     store: Store,
     filter: Filter,
     watch: Watch,
-    snapshot: Option<Listing>,
+    snapshot: Option<BoxStream<'static, Result<Item>>>,
     shown: Shown,
 }
 
@@ -110,7 +111,7 @@ impl Round {
     async fn start(store: Store, filter: Filter) -> Result<Self> {
         let watch = store.watch(filter.clone()).await?;
         Ok(Self {
-            snapshot: Some(store.list(filter.scopes().clone(), filter.key_prefix())),
+            snapshot: Some(snapshot::of(&store, &filter)),
             store,
             filter,
             watch,
@@ -143,11 +144,9 @@ impl Round {
 
     async fn next(&mut self) -> Result<Followed> {
         if let Some(snapshot) = &mut self.snapshot {
-            while let Some(item) = snapshot.try_next().await? {
-                if self.filter.matches_key(item.key()) {
-                    self.shown.add(&item);
-                    return Ok(Followed::Current(item));
-                }
+            if let Some(item) = snapshot.try_next().await? {
+                self.shown.add(&item);
+                return Ok(Followed::Current(item));
             }
             self.snapshot = None;
             return Ok(Followed::Ready);

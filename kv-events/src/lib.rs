@@ -4,6 +4,8 @@
 //! |---|---|
 //! | Get matching events as a stream, or run a handler for each | [`Trigger`] |
 //! | Carry on after a restart where the last process stopped | [`Trigger::checkpoint`] |
+//! | See how far behind a checkpoint is, or move it | [`Checkpoint`] |
+//! | Keep a copy of some keys in memory | [`Mirror`] |
 //! | Get the current entries, and then every change to them | [`Follow`] |
 //!
 //! ```
@@ -29,13 +31,16 @@ mod checkpoint;
 mod events;
 mod follow;
 mod handling;
+mod mirror;
 mod pacing;
+mod snapshot;
 mod trigger;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, CheckpointStatus, Lag};
 pub use events::Events;
 pub use follow::{Follow, Followed};
 pub use handling::Recovery;
+pub use mirror::{Mirror, View};
 pub use trigger::Trigger;
 
 #[cfg(doctest)]

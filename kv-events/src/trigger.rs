@@ -1,4 +1,4 @@
-use crate::checkpoint::Claim;
+use crate::checkpoint::{Claim, StoredFilter};
 use crate::{Checkpoint, Events};
 use kv_core::{Cursor, ErrorKind, Filter, Result, Store, Watch};
 
@@ -63,7 +63,9 @@ impl Trigger {
                 _ => error,
             })?;
             let seen = record.map(|record| record.revision);
-            if let Some(claim) = Claim::take(checkpoint.clone(), seen, watch.cursor()).await? {
+            let filter = StoredFilter::new(&self.store, &self.filter);
+            let claim = Claim::take(checkpoint.clone(), filter, seen, watch.cursor());
+            if let Some(claim) = claim.await? {
                 return Ok(Events::new(watch, Some(claim)));
             }
         }

@@ -32,6 +32,7 @@ mod election;
 mod fence;
 mod grant;
 mod lock;
+mod meter;
 mod name;
 mod queue;
 mod rate_limit;

@@ -4,7 +4,7 @@ use crate::name::Slot;
 use crate::queue::wait;
 use crate::{
     Check, DEFAULT_NAMESPACE, Guard, Holder, Idle, LockName, RunMode, Status, Token, breaking,
-    status,
+    meter, status,
 };
 use kv_core::{Error, ErrorKind, Result, Scope, ScopedStore, Store, Ttl, Value};
 use std::fmt;
@@ -307,7 +307,7 @@ impl Lock {
                 None => Box::pin(wait(self, stop)).await,
             }
         };
-        taking.instrument(self.name.span("acquire")).await
+        meter::wait(taking.instrument(self.name.span("acquire"))).await
     }
 }
 

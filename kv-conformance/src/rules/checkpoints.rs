@@ -2,13 +2,15 @@
 
 use super::prelude::*;
 use super::samples::noise;
-use kv_events::Checkpoint;
+use kv_events::{Checkpoint, Lag, Trigger};
 
 pub(super) const RULES: &[Rule] = rules![
     e8_saving_a_checkpoint_makes_no_event_and_uses_no_history,
     e8_a_checkpoint_holds_events_back_until_it_moves,
     e8_a_checkpoint_that_is_too_many_events_behind_holds_nothing,
     e8_a_checkpoint_holds_bytes_back_within_its_bound,
+    e8_lag_skip_and_reset_count_only_a_checkpoints_own_events,
+    e8_a_checkpoint_without_a_filter_is_measured_and_reset_once_lost,
 ];
 
 /// Whether the history still has what follows the cursor, once it has been trimmed.
@@ -95,5 +97,65 @@ async fn e8_a_checkpoint_holds_bytes_back_within_its_bound(cx: &Context) -> Verd
         "a checkpoint lagged at thrice the bound"
     );
     ensure!(!write(30..70).await?, "a checkpoint held 7 times the bound");
+    Ok(())
+}
+
+/// How many events a checkpoint is behind, unless they are lost.
+async fn behind(cx: &Context, checkpoint: &Checkpoint) -> Verdict<Option<u64>> {
+    let status = cx.within("a status", checkpoint.status()).await??;
+    match status.map(|status| status.lag) {
+        Some(Lag::Behind { events, .. }) => Ok(Some(events)),
+        Some(Lag::Lost) => Ok(None),
+        None => fail!("the checkpoint is missing"),
+    }
+}
+
+async fn e8_lag_skip_and_reset_count_only_a_checkpoints_own_events(cx: &Context) -> Verdict {
+    let (scoped, operator) = (job(&cx.open().await?), cx.open().await?);
+    let filter = Filter::new(scoped.scope().clone()).prefix("job ");
+    let trigger = Trigger::new(scoped.store(), filter).checkpoint("mailer");
+    drop(trigger.subscribe().await?);
+    for key in ["other", "job 1", "other", "job 2", "job 3", "other"] {
+        scoped.put(key, "").await?;
+    }
+    let listed = Checkpoint::list(&operator.read_only()).await?;
+    let names = Vec::from_iter(listed.iter().map(Checkpoint::name));
+    ensure_eq!(names, ["mailer"], "the checkpoints");
+    ensure_eq!(behind(cx, &listed[0]).await?, Some(3), "the lag");
+
+    let checkpoint = Checkpoint::new(&operator, "mailer")?;
+    let skipped = cx.within("a skip", checkpoint.skip()).await??;
+    ensure_eq!(outline(&skipped), [(EventKind::Added, "job 1")], "skipped");
+    ensure_eq!(behind(cx, &checkpoint).await?, Some(2), "the lag then");
+    let next = async || -> Verdict<String> {
+        let mut events = trigger.subscribe().await?;
+        Ok(cx.within("an event", events.recv()).await??.key().into())
+    };
+    ensure_eq!(next().await?, "job 2", "the event after a skip");
+
+    checkpoint.reset().await?;
+    scoped.put("other", "").await?;
+    ensure_eq!(behind(cx, &checkpoint).await?, Some(0), "after a reset");
+    let skipped = cx.within("a skip", checkpoint.skip()).await??;
+    ensure_eq!(skipped, [], "what an up-to-date checkpoint skipped");
+    scoped.put("job 4", "").await?;
+    ensure_eq!(next().await?, "job 4", "the event after a reset");
+    Ok(())
+}
+
+async fn e8_a_checkpoint_without_a_filter_is_measured_and_reset_once_lost(cx: &Context) -> Verdict {
+    let scoped = job(&open_with_history(cx, 10, AMPLE).await?);
+    checkpoint_here(cx, &scoped, "bare").await?;
+    let checkpoint = Checkpoint::new(scoped.store(), "bare")?;
+    fill(&scoped, &["a", "b"]).await?;
+    ensure_eq!(behind(cx, &checkpoint).await?, Some(2), "the lag");
+
+    fill(&scoped, &numbered("flood", 300)).await?;
+    scoped.store().maintain(Maintenance::Routine).await?;
+    ensure_eq!(behind(cx, &checkpoint).await?, None, "after a flood");
+    let skipped = cx.within("a skip", checkpoint.skip()).await?;
+    refused(skipped, ErrorKind::Lagged, "skipping a lost event")?;
+    checkpoint.reset().await?;
+    ensure_eq!(behind(cx, &checkpoint).await?, Some(0), "after a reset");
     Ok(())
 }

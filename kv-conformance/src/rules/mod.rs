@@ -12,6 +12,7 @@ mod failures;
 mod history;
 mod listing;
 mod locks;
+mod mirrors;
 mod pages;
 pub(crate) mod prelude;
 mod reconcile;
@@ -41,6 +42,7 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     expiry::RULES,
     history::RULES,
     checkpoints::RULES,
+    mirrors::RULES,
     reconcile::RULES,
     failures::RULES,
     resources::RULES,

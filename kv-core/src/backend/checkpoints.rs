@@ -20,8 +20,9 @@ pub fn is_scope(scope: &Scope) -> bool {
     scope.kind() == ScopeKind::Namespace && scope.id() == Some(NAMESPACE)
 }
 
-/// The cursor in a checkpoint's value, which is `k1 WRITER CURSOR`.
+/// The cursor in a checkpoint's value, which is `k1 WRITER CURSOR` or `k2 WRITER CURSOR FILTER`.
 pub fn cursor(value: &[u8]) -> Option<Cursor> {
-    let fields = str::from_utf8(value).ok()?.strip_prefix("k1 ")?;
-    fields.split_once(' ')?.1.parse().ok()
+    let mut fields = str::from_utf8(value).ok()?.split(' ');
+    let is_known = matches!(fields.next()?, "k1" | "k2");
+    fields.nth(1).filter(|_| is_known)?.parse().ok()
 }

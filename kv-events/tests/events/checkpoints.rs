@@ -347,6 +347,8 @@ async fn a_record_of_this_release_is_read_and_any_other_is_left_untouched() {
 
     for (record, kind) in [
         (&b"k2 9f c1.1.ab-2-0"[..], ErrorKind::Unsupported),
+        (b"k3 anything", ErrorKind::Unsupported),
+        (b"k2 9f c1.2.ab-2-0 {}", ErrorKind::Corrupt),
         (b"k1 9f c1.2.ab-2-0", ErrorKind::Corrupt),
         (b"", ErrorKind::Corrupt),
         (b"\xff", ErrorKind::Corrupt),

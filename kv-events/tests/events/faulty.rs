@@ -48,6 +48,8 @@ pub(crate) struct Faults {
     pub(crate) slow_watches: Times,
     /// Each fails after its first item.
     pub(crate) broken_listings: Times,
+    /// Each reads the keys anew a second after its first item, as for a second page.
+    pub(crate) slow_listings: Times,
 }
 
 #[derive(Debug)]
@@ -86,7 +88,12 @@ impl Layer for Faulty {
     }
 
     fn scan(&self, inner: &Inner, scan: Scan) -> BoxStream<'static, Result<Item>> {
-        let items = inner.scan(scan);
+        let items = inner.scan(scan.clone());
+        if self.0.slow_listings.take() {
+            let (inner, pause) = (inner.clone(), tokio::time::sleep(Duration::from_secs(1)));
+            let rest = stream::once(pause).flat_map(move |()| inner.scan(scan.clone()).skip(1));
+            return items.take(1).chain(rest).boxed();
+        }
         if !self.0.broken_listings.take() {
             return items;
         }

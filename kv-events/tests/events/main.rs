@@ -3,7 +3,9 @@
 mod checkpoints;
 mod faulty;
 mod follow;
+mod mirror;
 mod record;
+mod repair;
 mod triggers;
 
 use kv_core::{HistoryLimits, Options, Store};

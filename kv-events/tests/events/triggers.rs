@@ -67,3 +67,40 @@ async fn a_handler_can_be_spawned_and_gets_events_in_order() {
     }
     task.abort();
 }
+
+#[tokio::test]
+async fn an_async_closure_may_change_what_it_captures_and_either_kind_of_handler_can_be_spawned() {
+    let store = kv_memory::open();
+    let trigger = Trigger::new(&store, Filter::all());
+    let subscribe = async || trigger.subscribe().await.unwrap();
+    let (borrowing, owning, plain) = (subscribe().await, subscribe().await, subscribe().await);
+    crate::put_all(&store, ["a", "b", "end"]).await;
+    let go_on = |key: &str| match key {
+        "end" => Err(kv_core::Error::invalid("the end")),
+        _ => Ok(()),
+    };
+    let (never, mut keys) = (std::future::pending::<()>, Vec::new());
+
+    let borrowing = borrowing.process_until(never(), async |event| {
+        tokio::task::yield_now().await;
+        keys.push(event.key().to_owned());
+        go_on(event.key())
+    });
+    borrowing.await.unwrap_err();
+    assert_eq!(keys, ["a", "b", "end"]);
+
+    let owning = owning.process_until(never(), async move |event| {
+        tokio::task::yield_now().await;
+        assert_eq!(keys.remove(0), event.key());
+        go_on(event.key())
+    });
+    tokio::spawn(owning).await.unwrap().unwrap_err();
+    let plain = async move {
+        let go_on = &go_on;
+        let handled = plain.handle(|event| async move {
+            go_on(event.key()).map_err(Box::<dyn std::error::Error>::from)
+        });
+        handled.await.is_err()
+    };
+    assert!(tokio::spawn(plain).await.unwrap());
+}

@@ -1,6 +1,7 @@
 use super::keep::{give_all_clear, keep, may_be_lost};
 use super::monitor::Reporter;
 use super::recovery::{AllClear, disruption_after, read_current};
+use crate::queue::Leaving;
 use crate::record::{Claim, Countdown, is_outage};
 use crate::{Lease, LockName, Loss, Monitor, Release, Token};
 use futures::future::{OptionFuture, join};
@@ -16,7 +17,8 @@ use tracing::Instrument;
 /// While the store can be reached, it learns of a loss within a second.
 ///
 /// Renewal is a Tokio task, so blocking the whole runtime loses the lock. Dropping the guard
-/// releases in the background; before a process exits, await [`Self::release`] instead.
+/// releases in the background; before a process exits, await [`Self::release`] or
+/// [`Store::close`](kv_core::Store::close).
 #[must_use = "dropping the guard releases the lock"]
 pub struct Guard {
     claim: Claim,
@@ -24,11 +26,11 @@ pub struct Guard {
     monitor: Monitor,
     renewer: JoinHandle<()>,
     /// The removal of the ticket that we waited with.
-    departure: Option<JoinHandle<()>>,
+    departure: Option<Leaving>,
 }
 
 impl Guard {
-    pub(crate) fn new(mut claim: Claim, departure: Option<JoinHandle<()>>) -> Self {
+    pub(crate) fn new(mut claim: Claim, departure: Option<Leaving>) -> Self {
         claim.is_used = true;
         let reporter = Reporter::new(claim.stored.clone(), claim.countdown);
         let renewer = keep(claim.stored.clone(), claim.countdown, reporter.clone());

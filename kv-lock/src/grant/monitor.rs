@@ -1,3 +1,4 @@
+use crate::meter;
 use crate::record::{Countdown, Stored};
 use kv_core::{Error, ErrorKind};
 use std::future::pending;
@@ -106,6 +107,7 @@ impl Reporter {
 
     pub(super) fn log(&self, loss: Loss) {
         tracing::warn!(lock = %self.grant.name, token = %self.grant.token, "{loss}");
+        meter::lost(loss);
     }
 }
 

@@ -14,6 +14,7 @@ use kv_core::Result;
 use kv_core::backend::Backoff;
 use place::Place;
 use seen::Seen;
+pub(crate) use ticket::Leaving;
 use tokio::sync::Notify;
 
 /// Queues for the lock until it is granted or `stop` is notified. It rides out outages.

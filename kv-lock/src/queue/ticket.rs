@@ -5,19 +5,21 @@
 //! queue only decides whose turn it is: exclusion never rests on it.
 
 use crate::name::Slot;
-use crate::record::{Claim, Record, Stored, damaged, persist};
+use crate::record::{Background, Claim, Record, Stored, damaged, persist};
 use crate::{Lock, MAX_TICKET_TTL};
 use futures::future::try_join;
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 /// The same for all waiters, so that none shortens it for another.
 const TAIL_TTL: Duration = MAX_TICKET_TTL.saturating_mul(2);
 const TAIL_RENEWAL: Duration = Duration::from_secs(30);
+
+/// Resolves after the first try to leave the queue.
+pub(crate) type Leaving = oneshot::Receiver<()>;
 
 /// Dropping it leaves the queue in the background.
 #[derive(Debug)]
@@ -34,7 +36,7 @@ pub(super) struct Ticket {
     tail_revision: Revision,
     tail_written: Instant,
     /// Where to leave the queue, until that has begun.
-    runtime: Option<Handle>,
+    background: Option<Background>,
 }
 
 impl Ticket {
@@ -53,7 +55,7 @@ impl Ticket {
                     written: Instant::now(),
                     tail_revision,
                     tail_written,
-                    runtime: Some(Handle::current()),
+                    background: Some(Background::of(lock)),
                 });
             }
         }
@@ -100,10 +102,9 @@ impl Ticket {
         }
     }
 
-    /// Leaves the queue in the background. The task ends after one try, and hands any further
-    /// tries to another.
-    pub(super) fn leave(&mut self) -> Option<JoinHandle<()>> {
-        let runtime = self.runtime.take()?;
+    /// Leaves the queue in the background.
+    pub(super) fn leave(&mut self) -> Option<Leaving> {
+        let background = self.background.take()?;
         self.claim.detach();
         let departure = Departure {
             ticket: self.claim.stored.clone(),
@@ -111,12 +112,15 @@ impl Ticket {
             in_turn: self.first && !self.follows_gap,
             tail: self.first.then_some(self.tail_revision),
         };
-        Some(runtime.spawn(async move {
-            if departure.run().await.is_err() {
-                let ttl = departure.ticket.ttl.as_duration();
-                tokio::spawn(async move { persist(ttl, || departure.run()).await });
+        let (trying, leaving) = oneshot::channel();
+        background.spawn(async move {
+            let first_try = departure.run().await;
+            drop(trying);
+            if first_try.is_err() {
+                persist(departure.ticket.ttl.as_duration(), || departure.run()).await;
             }
-        }))
+        });
+        Some(leaving)
     }
 }
 

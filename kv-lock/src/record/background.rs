@@ -1,27 +1,53 @@
 //! Work that must go on after its caller has lost interest.
 
+use crate::Lock;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kv_core::backend::Backoff;
-use kv_core::{Error, ErrorKind, Result};
+use kv_core::{Error, ErrorKind, Result, Store};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+/// Where clean-ups run, so that [`Store::close`] waits for them.
+#[derive(Debug)]
+pub(crate) struct Background {
+    store: Store,
+    /// For a drop that happens outside any runtime.
+    runtime: Handle,
+}
+
+impl Background {
+    pub(crate) fn of(lock: &Lock) -> Self {
+        Self {
+            store: lock.scoped.store().clone(),
+            runtime: Handle::current(),
+        }
+    }
+
+    pub(crate) fn spawn(&self, clean_up: impl Future<Output = ()> + Send + 'static) {
+        // A thread that is ending can enter no runtime. The record is then left to its TTL.
+        if !Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
+            let _inside = self.runtime.enter();
+            self.store.spawn_cleanup(clean_up);
+        }
+    }
+}
+
 /// Runs a future in the caller's task and, if it is dropped midway, to its end in a new one. The
 /// output is then dropped, which lets it undo what was done.
 pub(crate) struct RunToEnd<T: Send + 'static> {
     future: Option<BoxFuture<'static, T>>,
-    runtime: Handle,
+    background: Background,
 }
 
 impl<T: Send + 'static> RunToEnd<T> {
-    pub(crate) fn new(future: impl Future<Output = T> + Send + 'static) -> Self {
+    pub(crate) fn new(lock: &Lock, future: impl Future<Output = T> + Send + 'static) -> Self {
         Self {
             future: Some(future.boxed()),
-            runtime: Handle::current(),
+            background: Background::of(lock),
         }
     }
 }
@@ -45,7 +71,7 @@ impl<T: Send + 'static> Future for RunToEnd<T> {
 impl<T: Send + 'static> Drop for RunToEnd<T> {
     fn drop(&mut self) {
         if let Some(future) = self.future.take() {
-            self.runtime.spawn(future.map(drop));
+            self.background.spawn(future.map(drop));
         }
     }
 }

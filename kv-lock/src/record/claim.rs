@@ -1,14 +1,15 @@
 //! Creating a record so that, whatever becomes of the reply or the caller, none is left behind.
 
-use super::background::{RunToEnd, persist};
+use super::background::{Background, RunToEnd, persist};
 use super::stored::Doubt;
 use super::{Countdown, Nonce, Record, Stored};
 use crate::name::Slot;
 use crate::{Lease, Lock, Release, Renewal, Token};
+use futures::FutureExt;
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::runtime::Handle;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::Instant;
 
 /// How long a write that got no answer is expected. If it lands even later, its TTL removes it.
@@ -21,7 +22,7 @@ pub(crate) struct Claim {
     /// That of the last successful write.
     pub(crate) countdown: Countdown,
     /// Where to clean up, for as long as there is something to clean up.
-    runtime: Option<Handle>,
+    background: Option<Background>,
     /// Whether the caller has had the grant, so that its hold counts.
     pub(crate) is_used: bool,
 }
@@ -33,7 +34,7 @@ impl Claim {
         slot: Slot,
         record: Record,
     ) -> Result<Result<Self, Entry>> {
-        RunToEnd::new(create(lock.clone(), slot, record)).await
+        RunToEnd::new(lock, create(lock.clone(), slot, record)).await
     }
 
     /// Renews the record if that is due, and tells whether it is still ours.
@@ -56,22 +57,22 @@ impl Claim {
             true => self.stored.give_up().await?,
             false => self.stored.release().await?,
         };
-        self.runtime = None;
+        self.background = None;
         Ok(release)
     }
 
     /// Leaves the record to its TTL and to whoever has the lease.
     pub(crate) fn detach(&mut self) -> Lease {
-        self.runtime = None;
+        self.background = None;
         self.stored.lease()
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
+        if let Some(background) = self.background.take() {
             let (stored, is_used) = (self.stored.clone(), self.is_used);
-            runtime.spawn(async move {
+            background.spawn(async move {
                 let remove = || async {
                     match is_used {
                         true => stored.give_up().await.map(|_| true),
@@ -110,13 +111,16 @@ async fn create(lock: Lock, slot: Slot, record: Record) -> Result<Result<Claim, 
     };
     if straggler {
         let kept = revision.as_ref().ok().copied().map(Token::created_at);
-        tokio::spawn(remove_straggler(lock.clone(), slot, nonce, kept));
+        // Closing the store waits for one look. The write may well never land.
+        let (looking, looked) = oneshot::channel();
+        tokio::spawn(remove_straggler(lock.clone(), slot, nonce, kept, looking));
+        Background::of(&lock).spawn(looked.map(drop));
     }
     match revision {
         Ok(revision) => Ok(Ok(Claim {
             stored: Arc::new(Stored::of(&lock, slot, record, revision)),
             countdown,
-            runtime: Some(Handle::current()),
+            background: Some(Background::of(&lock)),
             is_used: false,
         })),
         Err(occupant) => occupant.map(Err),
@@ -131,21 +135,26 @@ fn occupant(entry: Option<Entry>) -> Result<Entry> {
 }
 
 /// Looks out for a write that got no answer, and removes what it creates, unless that is the grant
-/// in use.
-async fn remove_straggler(lock: Lock, slot: Slot, nonce: Nonce, kept: Option<Token>) {
+/// in use. It drops `looking` once the store has answered.
+async fn remove_straggler(
+    lock: Lock,
+    slot: Slot,
+    nonce: Nonce,
+    kept: Option<Token>,
+    looking: oneshot::Sender<()>,
+) {
     let key = lock.name.key(slot);
-    let started = Instant::now();
+    let (started, looking) = (Instant::now(), Mutex::new(Some(looking)));
     let look = || async {
         let is_last_look = started.elapsed() >= STRAGGLER_PATIENCE;
-        let Some(entry) = lock.scoped.get(&key).await? else {
-            return Ok(is_last_look);
-        };
-        let found = Record::read_own(&entry, nonce).filter(|found| found.token != kept);
-        let Some(record) = found else {
-            return Ok(is_last_look);
-        };
-        let straggler = Stored::of(&lock, slot, record, entry.revision());
-        straggler.abandon().await
+        if let Some(entry) = lock.scoped.get(&key).await?
+            && let Some(record) = Record::read_own(&entry, nonce).filter(|it| it.token != kept)
+        {
+            let straggler = Stored::of(&lock, slot, record, entry.revision());
+            return straggler.abandon().await;
+        }
+        looking.lock().await.take();
+        Ok(is_last_look)
     };
     persist(lock.ttl_of(slot).as_duration(), look).await;
 }

@@ -6,7 +6,7 @@ mod claim;
 mod countdown;
 mod stored;
 
-pub(crate) use background::{is_outage, persist};
+pub(crate) use background::{Background, is_outage, persist};
 pub(crate) use claim::Claim;
 pub(crate) use countdown::Countdown;
 pub(crate) use stored::Stored;

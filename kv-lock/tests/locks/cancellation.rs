@@ -134,3 +134,48 @@ async fn a_wait_that_ends_in_an_outage_is_an_error_within_one_request_timeout() 
         assert!(started.elapsed() <= secs(25) + ms(20), "{fault:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_the_store_waits_for_whatever_a_drop_left_to_the_background() {
+    for dropped in ["guard", "guard in an outage", "waiter", "grant in flight"] {
+        let shared = kv_memory::open();
+        let (link, store) = crate::link::Link::to(&shared);
+        let lock = job(&store);
+        let holder = match dropped {
+            "waiter" => Some(lease_of(&job(&shared)).await),
+            _ => None,
+        };
+        link.set(Fate::SlowRequest(ms(10)));
+        let patience = ms(if dropped == "grant in flight" {
+            15
+        } else {
+            500
+        });
+        let guard = tokio::time::timeout(patience, lock.acquire()).await;
+        assert_eq!(guard.is_ok(), dropped.starts_with("guard"));
+        if dropped == "guard in an outage" {
+            link.next_writes([Fate::Refused; 3]);
+        }
+        drop(guard);
+
+        store.close().await;
+        let left = Vec::from_iter(holder.map(|_| "held.3.job"));
+        assert_eq!(keys(&shared).await, left, "after a {dropped}");
+        settle().await;
+        assert_eq!(keys(&shared).await, left, "a moment after a {dropped}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_the_store_looks_once_for_a_grant_whose_replies_were_lost() {
+    for fate in [Fate::ReplyLost, Fate::RequestLost] {
+        let shared = kv_memory::open();
+        let (link, store) = crate::link::Link::to(&shared);
+        link.set(Fate::SlowRequest(ms(10)));
+        link.next_writes([fate; 2]);
+        job(&store).check().await.unwrap_err();
+        let closing = tokio::time::timeout(secs(1), store.close());
+        closing.await.unwrap();
+        assert_eq!(keys(&shared).await, Vec::<String>::new());
+    }
+}

@@ -11,6 +11,8 @@ mod guard;
 mod hold;
 mod link;
 mod lost_replies;
+#[cfg(feature = "metrics")]
+mod meter;
 mod mishaps;
 mod queue;
 mod rate_limit;

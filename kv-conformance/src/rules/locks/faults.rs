@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 /// Clones control the same line.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Line {
+pub(crate) struct Line {
     is_cut: watch::Sender<bool>,
     is_deaf: watch::Sender<bool>,
     disruption: watch::Sender<Option<Disruption>>,
@@ -25,11 +25,11 @@ pub(super) struct Line {
 
 impl Line {
     /// Holds up every request and event until the line is mended.
-    pub(super) fn cut(&self) {
+    pub(crate) fn cut(&self) {
         self.is_cut.send_replace(true);
     }
 
-    pub(super) fn mend(&self) {
+    pub(crate) fn mend(&self) {
         self.is_cut.send_replace(false);
     }
 
@@ -54,7 +54,7 @@ impl Line {
     }
 
     /// How many listings there have been.
-    pub(super) fn listings(&self) -> usize {
+    pub(crate) fn listings(&self) -> usize {
         self.listings.load(Ordering::SeqCst)
     }
 

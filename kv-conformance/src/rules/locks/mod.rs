@@ -7,7 +7,7 @@
 mod check;
 mod disruptions;
 mod election;
-mod faults;
+pub(super) mod faults;
 mod guard;
 mod operating;
 mod semaphore;

@@ -1,7 +1,9 @@
 //! K18 to K21: looking at locks, holding them for a time, running work under them, and rate limits.
 
+use super::faults::Line;
 use super::steps::*;
 use crate::rules::prelude::*;
+use kv_core::backend::Layer;
 use kv_lock::{Admission, Check, Election, Holder, Lock, RateLimit, Release, Renewal};
 use std::future::pending;
 
@@ -11,6 +13,7 @@ pub(super) const RULES: &[Rule] = rules![
     k19_a_release_leaves_the_lock_taken_until_its_hold_ends,
     k20_run_releases_after_a_failure_and_stops_the_work_on_a_loss,
     k20_a_candidate_leads_again_after_a_loss_and_resigns_when_stopped,
+    k20_closing_the_store_waits_for_a_dropped_guards_release,
     k21_a_rate_limit_admits_exactly_its_limit_and_tells_when_to_retry,
 ];
 
@@ -127,6 +130,17 @@ async fn k20_a_candidate_leads_again_after_a_loss_and_resigns_when_stopped(
     let rose = matches!(seen, Some((first, Ok(true), second)) if first < second);
     ensure!(rose, "the terms and the deposal: {seen:?}");
     ensure_eq!(election.leader().await?, None, "the leader after a stop");
+    Ok(())
+}
+
+async fn k20_closing_the_store_waits_for_a_dropped_guards_release(cx: &Context) -> Verdict {
+    let (other, line) = (open_lock(cx).await?, Line::default());
+    let store = line.clone().over(&cx.open().await?);
+    let guard = durable(&store, "job")?.acquire().await?;
+    line.refuse_writes(2);
+    drop(guard);
+    cx.within("the store to close", store.close()).await?;
+    ensure!(!other.status().await?.is_held(), "the lock stayed held");
     Ok(())
 }
 
