@@ -82,11 +82,13 @@ impl Log for Streams {
     async fn oldest(&self, shard: usize) -> Result<Position> {
         let (head, stream) = (self.head(shard).await?, &self.streams[shard]);
         let mut command = redis::cmd("XRANGE");
-        command.arg((stream.shard.keys.log(), "-", "+", "COUNT", 1));
-        match stream.entries(command).await?.pop() {
-            Some(first) => Ok(Stored::read(first)?.entry()?.start(head.epoch())),
-            None => Ok(head),
+        command.arg((stream.shard.keys.log(), "-", "+", "COUNT", 2));
+        for stored in stream.entries(command).await? {
+            if let Some(start) = Stored::read(stored)?.entry()?.start(head.epoch()) {
+                return Ok(start);
+            }
         }
+        Ok(head)
     }
 
     async fn read(&self, shard: usize, after: Position, wanted: &Wanted) -> Result<LogPage> {

@@ -43,9 +43,10 @@ impl<'a> LogEntry<'a> {
         (is_whole && entry.first > entry.previous.0).then_some(entry)
     }
 
-    /// The position that its first event follows.
-    pub(crate) fn start(&self, epoch: StoreId) -> Position {
-        Position::new(epoch, self.previous.0, self.previous.1)
+    /// The position that its first event follows. The entry that creates a stream has none.
+    pub(crate) fn start(&self, epoch: StoreId) -> Option<Position> {
+        let (revision, check) = self.previous;
+        (!self.items.is_empty()).then(|| Position::new(epoch, revision, check))
     }
 
     /// Whether any of its events is wanted.
