@@ -20,12 +20,26 @@ async fn assert_opens(builder: Builder, backend: &str) {
 
 #[cfg(feature = "memory")]
 #[tokio::test]
-async fn memory_opens_however_it_is_typed_and_takes_no_options() {
+async fn memory_opens_however_it_is_typed_and_refuses_an_address() {
     for url in ["memory:", "memory://", "\u{feff} MEMORY:\r\n"] {
         assert_opens(Builder::new(url), "memory").await;
     }
-    let error = kv_connect::open("memory:?shards=2").await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    for url in ["memory:?shards=2", "memory:name", "memory:?bucket=a.b"] {
+        let error = kv_connect::open(url).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{url}");
+    }
+}
+
+#[cfg(feature = "memory")]
+#[tokio::test]
+async fn a_url_names_the_bucket_unless_the_options_do() {
+    let builder = Builder::new("memory:?Bucket=Named");
+    assert_eq!(builder.bucket().unwrap().as_str(), "Named");
+    assert_eq!(
+        builder.clone().open().await.unwrap().bucket().as_str(),
+        "Named"
+    );
+    assert_opens(builder, "memory").await;
 }
 
 #[cfg(feature = "sqlite")]

@@ -6,6 +6,7 @@
 mod access;
 mod addresses;
 mod checkpoints;
+mod conveniences;
 mod events;
 mod expiry;
 mod failures;
@@ -46,6 +47,7 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     reconcile::RULES,
     failures::RULES,
     resources::RULES,
+    conveniences::RULES,
     locks::CHECK,
     locks::GUARD,
     locks::WAITING,

@@ -99,8 +99,12 @@ impl Transaction<'_> {
             return Err(error);
         }
 
-        let mut edits = SmallVec::<[Edit<'a>; 1]>::new();
-        let mut reads = Vec::new();
+        // It is filled in place: moving its parts into it costs as much as deciding.
+        let mut plan = Plan {
+            edits: SmallVec::new(),
+            answer: Committed::default(),
+        };
+        let Plan { edits, answer } = &mut plan;
         for (index, (step, entry)) in steps() {
             if let Some(overdue) = entry.as_ref().filter(|it| it.is_expired_at(now)) {
                 let mut edit = Edit::expiry(&step.key, overdue, next_revision(), now);
@@ -108,23 +112,14 @@ impl Transaction<'_> {
                 edits.push(edit);
             }
             if step.reads && !is_rejected {
-                reads.push(live(entry).cloned());
+                answer.reads.push(live(entry).cloned());
             }
         }
 
         let expiries = edits.len();
-        let outcomes = steps()
-            .zip(effects)
-            .map(|((index, (step, entry)), effect)| {
-                let old = live(entry);
-                let stores = match effect {
-                    Effect::Reject => return Outcome::Rejected(old.cloned()),
-                    _ if is_rejected => return Outcome::Unchanged,
-                    Effect::Unchanged => return Outcome::Unchanged,
-                    Effect::Nothing => return Outcome::Absent,
-                    Effect::Remove => None,
-                    Effect::Store { value, expires_at } => Some((value, expires_at)),
-                };
+        for ((index, (step, entry)), effect) in steps().zip(&effects) {
+            let old = live(entry);
+            let mut edit = |kind, new: Option<(NewValue<'_>, _)>| {
                 let revision = next_revision();
                 if let Some(previous) = edits[expiries..].last_mut() {
                     previous.continues = true;
@@ -132,21 +127,28 @@ impl Transaction<'_> {
                 edits.push(Edit {
                     step: index,
                     key: &step.key,
-                    kind: match (old, stores) {
-                        (_, None) => EventKind::Deleted,
-                        (None, Some(_)) => EventKind::Added,
-                        (Some(_), Some(_)) => EventKind::Updated,
-                    },
+                    kind,
                     revision,
                     time: now,
                     old,
-                    new: stores.map(|(value, at)| Entry::new(own(value, old), revision, now, at)),
+                    new: new.map(|(value, at)| Entry::new(own(value, old), revision, now, at)),
                     continues: false,
                 });
-                stores.map_or(Outcome::Applied(revision), |it| it.0.outcome(revision))
+                revision
+            };
+            answer.outcomes.push(match *effect {
+                Effect::Reject => Outcome::Rejected(old.cloned()),
+                _ if is_rejected => Outcome::Unchanged,
+                Effect::Unchanged => Outcome::Unchanged,
+                Effect::Nothing => Outcome::Absent,
+                Effect::Remove => Outcome::Applied(edit(EventKind::Deleted, None)),
+                Effect::Store { value, expires_at } => {
+                    let kind = old.map_or(EventKind::Added, |_| EventKind::Updated);
+                    value.outcome(edit(kind, Some((value, expires_at))))
+                }
             });
-        let answer = Committed::new(outcomes, reads);
-        Ok(Plan { edits, answer })
+        }
+        Ok(plan)
     }
 
     /// Names the key in an error, unless the transaction has no other.

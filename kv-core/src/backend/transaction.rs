@@ -161,8 +161,8 @@ impl<'a> IntoIterator for Transaction<'a> {
 /// What came of a [`Transaction`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Committed {
-    outcomes: SmallVec<[Outcome; 1]>,
-    reads: Vec<Option<Entry>>,
+    pub(super) outcomes: SmallVec<[Outcome; 1]>,
+    pub(super) reads: Vec<Option<Entry>>,
 }
 
 impl Committed {

@@ -2,6 +2,7 @@
 
 mod forks;
 mod hub;
+mod observing;
 mod requests;
 mod schedules;
 mod secret_file;

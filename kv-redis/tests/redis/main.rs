@@ -9,6 +9,7 @@ mod damage;
 mod disruptions;
 mod fixture;
 mod history;
+mod operating;
 mod recovery;
 mod refusals;
 mod replication;

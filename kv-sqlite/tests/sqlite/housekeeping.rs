@@ -1,6 +1,7 @@
 use crate::scratch::{Scratch, patient, until};
 use futures::future::try_join_all;
 use kv_core::{HistoryLimits, Maintenance, Scope, Store};
+use kv_sqlite::Builder;
 use std::time::Duration;
 
 const ENTRIES: &str = "SELECT count(*) FROM entries";
@@ -90,4 +91,45 @@ async fn a_commit_takes_its_room_in_the_reserve_and_never_in_the_database() {
     assert!(scratch.size("-reserve") > 2 * 900_000);
     drop(store);
     assert_eq!(scratch.size("-reserve"), 256 << 10);
+}
+
+#[tokio::test]
+async fn a_dropped_history_leaves_no_past_value_in_any_file() {
+    let scratch = Scratch::new();
+    let (store, _neighbour) = (scratch.open().await, scratch.open().await);
+    let scoped = store.cluster();
+    for size in [1, 30, 3000] {
+        scoped
+            .put("replaced", "hunter2".repeat(size))
+            .await
+            .unwrap();
+        scoped.put(&format!("kept{size}"), "public").await.unwrap();
+        scoped.put("deleted", "hunter2".repeat(size)).await.unwrap();
+    }
+    scoped.put("replaced", "").await.unwrap();
+    scoped.delete("deleted").await.unwrap();
+    let is_on_disk = |text: &[u8]| {
+        let files = scratch.folder.path().read_dir().unwrap();
+        let mut contents = files.map(|it| std::fs::read(it.unwrap().path()).unwrap());
+        contents.any(|bytes| bytes.windows(text.len()).any(|it| it == text))
+    };
+    assert!(is_on_disk(b"hunter2"));
+
+    let reclaimed = store.maintain(Maintenance::DropHistory).await.unwrap();
+    assert_eq!(reclaimed.events, 11);
+    assert!(is_on_disk(b"public") && !is_on_disk(b"hunter2"));
+    assert_eq!(scratch.number("PRAGMA auto_vacuum"), 2);
+}
+
+#[tokio::test]
+async fn listing_buckets_creates_nothing() {
+    let scratch = Scratch::new();
+    let buckets = async || Builder::from_path(&scratch.path).buckets().await.unwrap();
+    assert_eq!(buckets().await, []);
+    assert!(!scratch.path.exists());
+    for name in ["b", "a"] {
+        let url = format!("sqlite:{}?bucket={name}", scratch.path.display());
+        Builder::new(url).options(patient()).open().await.unwrap();
+    }
+    assert_eq!(buckets().await, ["a", "b"].map(|it| it.parse().unwrap()));
 }
