@@ -122,6 +122,11 @@ impl Builder {
         Ok(self.opening.settled_options()?.get_bucket().clone())
     }
 
+    /// The bucket that the URL names, whatever the options say.
+    pub fn bucket_in_url(&self) -> Result<Option<Bucket>> {
+        self.opening.parameters()?.bucket()
+    }
+
     fn outside_scheme(&self) -> Option<&Scheme> {
         let (name, _) = self.opening.url.expose().split_once(':')?;
         (self.schemes.iter()).rfind(|it| it.name.eq_ignore_ascii_case(name))

@@ -11,7 +11,7 @@ impl Opening {
     }
 
     /// The URL without its address, whose form only the backend knows.
-    fn parameters(&self) -> Result<StoreUrl> {
+    pub(crate) fn parameters(&self) -> Result<StoreUrl> {
         let (scheme, rest) = self.url.expose().split_once(':').unwrap_or_default();
         let (_, query) = rest.split_once('?').unwrap_or_default();
         format!("{scheme}://?{query}").parse()

@@ -1,6 +1,6 @@
 //! Every limit on input. What exceeds one is refused before any I/O.
 
-use crate::{Error, Result};
+use crate::{Error, Result, Timestamp};
 use std::time::Duration;
 
 /// The longest key or key prefix, in bytes.
@@ -21,6 +21,9 @@ pub const MAX_TTL: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
 /// The most shards that a bucket, and so a cursor, can have.
 pub const MAX_SHARDS: usize = 1024;
 
+/// The start of 2170. A deadline stays below 2^53 microseconds, so that a double holds it exactly.
+const LAST_DEADLINE_MICROS: u64 = 6_311_433_600_000_000;
+
 /// Checks that `key` can name an entry.
 #[inline]
 pub fn check_key(key: &str) -> Result<()> {
@@ -28,6 +31,15 @@ pub fn check_key(key: &str) -> Result<()> {
         return Err(Error::invalid("a key must not be empty"));
     }
     check_size("key", key.len(), MAX_KEY_BYTES)
+}
+
+/// Checks that an entry can expire at `deadline`.
+pub fn check_deadline(deadline: Timestamp) -> Result<()> {
+    if !(1..=LAST_DEADLINE_MICROS).contains(&deadline.as_micros()) {
+        let message = format!("a deadline must lie between 1970 and 2170, not at {deadline}");
+        return Err(Error::invalid(message));
+    }
+    Ok(())
 }
 
 pub(crate) fn check_prefix(prefix: &str) -> Result<()> {

@@ -1,15 +1,17 @@
 //! Reading the history to its end.
 
 use crate::backend::Backoff;
-use crate::{Cursor, ErrorKind, Event, Filter, Result, Store, Update, Watch, meter};
+use crate::{
+    Cursor, Error, ErrorKind, Event, Filter, Result, Store, Update, Updates, Watch, meter,
+};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 impl Store {
     /// The matching events after `cursor` or, without one, all that the history still has. Unlike
-    /// a watch, it ends once it has reached the present.
+    /// a watch, it ends once it has reached the present, and fails if the store falls silent.
     ///
     /// ```
     /// use futures::TryStreamExt;
@@ -36,7 +38,7 @@ impl Store {
                 Some(cursor) => store.watch_from(filter, &cursor).await?,
                 None => store.watch_from_oldest(filter).await?,
             };
-            Result::<_>::Ok(up_to(present, watch))
+            Result::<_>::Ok(up_to(present, watch, store.options().get_timeout()))
         };
         stream::once(started).try_flatten().boxed()
     }
@@ -57,16 +59,24 @@ impl Store {
     }
 }
 
-fn up_to(present: Cursor, watch: Watch) -> BoxStream<'static, Result<Event>> {
+fn up_to(
+    present: Cursor,
+    watch: Watch,
+    request_timeout: Duration,
+) -> BoxStream<'static, Result<Event>> {
+    // A watch that is getting on reports that at least once a second.
+    let patience = request_timeout + Duration::from_secs(1);
+    let silent = |_| Error::new(ErrorKind::Unavailable, "the store has stopped answering");
     let start = (watch.with_progress(), present, true);
-    let events = stream::try_unfold(start, async |(mut updates, present, ends_commit)| {
+    let next = move |(mut updates, present, ends_commit): (Updates, Cursor, bool)| async move {
         while !(ends_commit && updates.cursor().has_reached(&present)) {
-            if let Some(Update::Event(event)) = updates.try_next().await? {
+            let update = timeout(patience, updates.try_next()).await;
+            if let Some(Update::Event(event)) = update.map_err(silent)?? {
                 let rest = (updates, present, event.ends_commit());
                 return Ok(Some((event, rest)));
             }
         }
         Ok(None)
-    });
-    events.boxed()
+    };
+    stream::try_unfold(start, next).boxed()
 }

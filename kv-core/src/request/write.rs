@@ -1,6 +1,7 @@
 use super::flight::{Flight, Risk, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
 use crate::backend::{Action, Committed, Condition, ReplyState, Transaction, TtlRule, Write};
+use crate::limits::check_deadline;
 use crate::meter::Timing;
 use crate::{Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl};
 use std::fmt;
@@ -9,15 +10,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-/// The start of 2170. A deadline stays below 2^53 microseconds, so that a double holds it exactly.
-const LAST_DEADLINE_MICROS: u64 = 6_311_433_600_000_000;
-
 pub(crate) fn deadline_rule(deadline: Timestamp) -> Result<TtlRule> {
-    if !(1..=LAST_DEADLINE_MICROS).contains(&deadline.as_micros()) {
-        let message = format!("a deadline must lie between 1970 and 2170, not at {deadline}");
-        return Err(Error::invalid(message));
-    }
-    Ok(TtlRule::At(deadline))
+    check_deadline(deadline).map(|()| TtlRule::At(deadline))
 }
 
 /// See [`ScopedStore::put`].

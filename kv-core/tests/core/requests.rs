@@ -90,6 +90,32 @@ async fn a_prefix_of_the_cluster_kind_reaches_the_backend() {
     assert_eq!(asked.unwrap_err().to_string(), format!("{wanted:?}"));
 }
 
+/// Its watches begin, and then hear nothing more.
+#[derive(Debug)]
+struct CutOff;
+
+impl backend::Layer for CutOff {
+    fn watch<'a>(
+        &'a self,
+        inner: &'a backend::Inner,
+        filter: Filter,
+        after: Option<Cursor>,
+    ) -> Reply<'a, Subscription> {
+        Reply::later(async move {
+            let (start, _) = inner.watch(filter, after).await?.into_parts();
+            Ok(Subscription::new(start, stream::pending()))
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_fails_rather_than_wait_out_an_outage() {
+    let store = backend::Layer::over(CutOff, &kv_memory::open());
+    store.cluster().put("k", "v").await.unwrap();
+    let first = futures::TryStreamExt::try_next(&mut store.replay(Filter::all(), None)).await;
+    assert_eq!(first.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
 #[tokio::test]
 async fn a_value_shows_in_no_error_and_no_request() {
     let cluster = kv_memory::open().cluster();
