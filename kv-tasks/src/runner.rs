@@ -7,7 +7,7 @@ use crate::kinds::concurrency_lock::{self, Grants};
 use crate::kinds::trigger::OnError;
 use crate::kinds::{Kind, trigger};
 use crate::report::{Ending, Report, TaskRun};
-use crate::retry::RETRY;
+use crate::retry::{RETRY, Retry};
 use crate::stores::{Place, Stores};
 use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
@@ -98,6 +98,18 @@ impl Runner {
     pub fn test_mode(mut self, test_mode: bool) -> Self {
         self.test_mode = test_mode;
         self
+    }
+
+    /// Finds what a run would find before its first task, but opens no store.
+    pub fn check(&self) -> Result<()> {
+        let variables = self.variables()?;
+        match self.flow.trigger() {
+            Some(trigger) => self.prepare(trigger, variables).map(drop),
+            None => (self
+                .execution(variables, self.data.clone(), self.meta.clone())
+                .check())
+            .map(drop),
+        }
     }
 
     /// Runs the flow once, and gives what each task gave, in order.
@@ -224,12 +236,8 @@ impl Runner {
         }
     }
 
-    async fn subscribe(
-        &self,
-        task: &Task,
-        mut variables: Variables,
-        supervisor: &mut Supervisor<'_>,
-    ) -> Interruptible<(Events, OnError)> {
+    /// Checks a flow that starts with the trigger `task`.
+    fn prepare(&self, task: &Task, mut variables: Variables) -> Result<Prepared<'_>> {
         let mut places = Vec::new();
         for task in self.flow.tasks() {
             places.extend(
@@ -244,10 +252,24 @@ impl Runner {
             variables.set(Root::Execution, json!({}));
         }
         let fields = Fields::new(task, &variables);
-        let source = trigger::plan(&fields)?;
-        let place = self.stores.place(task.kind, &fields)?;
-        let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
-        supervisor.unless_stopped(self.open(places)).await??;
+        Ok(Prepared {
+            source: trigger::plan(&fields)?,
+            place: self.stores.place(task.kind, &fields)?,
+            retry: fields.get(&RETRY)?.unwrap_or_default(),
+            places,
+        })
+    }
+
+    async fn subscribe(
+        &self,
+        task: &Task,
+        variables: Variables,
+        supervisor: &mut Supervisor<'_>,
+    ) -> Interruptible<(Events, OnError)> {
+        let prepared = self.prepare(task, variables)?;
+        let (source, place) = (prepared.source, prepared.place);
+        let mut delays = prepared.retry.delays();
+        (supervisor.unless_stopped(self.open(prepared.places)).await)??;
         loop {
             let subscribe = async { source.subscribe(&self.stores.connect(&place).await?).await };
             match supervisor.unless_stopped(subscribe).await? {
@@ -307,6 +329,15 @@ impl Runner {
         let grants = Grants::new(self.test_mode);
         Execution::new(&self.flow, &self.stores, variables, (data, meta), grants)
     }
+}
+
+/// A trigger that is ready to subscribe.
+struct Prepared<'a> {
+    source: trigger::Source,
+    place: Place,
+    retry: Retry,
+    /// The stores of all the flow's tasks, as far as they are known.
+    places: Vec<(&'a Task, Place)>,
 }
 
 fn blame_trigger(task: &Task, error: Error) -> Error {
