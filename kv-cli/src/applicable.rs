@@ -19,14 +19,19 @@ pub(crate) const OPTIONS: [&str; 7] = [
 
 /// Why `command`, such as `lock run`, never takes `--option`.
 fn objection(command: &str, option: &str) -> Option<&'static str> {
-    let is_lock = command.split(' ').next() == Some("lock");
+    let family = command.split(' ').next();
+    let is_lock = family == Some("lock");
     match (command, option) {
         ("completions", _) if OPTIONS.contains(&option) => Some("it only prints a script"),
         (_, "scope") if is_lock => Some("a lock has a --namespace instead"),
         ("import", "scope" | "instance") => Some("each entry of an export names its scope"),
         ("run", "scope") => Some("each task names its scope"),
-        ("info", "scope") | ("maintain", "scope" | "instance") => {
+        ("buckets", "bucket" | "scope" | "instance") => Some("it is about a whole file or server"),
+        ("info", "scope") | ("maintain" | "destroy" | "ping" | "scopes", "scope" | "instance") => {
             Some("it is about a whole bucket")
+        }
+        (_, "scope" | "instance") if family == Some("checkpoint") => {
+            Some("a checkpoint belongs to the whole bucket")
         }
         ("lock run", "json") => Some("stdout belongs to the command that it runs"),
         ("lock run" | "lock check", "instance") => None,

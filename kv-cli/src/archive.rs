@@ -6,11 +6,12 @@
 //! {"end":true,"entries":1}
 //! ```
 //!
-//! `revision` is optional: the source's highest, which no lock token there exceeds. The last line
-//! tells a whole export from one that stopped at a line break.
+//! `revision` is optional: the source's highest, which no lock token there exceeds. An export of one
+//! scope names it there, as `scope`. The last line tells a whole export from one that stopped at a
+//! line break.
 
 use crate::output::Record;
-use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, check_key};
+use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, check_deadline, check_key};
 use kv_core::{Error, Item, Result, Scope, ScopeKind, ScopeSet, Timestamp, Value};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -37,13 +38,13 @@ pub(crate) fn header() -> Record {
     Record::of("format", FORMAT).with("version", VERSION)
 }
 
-pub(crate) fn entry(item: &Item) -> Record {
+pub(crate) fn entry(entry: &Entry) -> Record {
     // In a store that was allowed lower tokens, an old stamp would refuse every holder.
-    let reset = kv_lock::reset_stamp(item.value()).map(Value::from);
-    Record::of("scope", item.scope())
-        .with("key", item.key())
-        .with_value("value", reset.as_ref().or(Some(item.value())))
-        .with("expires_at", item.entry().expires_at())
+    let reset = kv_lock::reset_stamp(&entry.value).map(Value::from);
+    Record::of("scope", &entry.scope)
+        .with("key", &entry.key)
+        .with_value("value", reset.as_ref().or(Some(&entry.value)))
+        .with("expires_at", entry.expires_at)
 }
 
 pub(crate) fn trailer(entries: u64) -> Record {
@@ -53,19 +54,39 @@ pub(crate) fn trailer(entries: u64) -> Record {
 /// One entry of an export.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Entry {
-    pub(crate) line: u64,
+    /// Where it stands, if it was read from a file.
+    pub(crate) line: Option<u64>,
     pub(crate) scope: Scope,
     pub(crate) key: String,
-    pub(crate) value: Vec<u8>,
+    pub(crate) value: Value,
     pub(crate) expires_at: Option<Timestamp>,
 }
 
+impl From<Item> for Entry {
+    fn from(item: Item) -> Self {
+        let (scope, key, entry) = item.into_parts();
+        Self {
+            line: None,
+            scope,
+            key,
+            expires_at: entry.expires_at(),
+            value: entry.into_value(),
+        }
+    }
+}
+
+/// What every version's first line has.
 #[derive(Deserialize)]
-struct Header {
+struct Label {
     format: String,
     version: u64,
+}
+
+#[derive(Default, Deserialize)]
+struct Header {
     #[serde(default)]
     revision: u64,
+    scope: Option<Scope>,
 }
 
 /// An entry or the trailer. A misspelt `expires_at` must not make an entry permanent.
@@ -87,7 +108,7 @@ pub(crate) struct Reader<R> {
     source: R,
     line: u64,
     entries: u64,
-    revision: u64,
+    header: Header,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -97,15 +118,20 @@ impl<R: BufRead> Reader<R> {
             source,
             line: 0,
             entries: 0,
-            revision: 0,
+            header: Header::default(),
         };
-        reader.revision = reader.header().map_err(|error| reader.located(error))?;
+        reader.header = reader.header().map_err(|error| reader.located(error))?;
         Ok(reader)
     }
 
     /// The source's highest revision, or 0 if the export does not say.
     pub(crate) fn revision(&self) -> u64 {
-        self.revision
+        self.header.revision
+    }
+
+    /// The scopes that were exported, those without entries included.
+    pub(crate) fn scopes(&self) -> ScopeSet {
+        self.header.scope.clone().map_or_else(scopes, Into::into)
     }
 
     /// The next entry, or `None` at the proper end of the export.
@@ -117,15 +143,11 @@ impl<R: BufRead> Reader<R> {
         error.context(format_args!("line {}", self.line))
     }
 
-    fn header(&mut self) -> Result<u64> {
+    fn header(&mut self) -> Result<Header> {
         let text = (self.text()?).ok_or_else(|| Error::invalid("the input is empty"))?;
-        match parse::<Header>(&text) {
-            Ok(Header {
-                format,
-                version,
-                revision,
-            }) if format == FORMAT => match version {
-                VERSION => Ok(revision),
+        match parse::<Label>(&text) {
+            Ok(Label { format, version }) if format == FORMAT => match version {
+                VERSION => parse(&text),
                 _ => Err(Error::invalid(format!(
                     "the export has version {version}, and this kv reads version {VERSION}: \
                      upgrade kv"
@@ -202,10 +224,10 @@ impl Line {
             return Err(too_large("value", DEFAULT_MAX_VALUE_BYTES));
         }
         Ok(Entry {
-            line,
+            line: Some(line),
             scope,
             key,
-            value,
+            value: value.into(),
             expires_at: self.expires_at.as_deref().map(deadline).transpose()?,
         })
     }
@@ -217,8 +239,8 @@ fn deadline(text: &str) -> Result<Timestamp> {
         Error::invalid(r#""expires_at" is not null or an RFC 3339 time, like 2030-01-31T12:00:00Z"#)
     })?;
     // A time before 1970 is just as expired as 1970.
-    let micros = u64::try_from(time.as_microsecond()).unwrap_or(0);
-    Ok(Timestamp::from_micros(micros))
+    let deadline = Timestamp::from_micros(time.as_microsecond().max(1).cast_unsigned());
+    check_deadline(deadline).and(Ok(deadline))
 }
 
 fn too_large(what: &str, limit: usize) -> Error {
@@ -247,7 +269,7 @@ mod tests {
             vec(any::<u8>(), 0..20),
             "(?s).{0,20}".prop_map(String::into_bytes)
         ];
-        let deadline = proptest::option::of((0..1_u64 << 53).prop_map(Timestamp::from_micros));
+        let deadline = proptest::option::of((1..1_u64 << 52).prop_map(Timestamp::from_micros));
         let parts = ("(?s).{0,8}x.{0,8}", "(?s).{1,20}", value, deadline);
         let item = parts.prop_map(|(id, key, value, deadline)| {
             let written_at = Timestamp::from_micros(1);
@@ -259,7 +281,7 @@ mod tests {
 
     fn export(items: &[Item]) -> Vec<u8> {
         let records = ([header()].into_iter())
-            .chain(items.iter().map(entry))
+            .chain(items.iter().map(|item| entry(&item.clone().into())))
             .chain([trailer(items.len() as u64)]);
         let lines = records.map(|record| serde_json::to_string(&record).unwrap());
         Vec::from_iter(lines).join("\n").into_bytes()
@@ -281,10 +303,10 @@ mod tests {
         fn an_export_reads_back_only_when_whole(items in items(), cut: Index) {
             let bytes = export(&items);
             let expected = items.iter().zip(2..).map(|(item, line)| Entry {
-                line,
+                line: Some(line),
                 scope: item.scope().clone(),
                 key: item.key().into(),
-                value: item.value().to_vec(),
+                value: item.value().clone(),
                 expires_at: item.entry().expires_at(),
             });
             prop_assert_eq!(import(&bytes).unwrap(), Vec::from_iter(expected));

@@ -16,6 +16,8 @@ mod output;
 mod parse;
 mod settings;
 mod signals;
+mod snapshot;
+mod spool;
 mod supervisor;
 mod tokens;
 

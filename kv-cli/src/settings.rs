@@ -15,10 +15,10 @@ pub(crate) struct Settings {
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "KV_STORE", hide_env_values = true)]
     store: Option<String>,
-    /// The bucket within the store
-    #[arg(long, global = true, value_name = "NAME", default_value = "kv")]
+    /// The bucket within the store [default: the URL's ?bucket=, or kv]
+    #[arg(long, global = true, value_name = "NAME")]
     #[arg(env = "KV_BUCKET", hide_env_values = true)]
-    bucket: Bucket,
+    bucket: Option<Bucket>,
     /// cluster, instance, instance:ID, workflow:ID, execution:ID or namespace:NAME
     #[arg(long, global = true, default_value = "cluster")]
     #[arg(env = "KV_SCOPE", hide_env_values = true)]
@@ -70,8 +70,9 @@ impl Settings {
 
     /// For a command about a whole bucket, which a mistyped name must not satisfy.
     pub(crate) async fn require(&self, access: Access) -> Outcome<Store> {
+        let bucket = self.bucket()?;
         self.connect(access).await?.map_err(|_| {
-            let message = format!("there is no bucket {:?}", self.bucket.as_str());
+            let message = format!("there is no bucket {:?}", bucket.as_str());
             self.blame(kv_core::Error::new(ErrorKind::NotFound, message))
         })
     }
@@ -86,14 +87,18 @@ impl Settings {
     /// The inner error says that the bucket is missing.
     pub(crate) async fn connect(&self, access: Access) -> Outcome<kv_core::Result<Store>> {
         let options = self.options()?.access(access);
-        let mut builder = kv_connect::Builder::new(self.url()?).options(options);
-        if let Some(path) = &self.credentials {
-            builder = builder.credentials_file(path);
-        }
-        match builder.open().await {
+        match self.builder()?.options(options).open().await {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(self.blame(error)),
             opened => Ok(opened),
         }
+    }
+
+    pub(crate) fn builder(&self) -> Outcome<kv_connect::Builder> {
+        let builder = kv_connect::Builder::new(self.url()?).options(self.options()?);
+        Ok(match &self.credentials {
+            Some(path) => builder.credentials_file(path),
+            None => builder,
+        })
     }
 
     pub(crate) async fn empty_store(&self) -> Outcome<Store> {
@@ -120,9 +125,27 @@ impl Settings {
         Ok(ScopeSet::all().with_scope(self.scope.clone()))
     }
 
+    /// A flag beats a variable, whether it names the bucket itself or in a URL.
+    pub(crate) fn bucket(&self) -> Outcome<Bucket> {
+        let in_url = (self.given_url()).map(|url| kv_connect::Builder::new(url).bucket_in_url());
+        let in_url = in_url.transpose().map_err(|error| self.blame(error))?;
+        let (named, in_url) = match (self.bucket.clone(), in_url.flatten()) {
+            (Some(named), Some(in_url)) if named != in_url => (named, in_url),
+            (named, in_url) => return Ok(named.or(in_url).unwrap_or_default()),
+        };
+        let (url, option) = match (self.is_flag("store"), self.is_flag("bucket")) {
+            (false, true) => return Ok(named),
+            (true, false) => return Ok(in_url),
+            (true, true) => ("--store", "--bucket"),
+            (false, false) => ("KV_STORE", "KV_BUCKET"),
+        };
+        Err(Failure::bad_input(format_args!(
+            "ambiguous: {url} names the bucket {in_url}, but {option} names {named}; leave one out"
+        )))
+    }
+
     pub(crate) fn options(&self) -> Outcome<Options> {
-        let options = Options::new().bucket(self.bucket.clone());
-        let options = options.timeout(self.timeout);
+        let options = Options::new().bucket(self.bucket()?).timeout(self.timeout);
         match &self.instance {
             Some(id) => Ok(options.instance(id)?),
             None => Ok(options),

@@ -28,6 +28,19 @@ pub(crate) async fn require_above(floor: u64, store: &Store) -> Outcome<()> {
         tokio::time::sleep(behind).await;
         next = next_revision(store).await?;
     }
+    refuse_unless_above(floor, next)
+}
+
+/// Like [`require_above`], as far as that can be told without a write.
+pub(crate) async fn expect_above(floor: u64, store: &Store) -> Outcome<()> {
+    let (highest, info) = (highest(store).await?, store.info().await?);
+    // A NATS stream starts at the time of its creation, and then only counts.
+    let by_clock =
+        (info.backend != "nats").then(|| info.now.saturating_add(CLOCK_SKEW).as_micros());
+    refuse_unless_above(floor, (highest + 1).max(by_clock.unwrap_or(0)))
+}
+
+fn refuse_unless_above(floor: u64, next: u64) -> Outcome<()> {
     if next > floor {
         return Ok(());
     }

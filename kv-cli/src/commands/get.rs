@@ -2,6 +2,7 @@ use crate::exit::{Outcome, Status};
 use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
+use kv_core::{Entry, ScopedStore};
 
 /// Print a key's value: its exact bytes, with no newline added
 #[derive(Debug, clap::Args)]
@@ -22,15 +23,23 @@ impl Get {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let scoped = settings.scoped(settings.open_to_read().await?);
         let entry = scoped.get(&self.key).await?;
-        let entry = entry.as_ref();
-        if let (Some(entry), false) = (entry, output.is_json()) {
-            output.document(entry.value())?;
-            return Ok(Status::DONE);
-        }
-        let record = super::records::read(&self.key, entry);
-        match entry {
-            Some(_) => output.confirm(record),
-            None => output.refuse(record, super::absence(&self.key, &scoped)),
-        }
+        print(&self.key, entry.as_ref(), &scoped, output)
+    }
+}
+
+pub(super) fn print(
+    key: &str,
+    entry: Option<&Entry>,
+    scoped: &ScopedStore,
+    output: &mut Output,
+) -> Outcome {
+    if let (Some(entry), false) = (entry, output.is_json()) {
+        output.document(entry.value())?;
+        return Ok(Status::DONE);
+    }
+    let record = super::records::read(key, entry);
+    match entry {
+        Some(_) => output.confirm(record),
+        None => output.refuse(record, super::absence(key, scoped)),
     }
 }

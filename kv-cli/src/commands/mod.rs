@@ -1,22 +1,29 @@
 //! The subcommands. Each is its arguments, its help and a `run`.
 
+mod buckets;
+mod checkpoint;
 mod clear;
 mod completions;
 mod delete;
+mod destroy;
+mod directory;
 mod export;
 mod get;
+mod history;
 mod import;
 mod incr;
 mod info;
 mod list;
 mod lock;
 mod maintain;
+mod ping;
 mod put;
 mod records;
 mod run;
-mod sync;
+mod scopes;
 mod touch;
 mod txn;
+mod wait;
 mod watch;
 
 use crate::exit::Outcome;
@@ -34,14 +41,22 @@ pub(crate) enum Command {
     Txn(txn::Txn),
     List(list::List),
     Clear(clear::Clear),
+    Wait(wait::Wait),
     Watch(watch::Watch),
-    Sync(sync::Sync),
+    History(history::History),
+    Checkpoint(checkpoint::Checkpoint),
+    Sync(directory::Sync),
+    Pull(directory::Pull),
     Run(run::Run),
     Lock(lock::Lock),
     Export(export::Export),
     Import(import::Import),
+    Ping(ping::Ping),
     Info(info::Info),
+    Buckets(buckets::Buckets),
+    Scopes(scopes::Scopes),
     Maintain(maintain::Maintain),
+    Destroy(destroy::Destroy),
     Completions(completions::Completions),
 }
 
@@ -56,14 +71,22 @@ impl Command {
             Self::Txn(command) => command.run(settings, output).await,
             Self::List(command) => command.run(settings, output).await,
             Self::Clear(command) => command.run(settings, output).await,
+            Self::Wait(command) => command.run(settings, output).await,
             Self::Watch(command) => command.run(settings, output).await,
+            Self::History(command) => command.run(settings, output).await,
+            Self::Checkpoint(command) => command.run(settings, output).await,
             Self::Sync(command) => command.run(settings, output).await,
+            Self::Pull(command) => command.run(settings, output).await,
             Self::Run(command) => command.run(settings, output).await,
             Self::Lock(command) => command.run(settings, output).await,
             Self::Export(command) => command.run(settings, output).await,
             Self::Import(command) => command.run(settings, output).await,
+            Self::Ping(command) => command.run(settings, output).await,
             Self::Info(command) => command.run(settings, output).await,
+            Self::Buckets(command) => command.run(settings, output).await,
+            Self::Scopes(command) => command.run(settings, output).await,
             Self::Maintain(command) => command.run(settings, output).await,
+            Self::Destroy(command) => command.run(settings, output).await,
             Self::Completions(command) => command.run(output),
         }
     }

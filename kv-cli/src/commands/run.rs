@@ -1,5 +1,5 @@
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{self, Output, Shutdown, shown_path};
+use crate::output::{self, Output, Record, Shutdown, shown_path};
 use crate::settings::Settings;
 use futures::FutureExt;
 use kv_tasks::{Data, Ending, Flow, Precedence, Report, Runner, Stores, TaskRun};
@@ -19,6 +19,7 @@ flow with a trigger runs until it is stopped.
 Examples:
   kv run sync-config.yaml
   kv run sync-config.yaml --store redis://localhost --json
+  kv run sync-config.yaml --dry-run
   echo '{\"user\": 17}' | kv run count.yaml --event - --workflow-id sign-in")]
 pub(crate) struct Run {
     /// The flow file, in YAML or JSON
@@ -35,13 +36,21 @@ pub(crate) struct Run {
     /// Bypass the locks that have ignore_in_test_mode
     #[arg(long)]
     test_mode: bool,
+    /// Check the flow as far as its variables and the event allow, and open no store
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Run {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let flow = load_flow(&self.flow)?;
-        let endless = flow.has_trigger();
+        let (endless, dry_run) = (flow.has_trigger(), self.dry_run);
         let runner = self.runner(flow, settings)?;
+        if dry_run {
+            runner.check()?;
+            return output.answer(Record::of("valid", true), "the flow is valid");
+        }
+        settings.create_default_folder()?;
 
         let shutdown = &Shutdown::catch()?;
         let stop = async {
@@ -100,7 +109,6 @@ fn stores(settings: &Settings) -> Outcome<Stores> {
         Some(_) => Precedence::Exclusive,
         None => Precedence::Fallback,
     };
-    settings.create_default_folder()?;
     let stores = Stores::new(settings.url()?, precedence).map_err(|error| settings.blame(error))?;
     let stores = stores.options(settings.options()?);
     Ok(match &settings.credentials {

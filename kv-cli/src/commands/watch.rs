@@ -55,13 +55,7 @@ impl Watch {
         if let Some(name) = &self.checkpoint {
             let trigger = Trigger::new(&store, filter).checkpoint(name);
             let printed = self.print_and_commit(&trigger, output).await;
-            return printed.map_err(|failure| match failure.status() {
-                Status::LAGGED => failure.and(format_args!(
-                    "to accept the loss, delete it from the scope namespace:{}",
-                    kv_events::Checkpoint::NAMESPACE
-                )),
-                _ => failure,
-            });
+            return printed.map_err(|failure| super::checkpoint::explain(failure, name));
         }
         let (cursor, items) = self.subscribe(&store, filter).await.map_err(explain)?;
         output::note(format_args!("watching from cursor {cursor}"));
@@ -92,7 +86,7 @@ impl Watch {
         while Some(printed) != self.count {
             match items.try_next().await.map_err(explain)? {
                 Some(Followed::Current(item)) => Line::from(&item).print(output)?,
-                Some(Followed::Event(event)) => Line::from(&event).print(output)?,
+                Some(Followed::Event(event)) => print_event(&event, output)?,
                 // A reader of stdout could not tell that it must forget the keys it has seen.
                 Some(Followed::Restarted) | None => {
                     return Err(explain(kv_core::Error::lagged("some changes were missed")));
@@ -120,7 +114,7 @@ impl Watch {
             };
             // The checkpoint can only pass a transaction whole.
             loop {
-                Line::from(&event).print(output)?;
+                print_event(&event, output)?;
                 shutdown.flush(output).await?;
                 printed += 1;
                 if event.ends_commit() {
@@ -145,6 +139,10 @@ fn explain(error: kv_core::Error) -> Failure {
         }
         _ => failure,
     }
+}
+
+pub(super) fn print_event(event: &Event, output: &mut Output) -> Outcome<()> {
+    Line::from(event).print(output)
 }
 
 struct Line<'a> {

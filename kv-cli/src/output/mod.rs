@@ -57,7 +57,7 @@ impl Output {
     }
 
     /// A command's result: `record` with `--json`, or else a line of `text`.
-    pub(crate) fn answer(&mut self, record: Record, text: impl Display) -> Outcome {
+    pub(crate) fn answer(&mut self, record: impl Serialize, text: impl Display) -> Outcome {
         if self.json {
             self.json(&record)?;
         } else {
@@ -67,7 +67,7 @@ impl Output {
     }
 
     /// The result of a command that has nothing to tell people when it works.
-    pub(crate) fn confirm(&mut self, record: Record) -> Outcome {
+    pub(crate) fn confirm(&mut self, record: impl Serialize) -> Outcome {
         if self.json {
             self.json(&record)?;
         }
@@ -75,7 +75,7 @@ impl Output {
     }
 
     /// A plain no: `record` with `--json`, or else the `reason` on stderr.
-    pub(crate) fn refuse(&mut self, record: Record, reason: impl Display) -> Outcome {
+    pub(crate) fn refuse(&mut self, record: impl Serialize, reason: impl Display) -> Outcome {
         if self.json {
             self.json(&record)?;
         } else {

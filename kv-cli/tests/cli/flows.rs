@@ -231,3 +231,29 @@ fn an_event_of_many_small_values_takes_little_memory() {
             .ends_with(&format!("[{count}]}}\n"))
     );
 }
+
+#[test]
+fn a_dry_run_finds_what_a_run_would_before_its_first_task_and_opens_no_store() {
+    let (kv, server) = (Kv::new(), Proxy::start(REDIS.address()).unwrap());
+    let task = "- kv_storage: {name: t, operation: getValue, scope: CLUSTER, key: '{{env.KEY}}'}";
+    for flow in [task.to_owned(), format!("{TRIGGER}\n{task}")] {
+        kv.write("flow.yaml", &flow);
+        let refusal = kv
+            .run("run flow.yaml --dry-run")
+            .fails(2, &["flow.yaml", "KEY"]);
+        let elsewhere = Kv::new();
+        elsewhere.write("flow.yaml", &flow);
+        assert_eq!(
+            elsewhere.run("run flow.yaml").exits(2).stderr,
+            refusal.stderr
+        );
+        for store in [String::new(), format!("--store {}", REDIS.url_via(&server))] {
+            let checked = kv
+                .with("KEY", "k")
+                .json(0, &format!("run flow.yaml --dry-run {store}"));
+            assert_eq!(checked, json!({"valid": true}));
+        }
+    }
+    assert_eq!(server.total_connections(), 0);
+    assert!(!kv.path(".local").exists());
+}

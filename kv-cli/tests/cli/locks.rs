@@ -36,7 +36,7 @@ fn a_lease_renews_and_releases_from_other_processes_on_every_backend() {
         );
         assert_eq!(
             kv.json(0, "lock status job"),
-            json!({"name": "job", "held": false, "waiters": 0})
+            json!({"name": "job", "namespace": "executions", "held": false, "waiters": 0, "waiting": []})
         );
     }
 }
@@ -121,5 +121,56 @@ fn a_check_that_cannot_print_its_lease_gives_the_lock_back() {
     for script in ["kv lock check job --json > /dev/full", closed_pipe] {
         kv.shell(script).fails(2, &["stdout", "given back"]);
         assert_eq!(kv.json(0, "lock status job")["held"], false);
+    }
+}
+
+#[test]
+fn a_lock_shows_every_holder_and_its_waiters_in_order_on_every_backend() {
+    for kv in Kv::on_each_backend() {
+        take(&kv, "first --owner cron");
+        let run = "lock run job --namespace builds --limit 2";
+        let status = || kv.json(0, "lock status job --namespace builds");
+        let owners = ["d", "c", "b", "a"].into_iter().zip(1..);
+        let runs = Vec::from_iter(owners.map(|(owner, count)| {
+            let running = kv.spawn(format!("{run} --owner {owner} -- cat"));
+            until("its turn or its place", || {
+                let status = status();
+                let counts = ["holders", "waiters"].map(|it| status[it].as_u64().unwrap_or(0));
+                counts[0] + counts[1] == count
+            });
+            running
+        }));
+        let listed = kv.run("lock list --all-namespaces --json").exits(0).lines();
+        assert_eq!(
+            columns(&listed, &["namespace", "name", "owner", "waiting"]),
+            json!([
+                ["builds", "job", "d", ["b", "a"]],
+                ["executions", "first", "cron", []]
+            ])
+        );
+        let holding = listed[0]["holding"].as_array().unwrap();
+        assert_eq!(columns(holding, &["owner"]), json!([["d"], ["c"]]));
+        assert_eq!(listed[0]["since"], holding[0]["since"]);
+        assert!(holding[0]["since"].as_str().unwrap() < holding[1]["since"].as_str().unwrap());
+        for patience in ["-n", "-w 20ms"] {
+            kv.run(format!("lock run first {patience} -- true"))
+                .fails(75, &["busy", "held by cron since"]);
+        }
+        for running in runs {
+            running.finish().exits(0);
+        }
+    }
+}
+
+#[test]
+fn a_job_that_holds_at_least_runs_once_though_it_ends_before_the_next_host_fires() {
+    for kv in Kv::on_each_backend() {
+        let cron = "lock run nightly -n -E 0 --hold-at-least 1h --owner first -- echo ran";
+        assert_eq!([kv.ok(cron), kv.ok(cron)], ["ran\n", ""]);
+        assert_eq!(kv.json(0, "lock status nightly")["released"], true);
+        kv.run("lock check nightly")
+            .fails(75, &["first, who is done"]);
+        kv.ok("lock break nightly");
+        assert_eq!(kv.ok(cron), "ran\n");
     }
 }

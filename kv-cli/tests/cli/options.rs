@@ -12,13 +12,16 @@ const EXPORT: &str = r#"{"format":"kv-export","version":1}
 /// A use of each command whose result depends on all that it takes.
 fn sample(command: &str, lease: &str) -> (String, &'static str) {
     let (arguments, stdin) = match command {
-        "get" | "delete" | "incr" | "clear" => ("k", ""),
+        "get" | "delete" | "incr" | "clear" | "wait" | "history" => ("k", ""),
         "put" => ("k new", ""),
         "touch" => ("k --ttl 1h", ""),
         "txn" => ("", r#"{"reads": ["k"]}"#),
         "list" => ("--values", ""),
         "watch" => ("--snapshot --count 1", ""),
         "sync" => ("dir --prefix p/", ""),
+        "pull" => ("dir --prefix=", ""),
+        "destroy" => ("--yes", ""),
+        "checkpoint skip" | "checkpoint reset" => ("c", ""),
         "run" => ("flow.yaml", ""),
         "import" => ("--overwrite", EXPORT),
         "completions" => ("bash", ""),
@@ -26,7 +29,8 @@ fn sample(command: &str, lease: &str) -> (String, &'static str) {
         "lock check" => ("job", ""),
         "lock status" | "lock break" => ("held", ""),
         "lock renew" | "lock release" => (lease, ""),
-        "export" | "info" | "maintain" | "lock list" => ("", ""),
+        "export" | "info" | "maintain" | "lock list" | "checkpoint list" => ("", ""),
+        "ping" | "buckets" | "scopes" => ("", ""),
         _ => panic!("add a sample for `kv {command}`"),
     };
     (arguments.to_owned(), stdin)
@@ -73,6 +77,7 @@ impl Stores {
             "--scope instance",
             "--scope instance --instance far",
         ];
+        original.ok("watch --checkpoint c --count 0");
         for (place, value) in places.iter().zip(1..) {
             original.ok(format!("put k {value} {place}"));
         }
@@ -91,7 +96,10 @@ impl Stores {
         kv.write("flow.yaml", "- kv_storage: {name: t, operation: incrementValue, scope: INSTANCE, key: k, retry: {max_attempts: 1}}");
         let (arguments, stdin) = sample(command, &self.lease);
         let ran = kv.feed(format!("{command} {options} {arguments}"), stdin);
-        let state = move || stable(&(kv.ok("export") + &kv.ok("lock list")));
+        let state = move || {
+            let seen = ["export", "lock list"].map(|it| kv.run(it).text());
+            stable(&seen.concat()) + &fs::read_to_string(kv.path("dir/k")).unwrap_or_default()
+        };
         (ran, state)
     }
 }
@@ -138,6 +146,15 @@ fn check(stores: &Stores, command: &str, option: &str, is_offered: bool) {
         "--store" | "--bucket" if matches!(command, "lock renew" | "lock release") => {
             with.stderr.contains("another store or bucket")
         }
+        "--store" | "--bucket" if matches!(command, "checkpoint skip" | "checkpoint reset") => {
+            with.stderr.contains("does not exist")
+        }
+        "--store" if command == "ping" => {
+            (stores.observe(command, "--store sqlite:none").0.text()).contains("no bucket")
+        }
+        "--bucket" if command == "ping" => {
+            (stores.observe(command, "--bucket none").0.text()).contains("no bucket")
+        }
         "--store" if command == "info" => with.text().contains("second.db"),
         _ => {
             let (without, state_without) = stores.observe(command, &base);
@@ -183,6 +200,10 @@ fn an_option_that_another_one_would_make_idle_is_refused() {
         ("list --count --values", "--values"),
         ("sync . --prefix p/ --allow-empty", "--prune"),
         ("watch --checkpoint c --snapshot", "--snapshot"),
+        ("sync . --prefix p/ --exit-code", "--dry-run"),
+        ("pull . --prefix p/ --no-ignore", "--prune"),
+        ("lock list --all-namespaces --namespace n", "not both"),
+        ("lock check job --owner me --instance far", "--owner"),
     ] {
         kv.run(command).fails(2, &[cause]);
     }

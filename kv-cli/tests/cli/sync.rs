@@ -186,3 +186,23 @@ fn the_report_says_whether_it_was_atomic_and_atomic_refuses_too_many_changes() {
     (0..100).for_each(|n| kv.write(&format!("dir/{n}"), "y"));
     assert_eq!(kv.json(0, "sync dir --prefix p/ --atomic")["atomic"], true);
 }
+
+#[test]
+fn a_dry_run_can_exit_1_on_what_a_sync_would_change() {
+    let kv = Kv::new();
+    kv.write("dir/a", "x");
+    let check = |options| {
+        kv.run(format!(
+            "sync dir --prefix p/ --dry-run --exit-code {options}"
+        ))
+        .code
+    };
+    assert_eq!(check(""), 1);
+    kv.ok("sync dir --prefix p/");
+    kv.ok("put p/stale x");
+    assert_eq!([check(""), check("--prune")], [0, 1]);
+    // More than a pipe holds, for a reader that has left.
+    (0..400).for_each(|n| kv.write(&format!("dir/{n:0250}"), ""));
+    kv.shell("kv sync dir --prefix p/ --dry-run --exit-code | true")
+        .exits(1);
+}

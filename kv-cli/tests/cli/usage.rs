@@ -253,9 +253,18 @@ fn no_read_creates_a_bucket_and_an_export_of_a_missing_one_fails() {
             "clear p",
             "lock list",
             "lock status job",
+            "lock list --all-namespaces",
+            "lock check job --test-mode",
+            "ping",
+            "scopes",
+            "checkpoint list",
         ] {
             kv.ok(command);
         }
+        let export = "{\"format\":\"kv-export\",\"version\":1}\n{\"end\":true}";
+        kv.feed("import --dry-run", export).exits(0);
+        kv.run("wait k --wait 0").exits(1);
+        kv.run("pull dir --prefix p").fails(2, &["no bucket"]);
         kv.run("maintain").fails(2, &["no bucket"]);
         let export = kv.run("export").fails(2, &["no bucket"]);
         assert_eq!(export.stdout, b"");

@@ -1,12 +1,12 @@
 //! Looking at locks, and breaking them.
 
-use super::{Locks, help, withheld};
-use crate::exit::{self, Outcome};
+use super::{Locks, described, help};
+use crate::exit::{self, Failure, Outcome};
 use crate::output::{Output, Record};
 use kv_core::Access;
 use kv_lock::Holder;
 
-/// Show who holds a lock, and how many wait
+/// Show who holds a lock, and who waits
 #[derive(Debug, clap::Args)]
 #[command(after_help = help!("\
 Examples:
@@ -20,7 +20,12 @@ impl Status {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
         let lock = locks.open(&self.name, Access::ReadOnly).await?;
         let status = lock.status().await?;
-        print(&status, lock.unknown_holder().await?, output)
+        print(
+            &status,
+            self.name.as_str(),
+            lock.unknown_holder().await?,
+            output,
+        )
     }
 }
 
@@ -29,14 +34,33 @@ impl Status {
 #[command(after_help = help!("\
 Examples:
   kv lock list
-  kv lock list --namespace deploys --json"))]
-pub(super) struct List;
+  kv lock list --namespace deploys --json
+  kv lock list --all-namespaces"))]
+pub(super) struct List {
+    /// Show those of every namespace
+    #[arg(long)]
+    all_namespaces: bool,
+}
 
 impl List {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
+        if self.all_namespaces && locks.namespace.is_some() {
+            return Err(Failure::bad_input(
+                "give --namespace or --all-namespaces, not both",
+            ));
+        }
         let store = locks.settings.open_to_read().await?;
-        for status in kv_lock::list(&store, locks.namespace()).await? {
-            print(&status, None, output)?;
+        let held = match self.all_namespaces {
+            true => kv_lock::list_all(&store).await?,
+            false => kv_lock::list(&store, locks.namespace()).await?,
+        };
+        for status in held {
+            let name = status.name();
+            let namespace = self
+                .all_namespaces
+                .then(|| format!(" in {}", name.namespace()));
+            let title = format!("{}{}", name.id(), namespace.unwrap_or_default());
+            print(&status, &title, None, output)?;
         }
         Ok(exit::Status::DONE)
     }
@@ -64,25 +88,47 @@ impl Break {
     }
 }
 
-fn print(status: &kv_lock::Status, unknown: Option<Holder>, output: &mut Output) -> Outcome {
-    let (name, waiters) = (status.name().id(), status.waiters());
-    let mut record = Record::of("name", name).with("held", status.is_held());
+fn print(
+    status: &kv_lock::Status,
+    title: &str,
+    unknown: Option<Holder>,
+    output: &mut Output,
+) -> Outcome {
+    let mut record = Record::of("name", status.name().id())
+        .with("namespace", status.name().namespace())
+        .with("held", status.is_held());
     let mut state = "free".to_owned();
     if let Some(first) = status.holder() {
-        record = record
-            .with("owner", first.owner())
-            .with("token", first.token())
-            .with("expires_at", first.expires_at())
+        let holding = (status.holders().iter()).map(|it| with_holder(Record::default(), it));
+        record = with_holder(record, first)
             .with("holders", status.holders().len())
-            .with("limit", status.limit());
-        let owners: Vec<_> = status.holders().iter().map(Holder::owner).collect();
-        state = format!("held by {}", owners.join(", "));
+            .with("limit", status.limit())
+            .with_records("holding", holding);
+        state = Vec::from_iter(status.holders().iter().map(described)).join("; ");
     } else if let Some(unknown) = unknown {
         record = record
             .with("reason", unknown.disruption().map(|it| it.to_string()))
             .with("expires_at", unknown.expires_at());
-        state = withheld(&unknown);
+        state = described(&unknown);
     }
-    let text = format_args!("{name}: {state}; {waiters} waiting");
-    output.answer(record.with("waiters", waiters), text)
+    let waiting = Vec::from_iter(status.waiting().iter().map(Holder::owner));
+    let mut text = format!("{title}: {state}; {} waiting", waiting.len());
+    if !waiting.is_empty() {
+        text += &format!(": {}", waiting.join(", "));
+    }
+    output.answer(
+        record
+            .with("waiters", waiting.len())
+            .with("waiting", waiting),
+        text,
+    )
+}
+
+fn with_holder(record: Record, holder: &Holder) -> Record {
+    record
+        .with("owner", holder.owner())
+        .with("token", holder.token())
+        .with("since", holder.since())
+        .with("expires_at", holder.expires_at())
+        .with("released", holder.is_released())
 }

@@ -1,6 +1,6 @@
 //! A lock that is held across commands, by its lease.
 
-use super::{Locks, LongestTtl, help, withheld};
+use super::{Locks, Taking, described, help};
 use crate::exit::{Failure, Outcome, Status};
 use crate::output::{Output, Record};
 use crate::parse;
@@ -25,7 +25,7 @@ pub(super) struct Check {
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl, default_value = "120s")]
     ttl: Duration,
     #[command(flatten)]
-    longest: LongestTtl,
+    taking: Taking,
     /// Succeed without a lease, neither taking nor disturbing the lock
     #[arg(long)]
     test_mode: bool,
@@ -33,14 +33,12 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
-        let (store, lock) = locks.open_with_store(&self.name, Access::Create).await?;
-        let lock = self.longest.apply(lock.ttl(self.ttl)?)?;
-        let mode = if self.test_mode {
-            RunMode::Test { ignore_lock: true }
-        } else {
-            RunMode::Production
+        let (mode, access) = match self.test_mode {
+            true => (RunMode::Test { ignore_lock: true }, Access::Existing),
+            false => (RunMode::Production, Access::Create),
         };
-        match lock.check_as(mode).await? {
+        let (store, lock) = self.taking.open(locks, &self.name, access).await?;
+        match lock.ttl(self.ttl)?.check_as(mode).await? {
             kv_lock::Check::Idle(idle) => {
                 let record = Record::of("state", "idle")
                     .with("lease", idle.lease())
@@ -55,16 +53,15 @@ impl Check {
                 }
             }
             kv_lock::Check::Running(holder) => {
-                let (name, until) = (self.name, holder.expires_at());
                 let mut record = Record::of("state", "running")
                     .with("owner", holder.owner())
                     .with("last_update", holder.last_update())
-                    .with("expires_at", until);
-                let mut reason = format!("{name:?} is held by {} until {until}", holder.owner());
+                    .with("expires_at", holder.expires_at())
+                    .with("since", holder.since());
                 if let Some(cause) = holder.disruption() {
                     record = record.with("reason", cause.to_string());
-                    reason = format!("{name:?} {}", withheld(&holder));
                 }
+                let reason = format!("{:?} is {}", self.name, described(&holder));
                 output.refuse(record, reason).and(Ok(Status::BUSY))
             }
         }

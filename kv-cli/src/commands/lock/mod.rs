@@ -8,6 +8,7 @@ use crate::exit::{Failure, Outcome};
 use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
+use clap::builder::NonEmptyStringValueParser;
 use kv_connect::BackendKind;
 use kv_core::{Access, Store};
 use kv_lock::{DEFAULT_NAMESPACE, DEFAULT_TTL, Holder, LockName};
@@ -75,25 +76,58 @@ impl Lock {
     }
 }
 
+/// The options of the commands that take a lock.
 #[derive(Debug, clap::Args)]
-struct LongestTtl {
+struct Taking {
+    /// The label that others see [default: the instance id and the process id]
+    #[arg(long, value_name = "LABEL", value_parser = NonEmptyStringValueParser::new())]
+    owner: Option<String>,
     /// The longest TTL that anyone gives this lock: how long to wait if the store may have lost it
     /// [default: 120s or --ttl, if that is more]
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl)]
     longest_ttl: Option<Duration>,
 }
 
-impl LongestTtl {
-    fn apply(&self, lock: kv_lock::Lock) -> Outcome<kv_lock::Lock> {
-        Ok(lock.longest_ttl(self.longest_ttl.unwrap_or(DEFAULT_TTL))?)
+impl Taking {
+    async fn open(
+        &self,
+        locks: Locks<'_>,
+        id: &str,
+        access: Access,
+    ) -> Outcome<(Store, kv_lock::Lock)> {
+        if self.owner.is_some() && locks.settings.is_flag("instance") {
+            return Err(Failure::bad_input(
+                "--instance is only part of the default --owner: give one or the other",
+            ));
+        }
+        let (store, mut lock) = locks.open_with_store(id, access).await?;
+        if let Some(label) = &self.owner {
+            lock = lock.owner(label);
+        }
+        Ok((
+            store,
+            lock.longest_ttl(self.longest_ttl.unwrap_or(DEFAULT_TTL))?,
+        ))
     }
 }
 
-/// Follows the name of a lock that nobody gets just after a disruption.
+/// Who is in the way, and since when or for how long.
+fn described(holder: &Holder) -> String {
+    let (owner, until) = (holder.owner(), holder.expires_at());
+    match (holder.token(), holder.since()) {
+        _ if holder.disruption().is_some() => withheld(holder),
+        _ if holder.is_released() => format!("held by {owner}, who is done, until {until}"),
+        (None, _) => format!("about to be held by {owner}"),
+        (Some(_), Some(since)) => format!("held by {owner} since {since}"),
+        (Some(_), None) => format!("held by {owner}"),
+    }
+}
+
+/// Why nobody gets a lock just after a disruption.
 fn withheld(unknown: &Holder) -> String {
     let cause = unknown.disruption().map(|cause| format!(": {cause}"));
     let (until, cause) = (unknown.expires_at(), cause.unwrap_or_default());
-    format!("may have a holder until {until}{cause}. If it has none, `kv lock break` ends the wait")
+    format!("possibly held until {until}{cause}. If nobody holds it, `kv lock break` ends the wait")
 }
 
 /// Where the locks are.

@@ -1,4 +1,4 @@
-use super::{Locks, LongestTtl, help, withheld};
+use super::{Locks, Taking, described, help};
 use crate::exit::{Failure, Outcome, Status};
 use crate::signals::{Interrupts, Signal};
 use crate::supervisor::{Ending, Job};
@@ -6,7 +6,7 @@ use crate::{output, parse};
 use futures::FutureExt;
 use kv_core::Access;
 use kv_core::parse_duration;
-use kv_lock::{Guard, Lock, MAX_LIMIT, Release};
+use kv_lock::{Guard, Holder, Lock, MAX_LIMIT, Release};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::pin::pin;
@@ -32,7 +32,7 @@ Exit status: the command's own, or 128 + a signal; 69 store unavailable; 75 busy
 
 Examples:
   kv lock run nightly -- ./backup.sh
-  kv lock run nightly -n -E 0 -- ./backup.sh
+  kv lock run nightly -n -E 0 --hold-at-least 5m -- ./backup.sh
   kv lock run builds --limit 4 -w 10m -- make"))]
 pub(super) struct Run {
     /// The lock's name
@@ -41,7 +41,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "DURATION", value_parser = parse::ttl, default_value = "120s")]
     ttl: Duration,
     #[command(flatten)]
-    longest: LongestTtl,
+    taking: Taking,
     /// Do not wait if the lock is busy
     #[arg(short = 'n', long, conflicts_with = "wait")]
     no_wait: bool,
@@ -51,6 +51,9 @@ pub(super) struct Run {
     /// The exit status if the lock stays busy [default: 75]
     #[arg(short = 'E', long, value_name = "CODE")]
     busy_exit_code: Option<u8>,
+    /// Keep the lock taken until this long after its grant, though kv exits when the command does
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    hold_at_least: Option<Duration>,
     /// Admit this many holders at once
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_LIMIT)))]
@@ -67,11 +70,12 @@ impl Run {
     pub(super) async fn run(self, locks: Locks<'_>) -> Outcome {
         let grace = self.grace()?;
         let mut interrupts = Interrupts::catch_all()?;
-        let lock = tokio::select! {
-            lock = locks.open(&self.name, Access::Create) => lock?.ttl(self.ttl)?.limit(self.limit)?,
+        let (_, lock) = tokio::select! {
+            opened = self.taking.open(locks, &self.name, Access::Create) => opened?,
             signal = interrupts.next() => return Err(interrupted(signal)),
         };
-        let lock = self.longest.apply(lock)?;
+        let lock = lock.ttl(self.ttl)?.limit(self.limit)?;
+        let lock = lock.hold_at_least(self.hold_at_least.unwrap_or_default())?;
         let guard = self.acquire(&lock, &mut interrupts).await?;
         let environment = [
             ("KV_LOCK_NAME", self.name.clone()),
@@ -109,19 +113,26 @@ impl Run {
 
     async fn acquire(&self, lock: &Lock, interrupts: &mut Interrupts) -> Outcome<Guard> {
         let started = Instant::now();
+        let try_once = async || {
+            lock.acquire_or_holder(Duration::ZERO)
+                .await
+                .map_err(never_started)
+        };
         // A free lock is taken however short the wait is.
-        if let Some(guard) = lock.try_acquire().await.map_err(never_started)? {
-            return Ok(guard);
+        let holder = match try_once().await? {
+            Ok(guard) => return Ok(guard),
+            Err(holder) => holder,
+        };
+        if self.no_wait || self.wait == Some(Duration::ZERO) {
+            return Err(self.busy(&holder));
         }
-        let gives_up = self.no_wait || self.wait == Some(Duration::ZERO);
         // A wait with no holder in sight needs its reason, in a log too.
-        if let Ok(Some(unknown)) = lock.unknown_holder().await {
-            output::warn(format_args!("{:?} {}", self.name, withheld(&unknown)));
-        } else if !gives_up && io::stderr().is_terminal() {
-            output::warn(format_args!("waiting for the lock {:?}", self.name));
-        }
-        if gives_up {
-            return Err(self.busy());
+        if holder.disruption().is_some() || io::stderr().is_terminal() {
+            output::warn(format_args!(
+                "waiting for the lock {:?}: it is {}",
+                self.name,
+                described(&holder)
+            ));
         }
         let patience = self.wait.unwrap_or(Duration::MAX);
         let mut interrupt = None;
@@ -132,16 +143,26 @@ impl Run {
             }
         });
         let acquired = acquired.await;
-        match interrupt {
-            Some(signal) => Err(interrupted(signal)),
-            None => acquired.map_err(never_started)?.ok_or_else(|| self.busy()),
+        if let Some(signal) = interrupt {
+            return Err(interrupted(signal));
+        }
+        match acquired.map_err(never_started)? {
+            Some(guard) => Ok(guard),
+            // The holder may have changed during the wait.
+            None => try_once().await?.map_err(|holder| self.busy(&holder)),
         }
     }
 
-    fn busy(&self) -> Failure {
+    fn busy(&self, holder: &Holder) -> Failure {
+        let message = format!(
+            "the lock {:?} is busy: it is {}",
+            self.name,
+            described(holder)
+        );
         match self.busy_exit_code.map_or(Status::BUSY, Status::new) {
-            Status::DONE => Failure::quiet(Status::DONE),
-            status => Failure::new(status, format_args!("the lock {:?} is busy", self.name)),
+            // After a disruption nobody may be running the job, which a log must show.
+            Status::DONE if holder.disruption().is_none() => Failure::quiet(Status::DONE),
+            status => Failure::new(status, message),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Which paths a sync leaves alone: it neither uploads their files nor prunes their keys.
+//! Which paths a sync or a pull leaves alone: they are neither copied nor pruned.
 
 use crate::exit::{Failure, Outcome};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -48,21 +48,26 @@ impl Rules {
 
     /// Whether a rule covers `path`, which is relative to the root and need not exist.
     pub(super) fn skip(&mut self, path: &Path, is_folder: bool) -> io::Result<bool> {
-        let is_name = |part| matches!(part, Component::Normal(_));
-        if !path.components().all(is_name) {
-            return Ok(false);
-        }
-        let excluded = self.excluded.matched_path_or_any_parents(path, is_folder);
-        if excluded.is_ignore() || path.ancestors().any(|path| self.skip_by_name(path)) {
+        if self.excludes(path, is_folder) {
             return Ok(true);
         }
-        let Some(git) = &mut self.git else {
+        let Some(git) = self.git.as_mut().filter(|_| is_within(path)) else {
             return Ok(false);
         };
         match git.matched_with_errors(path, is_folder) {
             (_, Some(error)) => Err(unusable(error)),
             (matched, None) => Ok(matched.is_ignore()),
         }
+    }
+
+    /// Like [`Self::skip`], without git's rules: what a pull writes is often ignored on purpose.
+    pub(super) fn excludes(&self, path: &Path, is_folder: bool) -> bool {
+        let by_pattern = || {
+            self.excluded
+                .matched_path_or_any_parents(path, is_folder)
+                .is_ignore()
+        };
+        is_within(path) && (by_pattern() || path.ancestors().any(|path| self.skip_by_name(path)))
     }
 
     /// The matcher passes over a `.gitignore` that it cannot read, and so would let secrets through.
@@ -81,6 +86,11 @@ impl Rules {
             || name.starts_with(b".") && !self.hidden
             || name.starts_with(b"..") && is_in_volume()
     }
+}
+
+fn is_within(path: &Path) -> bool {
+    path.components()
+        .all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// Outside a repository, only the `.gitignore` files under `root` count.

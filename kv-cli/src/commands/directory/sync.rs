@@ -1,15 +1,13 @@
-mod rules;
-mod tree;
-
-use crate::exit::{Failure, Outcome, Status};
-use crate::output::{Output, Progress, Record};
+use super::report::{Report, Trial};
+use super::rules::{Rules, Selection};
+use super::tree::{self, Tree};
+use crate::exit::{Failure, Outcome};
+use crate::output::{Output, Progress};
 use crate::settings::Settings;
 use kv_core::{Reconciled, ScopedStore};
-use rules::{Rules, Selection};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use tree::Tree;
 
 /// Make the keys under a prefix equal to the files of a directory
 #[derive(Debug, clap::Args)]
@@ -20,7 +18,7 @@ cannot be, nothing changes.
 
 Examples:
   kv sync ./flows --prefix flows/
-  kv sync ./flows --prefix flows/ --prune --dry-run
+  kv sync ./flows --prefix flows/ --prune --dry-run --exit-code
   kv sync ./flows --prefix flows/ --exclude '*.md' --atomic")]
 pub(crate) struct Sync {
     /// The directory to read
@@ -37,15 +35,14 @@ pub(crate) struct Sync {
     /// Change nothing unless all the changes fit one transaction
     #[arg(long)]
     atomic: bool,
-    /// Report what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    trial: Trial,
     #[command(flatten)]
     selection: Selection,
 }
 
 impl Sync {
-    pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
+    pub(crate) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let progress = Progress::start("files to sync");
         let root = fs::canonicalize(&self.dir);
         let root = root.map_err(|cause| tree::unreadable(&self.dir, cause))?;
@@ -58,15 +55,22 @@ impl Sync {
                 kv_core::quote(&self.prefix)
             )));
         }
-        let store = match self.dry_run {
+        let store = match self.trial.dry_run {
             true => settings.open_to_read().await?,
             false => settings.open().await?,
         };
         let scoped = settings.scoped(store);
         let done = self.reconcile(&scoped, files, rules).await?;
         drop(progress);
-        self.print(&done, skipped, output)?;
-        Ok(Status::DONE)
+        let report = Report {
+            verb: "put",
+            written: done.put,
+            deleted: done.deleted,
+            unchanged: done.unchanged as u64,
+            skipped,
+            atomic: Some(done.atomic),
+        };
+        report.print(&self.trial, output)
     }
 
     async fn reconcile(
@@ -86,31 +90,7 @@ impl Sync {
             .spare(is_skipped)
             .allow_empty(self.allow_empty)
             .atomic(self.atomic)
-            .dry_run(self.dry_run);
+            .dry_run(self.trial.dry_run);
         Ok(reconcile.await?)
-    }
-
-    fn print(&self, done: &Reconciled, skipped: u64, output: &mut Output) -> Outcome<()> {
-        if output.is_json() {
-            let record = Record::of("put", &done.put)
-                .with("deleted", &done.deleted)
-                .with("unchanged", done.unchanged)
-                .with("skipped", skipped)
-                .with("atomic", done.atomic);
-            return output.json(&record);
-        }
-        for (verb, keys) in [("put", &done.put), ("deleted", &done.deleted)] {
-            for key in keys {
-                output.row([verb, key].map(str::as_bytes))?;
-            }
-        }
-        let (put, deleted, unchanged) = (done.put.len(), done.deleted.len(), done.unchanged);
-        let mut summary = format!("{put} put, {deleted} deleted, {unchanged} unchanged");
-        if skipped > 0 {
-            summary += &format!(", {skipped} skipped as hidden, ignored or excluded");
-        }
-        let atomic = if done.atomic { "atomic" } else { "not atomic" };
-        let dry_run = if self.dry_run { ", dry run" } else { "" };
-        output.line(format_args!("{summary} ({atomic}{dry_run})"))
     }
 }
