@@ -16,6 +16,7 @@ pub(crate) fn mismatch(expected: &str, found: &Json) -> Error {
         Json::String(_) => "text",
         Json::Array(_) => "a list",
         Json::Object(_) => "a map",
+        Json::Verbatim(_) => "a list or map",
     };
     Error::invalid(format!("expected {expected}, found {found}"))
 }

@@ -13,6 +13,7 @@ use crate::stores::{Place, Stores};
 use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
+use crate::view::View;
 use kv_core::{Error, Result};
 
 pub(crate) struct Execution<'a> {
@@ -151,7 +152,7 @@ impl<'a> Execution<'a> {
         let store = self.stores.reach(place, creates_bucket);
         let output = match plan {
             Plan::NatsKvStore(operation) => operation.run(&store.await?).await?,
-            Plan::KvStorage(operation) => operation.run(&store.await?).await?,
+            Plan::KvStorage(operation) => operation.run(&store.await?, &View::Flow).await?,
             Plan::ConcurrencyLock(operation) => {
                 return operation.run(self.stores, place, &mut self.grants).await;
             }

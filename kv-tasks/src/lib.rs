@@ -29,6 +29,7 @@
 //! [`Stores`] can open.
 
 pub mod limits;
+pub mod nodes;
 
 mod address;
 mod convert;
@@ -53,6 +54,7 @@ mod supervisor;
 mod task;
 mod template;
 mod variables;
+mod view;
 
 pub use data::{Data, read_event};
 pub use flow::Flow;

@@ -28,6 +28,8 @@ pub const MAX_TASK_RUNS: usize = 1000;
 pub const MAX_KEPT_OUTPUT_BYTES: usize = 256 << 20;
 /// The most items in a field that is a list with commas, such as a trigger's `specifier`.
 pub const MAX_LIST_ITEMS: usize = 10_000;
+/// The most keys and values in one listing for [n8n's nodes](crate::nodes), in bytes.
+pub const MAX_NODE_LISTING_BYTES: usize = 16 << 20;
 /// The most files and servers that stay open between tasks. A store that was closed for this is
 /// opened again when a task needs it.
 pub const MAX_OPEN_STORES: usize = 8;

@@ -12,6 +12,7 @@ use crate::stores::{Place, Stores};
 use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
+use crate::view::View;
 use futures::{FutureExt, future};
 use kv_core::{Error, ErrorKind, Event, Result, Scope, StoreId};
 use kv_events::{Checkpoint, Events};
@@ -213,7 +214,8 @@ impl Runner {
         supervisor: &mut Supervisor<'_>,
     ) -> Interruptible<()> {
         let meta = self.meta.overlaid(&trigger::meta(event));
-        let mut execution = self.execution(variables.clone(), trigger::data(event), meta);
+        let mut execution =
+            self.execution(variables.clone(), trigger::data(event, &View::Flow), meta);
         let ran = match execution.check() {
             Ok(_) => execution.run(supervisor).await,
             Err(error) => Err(error.into()),
@@ -271,7 +273,11 @@ impl Runner {
         let mut delays = prepared.retry.delays();
         (supervisor.unless_stopped(self.open(prepared.places)).await)??;
         loop {
-            let subscribe = async { source.subscribe(&self.stores.connect(&place).await?).await };
+            let subscribe = async {
+                source
+                    .subscribe(&self.stores.connect(&place).await?, None)
+                    .await
+            };
             match supervisor.unless_stopped(subscribe).await? {
                 Ok(events) => return Ok((events, source.on_error)),
                 Err(error) if error.kind() == ErrorKind::Lagged => {

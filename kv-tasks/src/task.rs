@@ -1,4 +1,5 @@
 use crate::fields::{Fields, so_far};
+use crate::json::Json;
 use crate::kinds::{Kind, Plan, trigger};
 use crate::report::Branch;
 use crate::spelling::abridged;
@@ -6,6 +7,8 @@ use crate::template::Template;
 use crate::variables::{Root, Variables};
 use kv_core::{Error, Result};
 use std::sync::Arc;
+
+const NO_LINE: u64 = 0;
 
 /// One task of a flow.
 pub(crate) struct Task {
@@ -34,6 +37,26 @@ pub(crate) struct Given {
 }
 
 impl Task {
+    /// A task outside any flow, whose fields are plain values. Its errors name only the field.
+    pub(crate) fn alone(
+        kind: Kind,
+        fields: impl IntoIterator<Item = (&'static str, Json)>,
+    ) -> Self {
+        let given = |(name, value)| Given {
+            name,
+            template: Template::literal(value),
+            line: NO_LINE,
+        };
+        Self {
+            name: kind.name().into(),
+            kind,
+            parents: Vec::new(),
+            fields: fields.into_iter().map(given).collect(),
+            origin: Arc::default(),
+            line: NO_LINE,
+        }
+    }
+
     pub(crate) fn given(&self, name: &str) -> Option<&Given> {
         self.fields.iter().find(|given| given.name == name)
     }
@@ -65,6 +88,9 @@ impl Task {
     }
 
     fn blame_at(&self, line: u64, error: Error) -> Error {
+        if self.origin.is_empty() && line == NO_LINE {
+            return error;
+        }
         let name = abridged(&self.name);
         error.context(format_args!("{}:{line}: task {name:?}", self.origin))
     }

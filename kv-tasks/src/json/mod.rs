@@ -31,6 +31,8 @@ pub(crate) enum Json {
     Array(Arc<[Json]>),
     /// Sorted by name, with each name once.
     Object(Arc<[Member]>),
+    /// A list or map as JSON text, whose members keep their order. Flows never see one.
+    Verbatim(Arc<str>),
 }
 
 pub(crate) type Member = (Arc<str>, Json);
@@ -123,6 +125,7 @@ impl fmt::Display for Json {
             Self::Bool(flag) => write!(f, "{flag}"),
             Self::Number(number) => write!(f, "{number}"),
             Self::String(text) => f.write_str(&quoted(text)?),
+            Self::Verbatim(text) => f.write_str(text),
             Self::Array(items) => {
                 f.write_char('[')?;
                 for (place, item) in items.iter().enumerate() {

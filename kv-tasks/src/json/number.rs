@@ -30,6 +30,14 @@ impl Number {
         Some(Self::spelt(&format!("{sign}{whole}{fraction}{exponent}")))
     }
 
+    /// Whether a program whose numbers are doubles reads it, and prints the same value again.
+    pub(crate) fn survives_as_double(&self) -> bool {
+        let written = self.to_string();
+        let double = written.parse::<f64>().map(|double| format!("{double:e}"));
+        let printed = double.ok().and_then(|printed| Decimal::of(&printed));
+        printed.is_some() && printed == Decimal::of(&written)
+    }
+
     pub(crate) fn is_zero(&self) -> bool {
         Decimal::of(&self.to_string()).is_some_and(|value| value.digits.is_empty())
     }

@@ -29,6 +29,7 @@ impl From<&Json> for Value {
                 unrounded(spelling).map_or_else(|| (**spelling).into(), Self::Number)
             }
             Json::String(text) => (**text).into(),
+            Json::Verbatim(text) => Json::parse(text).map_or(Self::Null, |json| Self::from(&json)),
             Json::Array(items) => items.iter().map(Self::from).collect(),
             Json::Object(members) => (members.iter())
                 .map(|(name, json)| (&**name, Self::from(json)))

@@ -1,19 +1,22 @@
 //! `kv_storage_trigger`: starts an execution for each change.
 
-use super::kv_storage::{describe, scope_kind, stored_json};
+use super::kv_storage::scope_kind;
 use crate::convert::{self, choice, comma_list};
 use crate::fields::{AnyField, Field, Fields, Planned};
 use crate::json::{Json, json};
 use crate::task::Task;
+use crate::view::View;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kv_core::{
-    Error, ErrorKind, Event, EventKind, Filter, Result, Scope, ScopeKind, ScopeSet, Store, Value,
+    Cursor, Error, ErrorKind, Event, EventKind, Filter, Result, Scope, ScopeKind, ScopeSet, Store,
+    Value,
 };
 use kv_events::{Events, Trigger};
 
 const SCOPE: Field<Option<ScopeKind>> = Field::new("scope", scope_kind);
 const EVENT_TYPE: Field<Vec<EventKind>> = Field::new("eventType", event_kinds).alias("event_type");
 const SPECIFIER: Field<Vec<String>> = Field::new("specifier", comma_list).text_levels(2);
+const KEY_PREFIX: Field<String> = Field::new("keyPrefix", convert::text).alias("key_prefix");
 const CHECKPOINT: Field<String> = Field::new("checkpoint", |value| {
     convert::not_blank(value).and_then(|_| convert::key(value))
 });
@@ -26,12 +29,18 @@ const ON_ERROR: Field<OnError> = Field::new("on_error", |value| {
 })
 .alias("onError");
 
-pub(super) const FIELDS: &[&dyn AnyField] =
-    &[&SCOPE, &EVENT_TYPE, &SPECIFIER, &CHECKPOINT, &ON_ERROR];
+pub(super) const FIELDS: &[&dyn AnyField] = &[
+    &SCOPE,
+    &EVENT_TYPE,
+    &SPECIFIER,
+    &KEY_PREFIX,
+    &CHECKPOINT,
+    &ON_ERROR,
+];
 
 pub(crate) struct Source {
-    filter: Filter,
-    checkpoint: Option<String>,
+    pub(crate) filter: Filter,
+    pub(crate) checkpoint: Option<String>,
     pub(crate) on_error: OnError,
 }
 
@@ -53,12 +62,13 @@ pub(crate) fn would_fail_again(error: &Error) -> bool {
 }
 
 fn event_kinds(value: &Json) -> Result<Vec<EventKind>> {
-    const TYPES: [(&str, &[EventKind]); 5] = [
+    const TYPES: [(&str, &[EventKind]); 6] = [
         ("ANY", &EventKind::ALL),
         ("added", &[EventKind::Added]),
         ("updated", &[EventKind::Updated]),
         ("edited", &[EventKind::Updated]),
         ("deleted", &[EventKind::Deleted, EventKind::Expired]),
+        ("expired", &[EventKind::Expired]),
     ];
     let mut kinds = Vec::new();
     for name in comma_list(value)? {
@@ -88,8 +98,9 @@ pub(crate) fn plan(fields: &Fields<'_>) -> Planned<Source> {
         }
     };
     let kinds = fields.get(&EVENT_TYPE)?.unwrap_or(EventKind::ALL.into());
+    let prefix = fields.get(&KEY_PREFIX)?.unwrap_or_default();
     Ok(Source {
-        filter: Filter::new(scopes).kinds(kinds),
+        filter: Filter::new(scopes).prefix(prefix).kinds(kinds),
         checkpoint: fields.get(&CHECKPOINT)?,
         on_error: fields.get(&ON_ERROR)?.unwrap_or(OnError::Fail),
     })
@@ -100,8 +111,11 @@ pub(crate) fn has_checkpoint(task: &Task) -> bool {
 }
 
 impl Source {
-    pub(crate) async fn subscribe(&self, store: &Store) -> Result<Events> {
+    pub(crate) async fn subscribe(&self, store: &Store, after: Option<&Cursor>) -> Result<Events> {
         let mut trigger = Trigger::new(store, self.filter.clone());
+        if let Some(cursor) = after {
+            trigger = trigger.after(cursor.clone());
+        }
         if let Some(name) = &self.checkpoint {
             trigger = trigger.checkpoint(name);
         }
@@ -117,8 +131,8 @@ impl Source {
 }
 
 /// The trigger's output for an event.
-pub(crate) fn data(event: &Event) -> Json {
-    let mut data = describe(event.scope()).overlaid(&json!({
+pub(crate) fn data(event: &Event, view: &View) -> Json {
+    let mut data = view.describe(event.scope()).overlaid(&json!({
         "key": event.key(),
         "timestamp": event.time().as_millis(),
         "expiresAt": event.expires_at().map_or(-1, |at| i128::from(at.as_millis())),
@@ -128,9 +142,9 @@ pub(crate) fn data(event: &Event) -> Json {
         data = data.overlaid(&json!({"eventType": "deleted", "reason": "expired"}));
     }
     let old = event.old_value().known();
-    data = with_value(&data, "val", event.value().or(old));
+    data = with_value(&data, "val", event.value().or(old), view);
     if event.kind() == EventKind::Updated && old.is_some() {
-        data = with_value(&data, "oldVal", old);
+        data = with_value(&data, "oldVal", old, view);
     }
     data
 }
@@ -141,9 +155,9 @@ pub(crate) fn meta(event: &Event) -> Json {
 }
 
 /// Bytes that are not text are no error here, since one such value would block a checkpoint.
-fn with_value(data: &Json, name: &str, value: Option<&Value>) -> Json {
+fn with_value(data: &Json, name: &str, value: Option<&Value>, view: &View) -> Json {
     let data = data.with(name, Json::Null);
-    match value.map(|value| stored_json(name, value).map_err(|_| value)) {
+    match value.map(|value| view.value(name, value).map_err(|_| value)) {
         Some(Ok(json)) => data.with(name, json),
         Some(Err(bytes)) => data.with(&format!("{name}Base64"), BASE64_STANDARD.encode(bytes)),
         None => data,

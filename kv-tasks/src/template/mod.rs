@@ -49,6 +49,12 @@ impl Template {
         Ok(Self { part, reads })
     }
 
+    /// A value whose strings are no templates.
+    pub(crate) fn literal(value: Json) -> Self {
+        let (part, reads) = (Part::Literal(value), Vec::new());
+        Self { part, reads }
+    }
+
     pub(crate) fn reads(&self, root: Root) -> bool {
         self.reads.contains(&root)
     }

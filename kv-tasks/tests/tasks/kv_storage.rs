@@ -253,3 +253,26 @@ async fn the_sign_of_an_n8n_expression_is_dropped_from_fields_and_never_from_dat
     );
     assert_eq!(output(flowgen.event(data)).await["key"], "=menu");
 }
+
+#[tokio::test]
+async fn steps_first_writes_and_rate_limits() {
+    let store = kv_memory::open();
+    let run = |fields: &str| output(task(&store, "kv_storage", fields));
+
+    run("operation: setValue, key: n, val: '5'").await;
+    let down = "operation: incrementValue, key: n, by: -3";
+    assert_eq!(run(down).await, json!({"val": [2]}));
+    assert_eq!(run(down).await, json!({"val": [-1]}));
+
+    let first = run("operation: setIfAbsent, key: k, val: a").await;
+    assert_eq!(first, json!({"val": ["a"], "created": true}));
+    let second = run("operation: setIfAbsent, key: k, val: b").await;
+    assert_eq!(second, json!({"val": ["a"], "created": false}));
+
+    let call = "operation: rateLimit, key: r, limit: 1, window: 1h";
+    let allowed = json!({"allowed": true, "remaining": 0, "retryAfter": 0});
+    assert_eq!(run(call).await, allowed);
+    let refused = run(call).await;
+    assert_eq!(refused["allowed"], false);
+    assert!((3000..=3600).contains(&refused["retryAfter"].as_u64().unwrap()));
+}

@@ -9,6 +9,7 @@ mod locks;
 mod manual;
 mod mutations;
 mod nats_kv_store;
+mod nodes;
 mod numbers;
 mod retries;
 mod stores;

@@ -1,15 +1,13 @@
 //! `kv_storage`: JSON values in any scope.
 
-use crate::convert::{self, choice, stored_text};
+mod run;
+
+use crate::convert::{self, choice};
 use crate::fields::{AnyField, Field, Fields, Planned};
-use crate::json::{Json, json};
+use crate::json::Json;
 use crate::limits::MAX_JSON_DEPTH;
 use crate::variables::Root;
-use kv_core::backend::parse_count;
-use kv_core::{
-    Error, ErrorKind, Item, Result, Scope, ScopeKind, ScopeSet, ScopedStore, Store, Value,
-};
-use std::collections::BTreeMap;
+use kv_core::{Error, Result, Scope, ScopeKind};
 use std::time::Duration;
 
 const OPERATION: Field<Verb> = Field::new("operation", verb);
@@ -20,6 +18,9 @@ const KEY: Field<String> = Field::new("key", convert::key);
 const VAL: Field<Json> = Field::new("val", val).text_levels(0);
 const EXPIRE: Field<bool> = Field::new("expire", convert::flag);
 const TTL: Field<Duration> = Field::new("ttl", convert::ttl);
+const BY: Field<i64> = Field::new("by", step);
+const LIMIT: Field<u32> = Field::new("limit", limit);
+const WINDOW: Field<Duration> = Field::new("window", convert::ttl);
 
 pub(super) const FIELDS: &[&dyn AnyField] = &[
     &OPERATION,
@@ -30,10 +31,13 @@ pub(super) const FIELDS: &[&dyn AnyField] = &[
     &VAL,
     &EXPIRE,
     &TTL,
+    &BY,
+    &LIMIT,
+    &WINDOW,
 ];
 
 /// `None` stands for `ALL`.
-pub(super) fn scope_kind(value: &Json) -> Result<Option<ScopeKind>> {
+pub(crate) fn scope_kind(value: &Json) -> Result<Option<ScopeKind>> {
     let kinds = [
         ("EXECUTION", Some(ScopeKind::Execution)),
         ("WORKFLOW", Some(ScopeKind::Workflow)),
@@ -49,9 +53,11 @@ const DEFAULT_TTL: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 enum Verb {
     Set,
+    SetIfAbsent,
     Get,
     Increment,
     Delete,
+    RateLimit,
     ListKeys,
     ListEntries,
     ListEverything,
@@ -66,6 +72,7 @@ pub(crate) enum Action {
     Set {
         key: String,
         val: Json,
+        if_absent: bool,
         ttl: Option<Duration>,
     },
     Get {
@@ -73,10 +80,16 @@ pub(crate) enum Action {
     },
     Increment {
         key: String,
+        by: i64,
         ttl: Option<Duration>,
     },
     Delete {
         key: String,
+    },
+    RateLimit {
+        key: String,
+        limit: u32,
+        window: Duration,
     },
     ListKeys,
     ListEntries,
@@ -85,14 +98,26 @@ pub(crate) enum Action {
 fn verb(value: &Json) -> Result<Verb> {
     let verbs = [
         ("setValue", Verb::Set),
+        ("setIfAbsent", Verb::SetIfAbsent),
         ("getValue", Verb::Get),
         ("incrementValue", Verb::Increment),
         ("deleteValue", Verb::Delete),
+        ("rateLimit", Verb::RateLimit),
         ("listAllScopeKeys", Verb::ListKeys),
         ("listAllKeyValues", Verb::ListEntries),
         ("listAllKeyValuesInAllScopes", Verb::ListEverything),
     ];
     choice("operation", value, &verbs)
+}
+
+fn step(value: &Json) -> Result<i64> {
+    let step = convert::text(value)?.trim().parse();
+    step.map_err(|_| Error::invalid("expected a whole number that fits in 64 bits"))
+}
+
+fn limit(value: &Json) -> Result<u32> {
+    let limit = u32::try_from(convert::count(value)?.get());
+    limit.map_err(|_| Error::invalid(format!("must be at most {}", u32::MAX)))
 }
 
 /// A value that nests more deeply would read back as a string.
@@ -104,34 +129,44 @@ fn val(value: &Json) -> Result<Json> {
     Err(Error::invalid(message))
 }
 
-pub(super) fn stores_values(fields: &Fields<'_>) -> bool {
+pub(crate) fn stores_values(fields: &Fields<'_>) -> bool {
     matches!(
         fields.get(&OPERATION),
-        Ok(Some(Verb::Set | Verb::Increment))
+        Ok(Some(
+            Verb::Set | Verb::SetIfAbsent | Verb::Increment | Verb::RateLimit
+        ))
     )
 }
 
-pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
+pub(crate) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
     let verb = fields.get(&OPERATION)?.unwrap_or(Verb::Get);
     fields.need(match verb {
-        Verb::Set | Verb::Get | Verb::Increment | Verb::Delete => &[&KEY],
+        Verb::Set | Verb::SetIfAbsent | Verb::Get | Verb::Increment | Verb::Delete => &[&KEY],
+        Verb::RateLimit => &[&KEY, &LIMIT, &WINDOW],
         Verb::ListKeys | Verb::ListEntries => &[],
         Verb::ListEverything => return Ok(Operation::ListEverything),
     })?;
     let scope = scope(fields)?;
     let key = || fields.require(&KEY);
     let action = match verb {
-        Verb::Set => Action::Set {
+        Verb::Set | Verb::SetIfAbsent => Action::Set {
             key: key()?,
             val: fields.get(&VAL)?.unwrap_or("".into()),
+            if_absent: matches!(verb, Verb::SetIfAbsent),
             ttl: ttl(fields)?,
         },
         Verb::Get => Action::Get { key: key()? },
         Verb::Increment => Action::Increment {
             key: key()?,
+            by: fields.get(&BY)?.unwrap_or(1),
             ttl: ttl(fields)?,
         },
         Verb::Delete => Action::Delete { key: key()? },
+        Verb::RateLimit => Action::RateLimit {
+            key: key()?,
+            limit: fields.require(&LIMIT)?,
+            window: fields.require(&WINDOW)?,
+        },
         Verb::ListKeys => Action::ListKeys,
         Verb::ListEntries | Verb::ListEverything => Action::ListEntries,
     };
@@ -179,125 +214,4 @@ impl Operation {
             _ => None,
         }
     }
-
-    pub(crate) async fn run(&self, store: &Store) -> Result<Json> {
-        match self {
-            Self::InScope(scope, action) => action.run(&store.scope(scope.clone())).await,
-            Self::ListEverything => list_everything(store).await,
-        }
-    }
-}
-
-impl Action {
-    async fn run(&self, scoped: &ScopedStore) -> Result<Json> {
-        Ok(match self {
-            Self::Set { key, val, ttl } => {
-                match (scoped.put(key, val.to_string()), ttl) {
-                    (put, Some(ttl)) => put.ttl(*ttl).await?,
-                    (put, None) => put.await?,
-                };
-                val_output(val.clone())
-            }
-            Self::Get { key } => match scoped.get(key).await? {
-                Some(entry) => val_output(stored_json(key, entry.value())?),
-                None => json!({}),
-            },
-            Self::Increment { key, ttl } => {
-                let count = increment(scoped, key, *ttl).await;
-                let count = count.map_err(|error| error.context(format_args!("key {key:?}")))?;
-                val_output(json!(count))
-            }
-            Self::Delete { key } => json!({"deleted": scoped.delete(key).await?}),
-            Self::ListKeys => {
-                let listed = scoped.keys("").to_vec().await?;
-                let keys = Json::from_iter(listed.iter().map(|info| info.key()));
-                describe(scoped.scope()).with("keys", keys)
-            }
-            Self::ListEntries => entries_output(scoped.scope(), &scoped.list("").to_vec().await?)?,
-        })
-    }
-}
-
-fn val_output(val: Json) -> Json {
-    Json::object([("val", Json::from_iter([val]))])
-}
-
-fn entries_output(scope: &Scope, items: &[Item]) -> Result<Json> {
-    let mut entries = Vec::new();
-    for item in items {
-        let val = stored_json(item.key(), item.value())?;
-        entries.push((item.key(), Json::from_iter([val])));
-    }
-    Ok(describe(scope).with("entries", Json::object(entries)))
-}
-
-async fn list_everything(store: &Store) -> Result<Json> {
-    let mut scopes = BTreeMap::<Scope, Vec<Item>>::new();
-    for item in store.list(ScopeSet::all(), "").to_vec().await? {
-        scopes.entry(item.scope().clone()).or_default().push(item);
-    }
-    let mut outputs = Vec::new();
-    for (scope, items) in scopes {
-        let (kind, specifier) = names(&scope);
-        outputs.push((
-            format!("{kind}-{specifier}"),
-            entries_output(&scope, &items)?,
-        ));
-    }
-    Ok(Json::object(outputs))
-}
-
-/// The store counts only bare digits. A count that `setValue` stored as a JSON string is replaced
-/// by compare-and-swap.
-async fn increment(scoped: &ScopedStore, key: &str, ttl: Option<Duration>) -> Result<i64> {
-    loop {
-        let counted = match (scoped.increment(key), ttl) {
-            (increment, Some(ttl)) => increment.ttl(ttl).await,
-            (increment, None) => increment.no_ttl().await,
-        };
-        let refusal = match counted {
-            Err(error) if error.kind() == ErrorKind::NotAnInteger => error,
-            counted => return counted,
-        };
-        let Some(entry) = scoped.get(key).await? else {
-            continue;
-        };
-        let quoted = entry.value().json::<String>();
-        let digits = quoted
-            .as_ref()
-            .map_or(entry.value().as_bytes(), |text| text.as_bytes());
-        let next = parse_count(digits).ok_or(refusal)?.checked_add(1);
-        let overflow = || {
-            Error::new(
-                ErrorKind::Overflow,
-                "the count is the largest 64-bit integer",
-            )
-        };
-        let next = next.ok_or_else(overflow)?;
-        let put = match (scoped.put(key, next.to_string()), ttl) {
-            (put, Some(ttl)) => put.ttl(ttl),
-            (put, None) => put,
-        };
-        if put.if_revision(entry.revision()).await?.is_applied() {
-            return Ok(next);
-        }
-    }
-}
-
-/// Stored text that is not JSON reads as a string.
-pub(super) fn stored_json(key: &str, value: &Value) -> Result<Json> {
-    let text = stored_text(key, value)?;
-    Ok(Json::parse(text).unwrap_or_else(|_| text.into()))
-}
-
-fn names(scope: &Scope) -> (String, &str) {
-    (
-        scope.kind().as_str().to_uppercase(),
-        scope.id().unwrap_or(""),
-    )
-}
-
-pub(super) fn describe(scope: &Scope) -> Json {
-    let (scope, specifier) = names(scope);
-    json!({"scope": scope, "specifier": specifier})
 }
