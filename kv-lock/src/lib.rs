@@ -1,4 +1,4 @@
-//! Locks, semaphores and elections that behave the same on every [`kv_core`] store.
+//! Locks, semaphores, elections and rate limits that behave the same on every [`kv_core`] store.
 //!
 //! ```
 //! use kv_lock::Lock;
@@ -7,11 +7,12 @@
 //! let store = kv_memory::open();
 //! let export = Lock::new(&store, "nightly-export")?;
 //!
-//! // Waits its turn, then renews in the background until it is released or dropped.
-//! let guard = export.acquire().await?;
-//! assert!(export.try_acquire().await?.is_none());
-//! println!("exporting with fencing token {}", guard.token());
-//! guard.release().await?;
+//! // Waits its turn, renews while the work runs, and releases whatever comes of it.
+//! let rival = export.run(async |token| {
+//!     println!("exporting with fencing token {token}");
+//!     export.try_acquire().await
+//! });
+//! assert!(rival.await??.is_none());
 //! # Ok(()) }
 //! ```
 //!

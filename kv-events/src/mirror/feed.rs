@@ -48,7 +48,7 @@ impl Feed {
             let (reached, progress) = watch::channel(updates.cursor().clone());
             let Err(mut failure) = tokio::select! {
                 ended = self.apply(updates, reached) => ended,
-                never = self.probe(progress) => Ok(never),
+                ended = self.probe(progress) => ended,
             };
             let mut backoff = Backoff::for_outage();
             updates = loop {
@@ -88,43 +88,39 @@ impl Feed {
         Err(Error::lagged("the watch has ended"))
     }
 
-    /// Keeps the staleness true to what can be found out.
-    async fn probe(&self, mut progress: watch::Receiver<Cursor>) -> Infallible {
+    /// Keeps the staleness true to what can be found out. It gives up on a watch that stays behind
+    /// while the store answers.
+    async fn probe(&self, mut progress: watch::Receiver<Cursor>) -> Result<Infallible> {
         let (mut connection, mut backoff) = (self.store.connection(), Backoff::for_outage());
+        let patience = (self.store.options().get_timeout()).saturating_add(PROGRESS_DELAY);
         let mut pause = PROBE_INTERVAL;
         loop {
             let probe = async {
                 sleep(pause).await;
-                self.reach_present(&mut progress).await.err()
+                let present = present(&self.store, &self.filter).await?;
+                let reaching = progress.wait_for(|at| at.has_reached(&present));
+                Ok(matches!(timeout(patience, reaching).await, Ok(Ok(_))))
             };
             let disconnect = async {
                 while connection.changed().await != ConnectionState::Disconnected {}
                 Error::new(ErrorKind::Unavailable, "the store is disconnected")
             };
-            let staleness = tokio::select! {
-                staleness = probe => staleness,
-                error = disconnect => Some(error),
+            let has_caught_up = tokio::select! {
+                has_caught_up = probe => has_caught_up,
+                error = disconnect => Err(error),
             };
-            pause = match staleness {
-                Some(_) => backoff.next_pause(),
-                None => {
+            pause = match has_caught_up {
+                Ok(true) => {
                     backoff.reset();
                     PROBE_INTERVAL
                 }
+                Ok(false) => {
+                    let message = format!("the store's events did not arrive within {patience:?}");
+                    return Err(Error::new(ErrorKind::Unavailable, message));
+                }
+                Err(_) => backoff.next_pause(),
             };
-            self.report(staleness);
-        }
-    }
-
-    async fn reach_present(&self, progress: &mut watch::Receiver<Cursor>) -> Result<()> {
-        let present = present(&self.store, &self.filter).await?;
-        let patience = (self.store.options().get_timeout()).saturating_add(PROGRESS_DELAY);
-        match timeout(patience, progress.wait_for(|at| at.has_reached(&present))).await {
-            Ok(Ok(_)) => Ok(()),
-            _ => {
-                let message = format!("the store's events have not arrived within {patience:?}");
-                Err(Error::new(ErrorKind::Unavailable, message))
-            }
+            self.report(has_caught_up.err());
         }
     }
 

@@ -3,7 +3,7 @@ use kv_core::backend::{Inner, Layer, Reply, Subscription};
 use kv_core::{Cursor, Error, ErrorKind, Filter};
 use kv_events::{Mirror, View};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
@@ -74,7 +74,8 @@ async fn a_mirror_that_lags_keeps_its_view_until_it_has_a_whole_new_one() {
 #[derive(Debug, Default)]
 struct Wire {
     refuses: AtomicBool,
-    drops_events: AtomicBool,
+    /// Raising it silences the watches so far.
+    deafened: AtomicU32,
 }
 
 #[derive(Debug)]
@@ -94,7 +95,8 @@ impl Layer for Over {
                 return Err(Error::new(ErrorKind::Unavailable, "refused"));
             }
             let (start, updates) = inner.watch(filter, after).await?.into_parts();
-            let arrives = move |_: &_| std::future::ready(!wire.drops_events.load(SeqCst));
+            let at_start = wire.deafened.load(SeqCst);
+            let arrives = move |_: &_| std::future::ready(wire.deafened.load(SeqCst) == at_start);
             Ok(Subscription::new(start, updates.filter(arrives)))
         })
     }
@@ -114,10 +116,13 @@ async fn a_probe_finds_an_outage_its_end_and_a_watch_that_has_gone_silent() {
     timeout(2 * SECOND, mirror.changed()).await.unwrap();
     assert!(!mirror.is_stale());
 
-    wire.drops_events.store(true, SeqCst);
+    wire.deafened.fetch_add(1, SeqCst);
     put_all(&store, ["unheard"]).await;
     timeout(12 * SECOND, mirror.changed()).await.unwrap();
     assert!(mirror.is_stale());
+    timeout(SECOND, mirror.changed()).await.unwrap();
+    assert_eq!(shown(&mirror.view()), "unheard=v");
+    assert!(!mirror.is_stale());
 }
 
 #[tokio::test(start_paused = true)]

@@ -150,11 +150,11 @@ impl Stored {
         let record = self.dated_record().into_released();
         let now = self.scoped.store().info().await?.now;
         let end = record.since().unwrap_or(now).saturating_add(hold);
-        let Ok(rest) = Ttl::new(end.saturating_duration_since(now).min(hold)) else {
+        if end <= now {
             return self.release().await;
-        };
-        let place = (self.name.clone(), self.slot);
-        let held = Self::new(self.scoped.clone(), place, record, self.revision(), rest);
+        }
+        let (place, ttl) = ((self.name.clone(), self.slot), Ttl::new(hold)?);
+        let held = Self::new(self.scoped.clone(), place, record, self.revision(), ttl);
         match held.rewrite(&held.record, Some(end)).await? {
             Renewal::Renewed => held.announce_ttl().await.map(|_| Release::Released),
             Renewal::Expired => Ok(Release::Expired),

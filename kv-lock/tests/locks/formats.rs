@@ -234,3 +234,12 @@ fn names_and_ttls_past_their_limits_are_refused_with_the_limit() {
         assert!(refused.unwrap_err().to_string().contains(limit));
     }
 }
+
+#[tokio::test]
+async fn a_record_that_was_renewed_without_its_time_has_none() {
+    let store = kv_memory::open();
+    raw(&store).put("held.3.job", RECORD).await.unwrap();
+    let status = job(&store).status().await.unwrap();
+    let holder = status.holder().unwrap();
+    assert_eq!((holder.owner(), holder.since()), ("node-a:7", None));
+}
