@@ -1,11 +1,12 @@
 //! Opening a store.
 
 use crate::backend::Nats;
-use crate::bucket::{Bucket, Opening};
 use crate::compaction;
 use crate::dialer::Dialer;
 use crate::jetstream::Stream;
 use crate::link::Link;
+use crate::settings::Settings;
+use crate::streams::Streams;
 use async_nats::Client;
 use kv_core::backend::StoreUrl;
 use kv_core::{Error, Options, Result, Store};
@@ -146,30 +147,24 @@ impl Builder {
         let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url.as_ref()), Ok)?;
         let read_only = (self.read_only).map_or_else(|| read_only(url.as_ref()), Ok)?;
         let until = Instant::now() + options.backend_timeout();
-        let topic = Stream::advisory_topic(name);
+        let topics = Stream::advisory_topics(name);
         let link = match (self.server, self.credentials_file) {
             (Server::Url(url), file) => {
                 let dialer = Dialer::new(url?, file, options.get_timeout())?;
-                Link::dial(dialer, topic, until).await?
+                Link::dial(dialer, topics, until).await?
             }
-            (Server::Client(client), None) => Link::adopt(client, topic).await?,
+            (Server::Client(client), None) => Link::adopt(client, topics).await?,
             (Server::Client(_), Some(_)) => {
                 let message = "a client that is already connected takes no credentials file";
                 return Err(Error::invalid(message));
             }
         };
         let context = format!("cannot open the bucket {name} through {}", link.name);
-        let opening = Opening {
-            replicas,
-            read_only,
-            sync_interval,
-        };
-        let opened = Bucket::open(Stream::new(link, name, domain), options, opening, until);
-        let (bucket, info) = Box::pin(opened)
-            .await
-            .map_err(|error| error.context(context))?;
-        Box::pin(compaction::help_while_opening(&bucket, &info.state, until)).await;
-        Ok(Store::new(Arc::new(Nats::start(bucket)), self.options))
+        let settings = Settings::new(options, replicas, read_only, sync_interval);
+        let opened = Box::pin(Streams::open(link, name, domain, settings, until));
+        let streams = opened.await.map_err(|error| error.context(context))?;
+        Box::pin(compaction::help_while_opening(&streams, until)).await;
+        Ok(Store::new(Arc::new(Nats::start(streams)), self.options))
     }
 
     /// The replicas and the domain. A setter wins over the URL.

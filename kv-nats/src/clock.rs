@@ -1,8 +1,12 @@
 //! The server's time, sampled and then carried forward on the monotonic clock.
 
+use crate::jetstream::{Attempt, Payloads};
 use crate::link::Generation;
+use crate::shard::Shard;
 use kv_core::Timestamp;
+use parking_lot::Mutex;
 use std::time::{Duration, Instant, SystemTime};
+use tokio::time::{Instant as Deadline, timeout_at};
 
 /// A sample is trusted for this long, since the server's clock may be set meanwhile.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
@@ -15,7 +19,7 @@ pub(crate) struct Asked {
     pub(crate) at: Instant,
     /// The monotonic clock stands still while the machine is suspended, and this one does not.
     wall: SystemTime,
-    generation: Generation,
+    pub(crate) generation: Generation,
 }
 
 impl Asked {
@@ -39,14 +43,14 @@ impl Asked {
 /// The server's time at some moment between a request and its answer.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Sample {
-    pub(crate) asked: Asked,
+    asked: Asked,
     answered: Instant,
-    pub(crate) server: Timestamp,
+    server: Timestamp,
 }
 
 impl Sample {
     /// Whether the server has reached `deadline`, if this sample leaves no doubt.
-    pub(crate) fn has_passed(&self, deadline: Timestamp, generation: Generation) -> Option<bool> {
+    fn has_passed(&self, deadline: Timestamp, generation: Generation) -> Option<bool> {
         let by_wall = self.asked.wall.elapsed().unwrap_or_default();
         let (least, most) = (
             self.answered.elapsed(),
@@ -62,7 +66,72 @@ impl Sample {
     }
 
     /// The latest that the server's time is likely to be.
-    pub(crate) fn estimate(&self) -> Timestamp {
+    fn estimate(&self) -> Timestamp {
         self.server.saturating_add(self.asked.at.elapsed())
+    }
+}
+
+/// The latest sample of one stream's server.
+pub(crate) struct ServerClock {
+    sample: Mutex<Option<Sample>>,
+    sampling: tokio::sync::Mutex<()>,
+}
+
+impl ServerClock {
+    pub(crate) fn new(sample: Option<Sample>) -> Self {
+        Self {
+            sample: Mutex::new(sample),
+            sampling: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub(crate) fn keep(&self, sample: Sample) {
+        let mut kept = self.sample.lock();
+        if kept.is_none_or(|kept| kept.asked.at <= sample.asked.at) {
+            *kept = Some(sample);
+        }
+    }
+
+    fn sample(&self) -> Option<Sample> {
+        *self.sample.lock()
+    }
+}
+
+impl Shard {
+    /// Whether the server's clock has reached `deadline`. In doubt, it asks.
+    pub(crate) async fn has_passed(&self, deadline: Timestamp, until: Deadline) -> Attempt<bool> {
+        let sample = self.clock.sample();
+        match sample.and_then(|sample| sample.has_passed(deadline, self.generation())) {
+            Some(verdict) => Ok(verdict),
+            None => Ok(deadline <= Box::pin(self.now(until)).await?),
+        }
+    }
+
+    /// The server's time at some moment during this call. Concurrent calls share a request.
+    pub(crate) async fn now(&self, until: Deadline) -> Attempt<Timestamp> {
+        let called = Instant::now();
+        let _turn = timeout_at(until, self.clock.sampling.lock()).await;
+        let fresh = || (self.clock.sample()).filter(|sample| sample.asked.at >= called);
+        if fresh().is_none() && self.facts().server >= [2, 10, 0] {
+            self.refresh(until).await?;
+        }
+        if let Some(sample) = fresh() {
+            return Ok(sample.server);
+        }
+        // NATS 2.9 tells its time only as that of a new consumer.
+        let asked = Asked::now(self.generation());
+        let feed = (self.stream).feed(self.newest() + 1, Payloads::Omitted, until);
+        let time = feed.await?.created;
+        self.clock.keep(asked.answered(time));
+        Ok(time)
+    }
+
+    /// About the server's time, for setting timers.
+    pub(crate) async fn estimate(&self, until: Deadline) -> Attempt<Timestamp> {
+        let sample = self.clock.sample();
+        match sample.filter(|sample| sample.asked.at.elapsed() < Duration::from_secs(10)) {
+            Some(sample) => Ok(sample.estimate()),
+            None => self.now(until).await,
+        }
     }
 }

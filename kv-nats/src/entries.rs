@@ -3,10 +3,10 @@
 //! A plain put is one message. Every other write reads the key, decides here, and stores the
 //! result by compare-and-swap on the key's last message.
 
-use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Fault, Published, outcome_unknown, unavailable};
 use crate::link::pause;
 use crate::record::{Life, Met, Record, State};
+use crate::shard::Shard;
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use kv_core::backend::{
@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 /// A swap that fails this often in a row waits a moment before each further try.
 const EAGER_TRIES: u32 = 4;
 
-impl Bucket {
+impl Shard {
     pub(crate) async fn get(&self, subject: &str, until: Instant) -> Attempt<Option<Entry>> {
         let last = self.last(subject, until).await?;
         self.settle(subject, last, until).await
@@ -110,9 +110,9 @@ impl Bucket {
         }
         let lane = self.lanes.enter(subject);
         // A write that is sent at the last moment would end in doubt.
-        let turn = timeout_at(until - self.timeout / 4, lane.slot.lock()).await;
+        let turn = timeout_at(until - self.settings.timeout / 4, lane.slot.lock()).await;
         let mut handed_on = turn.map_err(|_| contended())?;
-        let last_try = until - self.timeout / 8;
+        let last_try = until - self.settings.timeout / 8;
         let mut tries = 0;
         loop {
             // What was handed on may be out of date, which only a swap would reveal.
@@ -153,7 +153,7 @@ impl Bucket {
         }
     }
 
-    async fn judge(&self, last: Option<&Record>, until: Instant) -> Attempt<Met> {
+    pub(crate) async fn judge(&self, last: Option<&Record>, until: Instant) -> Attempt<Met> {
         let Some(&Record {
             sequence, state, ..
         }) = last.filter(|it| it.state.has_value())
@@ -286,6 +286,7 @@ fn guess(sequence: u64, life: Life, value: Bytes) -> Option<Record> {
         state,
         value,
         stamp: None,
+        moved: None,
     })
 }
 

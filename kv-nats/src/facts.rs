@@ -1,85 +1,16 @@
-//! What a stream's settings mean for us, and the settings of the streams that we create.
+//! What a stream's settings mean for us.
 
-use crate::jetstream::{Route, StreamInfo, unreadable};
-use kv_core::{Error, ErrorKind, HistoryLimits, Result, StoreId};
+use crate::jetstream::{Route, Stream, StreamInfo, StreamState, unreadable};
+use crate::label::{Birth, DEEP_HISTORY, Description, FORMAT, Label};
+use async_nats::ServerInfo;
+use kv_core::{Error, ErrorKind, Result, StoreId, Timestamp};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
-
-pub(crate) const FORMAT: u32 = 1;
-/// Messages per key in our buckets: in effect no limit, so that no event is overwritten.
-const DEEP_HISTORY: i64 = 1 << 30;
-const LABEL_START: &str = "kv-nats format=";
 
 type Version = [u32; 3];
 /// Before this, a replicated stream can acknowledge two swaps of the same revision.
 const SOUND_REPLICATION: Version = [2, 9, 21];
-
-/// Ends the description of a stream that is ours to compact.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub(crate) id: StoreId,
-    pub(crate) history: HistoryLimits,
-    /// Whether another tool created the stream.
-    pub(crate) adopted: bool,
-}
-
-impl Label {
-    fn parse(description: &str) -> Result<Option<Self>> {
-        let Some((_, text)) = description.split_once(LABEL_START) else {
-            return Ok(None);
-        };
-        let mut words = text.split_whitespace();
-        let format: Option<u32> = words.next().and_then(|word| word.parse().ok());
-        if let Some(newer) = format.filter(|format| *format > FORMAT) {
-            let message = format!(
-                "the bucket has format {newer}, and this version reads format {FORMAT}: \
-                 upgrade this program"
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let fields: BTreeMap<_, _> = words.filter_map(|word| word.split_once('=')).collect();
-        let number = |name| fields.get(name)?.parse().ok();
-        let label = format.and_then(|_| {
-            Some(Self {
-                id: fields.get("id")?.parse().ok()?,
-                history: HistoryLimits::new(number("events")?, number("bytes")?),
-                adopted: fields.contains_key("adopted"),
-            })
-        });
-        label.map(Some).ok_or_else(|| {
-            let message = "the kv-nats label in the stream's description is damaged";
-            Error::new(ErrorKind::Corrupt, message)
-        })
-    }
-
-    /// Makes a stream's configuration ours, keeping what its description said before.
-    pub(crate) fn apply_to(self, config: &mut Value) {
-        let description = config["description"].as_str().unwrap_or_default();
-        let theirs = description.split(LABEL_START).next().unwrap_or_default();
-        let (id, events, bytes) = (self.id, self.history.events(), self.history.bytes());
-        let ours = format!("{LABEL_START}{FORMAT} id={id} events={events} bytes={bytes}");
-        let origin = if self.adopted { " adopted=true" } else { "" };
-        config["description"] = format!("{} {ours}{origin}", theirs.trim()).trim().into();
-        config["max_msgs_per_subject"] = DEEP_HISTORY.into();
-    }
-
-    /// The configuration of a new bucket.
-    pub(crate) fn new_config(self, name: &str, prefix: &str, replicas: u8) -> Value {
-        let mut config = json!({
-            "name": name,
-            "subjects": [format!("{prefix}>")],
-            "storage": "file",
-            "num_replicas": replicas,
-            "discard": "new",
-            "allow_direct": true,
-            "allow_rollup_hdrs": true,
-        });
-        self.apply_to(&mut config);
-        config
-    }
-}
 
 /// The settings that matter to us. A limit that is not positive is no limit.
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -98,32 +29,47 @@ pub(crate) struct Config {
     pub(crate) max_msgs_per_subject: i64,
     pub(crate) max_msg_size: i64,
     pub(crate) max_bytes: i64,
+    pub(crate) first_seq: u64,
     deny_delete: bool,
 }
 
-/// A bucket as last seen.
+/// A stream as last seen.
 #[derive(Debug, Clone)]
 pub(crate) struct Facts {
     pub(crate) id: StoreId,
-    /// `None` in a foreign bucket.
+    created: Timestamp,
+    /// `None` in another tool's bucket, unless that was converted.
+    pub(crate) format: Option<u32>,
+    /// `None` in another tool's bucket.
     pub(crate) label: Option<Label>,
     pub(crate) config: Config,
     pub(crate) route: Route,
     pub(crate) clustered: bool,
     /// The version of the server that holds the stream, as far as it can be told.
     pub(crate) server: Version,
+    /// Tells apart the runs of the server that holds an unreplicated stream, if they can be told.
+    pub(crate) boot: Option<u64>,
+    /// Whether no leaf's link lies on the way, which a reply past `max_payload` would break.
+    pub(crate) is_near: bool,
+    pub(crate) state: StreamState,
 }
 
 impl Facts {
-    pub(crate) fn new(info: &StreamInfo, prefix: &str, connected_version: &str) -> Result<Self> {
+    pub(crate) fn new(info: &StreamInfo, stream: &Stream) -> Result<Self> {
         let config = Config::deserialize(&info.config).map_err(|_| unreadable("settings"))?;
-        let label = Label::parse(&config.description)?;
+        let (id, format, label) = match Description::parse(&config.description)? {
+            Description::Unlabelled => (StoreId::new(info.created.as_micros()), None, None),
+            Description::Converted(id) => (id, Some(FORMAT), None),
+            Description::Ours(label) => (label.id, Some(label.format), Some(label)),
+        };
+        let prefix = &stream.prefix;
         if !config.subjects.contains(&format!("{prefix}>")) || config.retention != "limits" {
             let message = "the bucket's stream is a mirror, or not a key-value bucket at all";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         // The server that we are connected to may be a leaf of the one that holds the stream.
-        let connected = parse_version(connected_version);
+        let greeting = stream.link.current().client.server_info();
+        let connected = parse_version(&greeting.version);
         let server = match (config.metadata.get("_nats.ver"), info.ts) {
             (Some(version), _) => parse_version(version),
             (None, Some(_)) => connected.clamp([2, 10, 0], [2, 10, u32::MAX]),
@@ -132,7 +78,9 @@ impl Facts {
         check_replication(config.num_replicas, server)?;
         let one_copy = config.num_replicas <= 1 && info.alternates.is_empty();
         Ok(Self {
-            id: label.map_or(StoreId::new(info.created.as_micros()), |label| label.id),
+            id,
+            created: info.created,
+            format,
             label,
             route: match config.allow_direct && one_copy {
                 true => Route::Direct,
@@ -140,8 +88,29 @@ impl Facts {
             },
             clustered: info.is_clustered(),
             server,
+            boot: boot_of(&greeting, info, stream).filter(|_| config.num_replicas <= 1),
+            is_near: is_on(&greeting, info, stream) || info.is_in(greeting.cluster.as_deref()),
+            state: info.state.clone(),
             config,
         })
+    }
+
+    /// Whether this is the stream that was seen `before`, and not a new one of its name.
+    ///
+    /// Another tool may rewrite the description. And before 2.11, a restart moves the time of
+    /// creation to that of the last update.
+    pub(crate) fn continues(&self, before: &Self) -> bool {
+        let is_older = self.state.first_time().is_some_and(|it| it < self.created);
+        self.id == before.id || self.created == before.created || is_older
+    }
+
+    pub(crate) fn birth(&self) -> Option<Birth> {
+        self.label?.birth
+    }
+
+    /// The epoch of positions in this stream.
+    pub(crate) fn epoch(&self) -> StoreId {
+        self.birth().map_or(self.id, |birth| birth.bucket)
     }
 
     /// The age at which the server removes any message.
@@ -161,6 +130,11 @@ impl Facts {
     /// Whether a key's new messages push out its old ones.
     pub(crate) fn is_capped(&self) -> bool {
         (1..DEEP_HISTORY).contains(&self.config.max_msgs_per_subject)
+    }
+
+    /// Whether a message goes by itself only once its key has newer ones.
+    pub(crate) fn keeps_only_latest(&self) -> bool {
+        self.is_capped() && self.max_age().is_none() && !self.evicts()
     }
 
     /// Whether a key keeps every message until someone removes it.
@@ -211,29 +185,22 @@ pub(crate) fn check_replication(replicas: u8, server: Version) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded(300))]
-
-        #[test]
-        fn a_label_comes_back_beside_any_description(text: String, id: u64, events: u64, bytes: u64) {
-            let label = Label { id: StoreId::new(id), history: HistoryLimits::new(events, bytes), adopted: id % 2 == 0 };
-            let mut config = json!({"description": text});
-            label.apply_to(&mut config);
-            label.apply_to(&mut config);
-            let description = config["description"].as_str().unwrap();
-            prop_assert!(description.starts_with(text.trim()));
-            prop_assert_eq!(Label::parse(description).unwrap(), Some(label));
-        }
-
-        #[test]
-        fn a_damaged_label_is_an_error(rest in "[01x]? ?(id=[0-9z]* |events=-?[0-9]* ){0,3}") {
-            let damaged = Label::parse(&format!("{LABEL_START}{rest}"));
-            prop_assert_eq!(damaged.unwrap_err().kind(), ErrorKind::Corrupt);
-        }
+/// Whether the stream's server is the one that we are connected to.
+fn is_on(connected: &ServerInfo, info: &StreamInfo, stream: &Stream) -> bool {
+    match info.leader() {
+        Some(leader) => leader == connected.server_name,
+        // NATS 2.9 names no leader outside a cluster.
+        None => connected.jetstream && stream.domain.is_none(),
     }
+}
+
+/// A server makes up an id whenever it starts, which is also its name unless it was given one.
+fn boot_of(connected: &ServerInfo, info: &StreamInfo, stream: &Stream) -> Option<u64> {
+    let is_id = |name: &&str| name.len() == 56 && name.starts_with('N');
+    let id = match is_on(connected, info, stream) {
+        true => &connected.server_id,
+        false => info.leader().filter(is_id)?,
+    };
+    let fold = |sum: u64, byte| sum.wrapping_mul(33).wrapping_add(u64::from(byte));
+    Some(id.bytes().fold(0, fold))
 }

@@ -21,22 +21,29 @@
 //! the stored layout and each deployment's guarantees.
 
 mod backend;
-mod bucket;
 mod builder;
 mod clock;
 mod compaction;
+mod conversion;
+mod creation;
 mod credentials;
 mod dialer;
 mod entries;
 mod events;
 mod facts;
 mod jetstream;
+mod label;
 mod lanes;
 mod link;
 mod listing;
 mod pace;
 mod record;
 mod report;
+mod restarts;
+mod settings;
+mod shard;
+mod span;
+mod streams;
 mod subject;
 mod swap;
 mod task;

@@ -11,12 +11,13 @@ use async_nats::{
     Subscriber,
 };
 use bytes::Bytes;
+use futures::stream::SelectAll;
 use futures::{FutureExt, StreamExt};
 use kv_core::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -73,14 +74,27 @@ pub(crate) struct Session {
     number: u64,
     statistics: Arc<Statistics>,
     signals: Arc<Signals>,
-    advisories: Mutex<Subscriber>,
+    advisories: Mutex<SelectAll<Subscriber>>,
 }
 
 impl Session {
-    async fn new(client: Client, signals: Arc<Signals>, number: u64, topic: &str) -> Result<Self> {
-        let advisories = client.subscribe(topic.to_owned()).await;
+    async fn new(
+        client: Client,
+        signals: Arc<Signals>,
+        number: u64,
+        topics: &[String],
+    ) -> Result<Self> {
+        let mut advisories = SelectAll::new();
+        for topic in topics {
+            advisories.push(
+                client
+                    .subscribe(topic.clone())
+                    .await
+                    .map_err(|_| closed())?,
+            );
+        }
         Ok(Self {
-            advisories: Mutex::new(advisories.map_err(|_| closed())?),
+            advisories: Mutex::new(advisories),
             statistics: client.statistics(),
             client,
             number,
@@ -130,29 +144,32 @@ pub(crate) struct Link {
     session: RwLock<Arc<Session>>,
     /// `None` with a caller's own client, which reconnects as its owner set it to.
     dialer: Option<tokio::sync::Mutex<Dialer>>,
-    advisory_topic: String,
+    advisory_topics: Vec<String>,
+    advisories: AtomicU64,
     /// The servers, without secrets.
     pub(crate) name: String,
 }
 
 impl Link {
-    pub(crate) async fn dial(dialer: Dialer, topic: String, until: Instant) -> Result<Self> {
-        let session = dial(&dialer, 0, &topic, until).await?;
+    pub(crate) async fn dial(dialer: Dialer, topics: Vec<String>, until: Instant) -> Result<Self> {
+        let session = dial(&dialer, 0, &topics, until).await?;
         Ok(Self {
             session: RwLock::new(session),
             name: dialer.url().to_string(),
             dialer: Some(dialer.into()),
-            advisory_topic: topic,
+            advisory_topics: topics,
+            advisories: AtomicU64::new(0),
         })
     }
 
-    pub(crate) async fn adopt(client: Client, topic: String) -> Result<Self> {
-        let session = Session::new(client, Arc::default(), 0, &topic).await?;
+    pub(crate) async fn adopt(client: Client, topics: Vec<String>) -> Result<Self> {
+        let session = Session::new(client, Arc::default(), 0, &topics).await?;
         Ok(Self {
             session: RwLock::new(Arc::new(session)),
             name: "the caller's client".to_owned(),
             dialer: None,
-            advisory_topic: topic,
+            advisory_topics: topics,
+            advisories: AtomicU64::new(0),
         })
     }
 
@@ -165,14 +182,15 @@ impl Link {
         self.current().client.server_info().version
     }
 
-    /// Whether the server has announced a change to the stream since the last call.
-    pub(crate) fn take_advisory(&self) -> bool {
+    /// How many changes to the bucket's streams the server has announced.
+    pub(crate) fn advisories(&self) -> u64 {
         let session = self.session.read();
         let mut advisories = session.advisories.lock();
         let waiting = std::iter::from_fn(|| {
             tokio::task::coop::unconstrained(advisories.next()).now_or_never()?
         });
-        waiting.count() > 0
+        let count = waiting.count() as u64;
+        self.advisories.fetch_add(count, Ordering::Relaxed) + count
     }
 
     pub(crate) async fn connected(&self, until: Instant) -> Result<Arc<Session>> {
@@ -196,7 +214,7 @@ impl Link {
             if let Some(dialer) = &dialer
                 && self.current().signals.gave_up.load(Ordering::Relaxed)
             {
-                match dial(dialer, session.number + 1, &self.advisory_topic, until).await {
+                match dial(dialer, session.number + 1, &self.advisory_topics, until).await {
                     Ok(session) => *self.session.write() = session,
                     Err(error) if error.is_transient() => (failure, pause) = (error, pause * 20),
                     Err(error) => return Err(error),
@@ -233,7 +251,12 @@ impl Link {
     }
 }
 
-async fn dial(dialer: &Dialer, number: u64, topic: &str, until: Instant) -> Result<Arc<Session>> {
+async fn dial(
+    dialer: &Dialer,
+    number: u64,
+    topics: &[String],
+    until: Instant,
+) -> Result<Arc<Session>> {
     let signals = Arc::<Signals>::default();
     let client = timeout_at(until, dialer.dial(signals.clone())).await;
     let client = client.map_err(|_| {
@@ -241,7 +264,7 @@ async fn dial(dialer: &Dialer, number: u64, topic: &str, until: Instant) -> Resu
         Error::new(ErrorKind::Unavailable, message)
     })??;
     Ok(Arc::new(
-        Session::new(client, signals, number, topic).await?,
+        Session::new(client, signals, number, topics).await?,
     ))
 }
 

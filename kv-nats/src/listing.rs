@@ -1,9 +1,11 @@
-//! Listings: the names of the matching subjects from the stream's leader, then each one's last
+//! Listings: the names of the matching subjects from the stream's leader or, if they are many, from a feed. Then each one's last
 //! message, many at a time. Only the names are held in memory. A new server gives a short listing
 //! in one batch.
 
-use crate::bucket::Bucket;
-use crate::jetstream::{Attempt, unavailable};
+use crate::jetstream::{Attempt, StreamState};
+use crate::shard::Shard;
+use crate::span::Span;
+use crate::streams::{Part, Streams};
 use crate::subject;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
@@ -18,8 +20,9 @@ use tokio::time::Instant;
 pub(crate) const READS_AT_ONCE: usize = 128;
 /// A page is sized to hold about this many bytes of values.
 const PAGE_BYTES: usize = 8 << 20;
-/// Pages of names overlap by this many, to show that no name slipped between two.
-const OVERLAP: usize = 5000;
+/// The server gives this many names in one reply, and sorts all of them again for each further one.
+const NAMES_AT_ONCE: u64 = 100_000;
+const LONGEST_SUBJECT: usize = 3200;
 
 /// A key, and the subject that holds it. They sort as listings do.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -49,56 +52,55 @@ impl Address {
 /// The keys that have any message, dead ones included.
 pub(crate) struct Names {
     pub(crate) addresses: Vec<Address>,
-    /// The stream's last sequence when the last of them had been listed.
-    pub(crate) through: u64,
     mean_message_bytes: usize,
 }
 
-impl Bucket {
+impl Shard {
     /// The wanted keys under a filter, in order.
     pub(crate) async fn names(
         &self,
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Attempt<Names> {
-        let mut subjects = BTreeSet::<String>::new();
-        let (mut offset, mut setbacks) = (0, 0);
-        let state = loop {
-            let mut info = self
-                .stream
-                .subjects(filter, offset, self.deadline())
-                .await?;
-            let page = std::mem::take(&mut info.state.subjects);
-            let first = page.keys().next();
-            // Pages go by position, and subjects that were removed meanwhile shift the rest.
-            if offset > 0 && first.is_none_or(|first| Some(first) > subjects.last()) {
-                setbacks += 1;
-                if setbacks > 20 {
-                    return Err(unavailable("keys are going faster than they are listed").into());
+        let mut addresses = BTreeSet::new();
+        let state = match self.names_in_one_reply(filter).await? {
+            Some(mut state) => {
+                for full in std::mem::take(&mut state.subjects).into_keys() {
+                    let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
+                    addresses.extend(Address::of(subject.to_owned(), &wanted));
+                    tokio::task::coop::consume_budget().await;
                 }
-                offset = offset.saturating_sub(OVERLAP * setbacks);
-                continue;
+                state
             }
-            let (count, end) = (page.len(), offset + page.len());
-            subjects.extend(page.into_keys());
-            if end >= info.total || count == 0 {
-                break info.state;
+            None => {
+                let mut span = Span::all_under(self, filter).await?;
+                while let Some(batch) = span.next().await? {
+                    let found = batch.into_iter().map(|it| Address::of(it.subject, &wanted));
+                    addresses.extend(found.flatten());
+                }
+                self.refresh(self.deadline()).await?.1.state
             }
-            offset = end - OVERLAP.min(count / 2);
         };
-
-        let mut addresses = Vec::new();
-        for full in subjects {
-            let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
-            addresses.extend(Address::of(subject.to_owned(), &wanted));
-            tokio::task::coop::consume_budget().await;
-        }
-        addresses.sort();
         Ok(Names {
-            addresses,
-            through: state.last_seq,
+            addresses: Vec::from_iter(addresses),
             mean_message_bytes: (state.bytes / state.messages.max(1)) as usize,
         })
+    }
+
+    async fn names_in_one_reply(&self, filter: &str) -> Attempt<Option<StreamState>> {
+        let (facts, until) = (self.facts(), self.deadline());
+        if filter == ">" && facts.state.num_subjects > NAMES_AT_ONCE {
+            return Ok(None);
+        } else if !facts.is_near {
+            let count = self.stream.count_subjects(filter, until).await?.total;
+            // The rest of the reply needs room too.
+            let fit = self.stream.link.current().client.max_payload() / LONGEST_SUBJECT;
+            if count + 2 > fit {
+                return Ok(None);
+            }
+        }
+        let info = self.stream.subjects(filter, 0, until).await?;
+        Ok((info.total <= info.state.subjects.len()).then_some(info.state))
     }
 
     async fn item(&self, address: Address) -> Result<Option<Item>> {
@@ -112,7 +114,7 @@ impl Bucket {
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Result<Option<Vec<Item>>> {
-        let patience = Instant::now() + self.timeout / 4;
+        let patience = Instant::now() + self.settings.timeout / 4;
         let Some(batch) = self.stream.last_of_each(filter, patience).await else {
             return Ok(None);
         };
@@ -131,8 +133,17 @@ impl Bucket {
     }
 }
 
-pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result<Item>> {
+pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Result<Item>> {
     let listing = async move {
+        let until = streams.cluster.deadline();
+        let Some(shard) = streams
+            .holding(Part::of(scan.kind()), until)
+            .await?
+            .cloned()
+        else {
+            return Ok(stream::empty().boxed());
+        };
+        shard.catch_up(until).await?;
         let filter = match scan.scope() {
             Some(scope) => subject::prefix_filter(scope, scan.prefix()),
             None => subject::kind_filter(scan.kind()),
@@ -150,25 +161,25 @@ pub(crate) fn scan(bucket: Arc<Bucket>, scan: Scan) -> BoxStream<'static, Result
         if is_narrow
             && scan.limit().is_none()
             && scan.after().is_none()
-            && bucket.facts().can_read_in_batches()
-            && let Some(mut items) = bucket.batch(&filter, wanted).await?
+            && shard.facts().can_read_in_batches()
+            && let Some(mut items) = shard.batch(&filter, wanted).await?
         {
             if is_reverse {
                 items.reverse();
             }
             return Ok(stream::iter(items).map(Ok).boxed());
         }
-        let mut names = bucket.serve(|_| bucket.names(&filter, wanted)).await?;
+        let mut names = shard.names(&filter, wanted).await?;
         if is_reverse {
             names.addresses.reverse();
         }
         let first = (names.addresses.into_iter(), names.mean_message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
         Ok::<_, Error>(paged(first, move |(mut rest, value_bytes)| {
-            let bucket = bucket.clone();
+            let shard = shard.clone();
             async move {
                 let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, most);
-                let reads = rest.by_ref().take(count).map(|it| bucket.item(it));
+                let reads = rest.by_ref().take(count).map(|it| shard.item(it));
                 let reads: Vec<_> = reads.collect();
                 let items = try_join_all(reads).await?;
                 let items: Vec<_> = items.into_iter().flatten().collect();

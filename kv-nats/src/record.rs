@@ -12,6 +12,7 @@ const TTL: &str = "KV-TTL-Ms";
 const DEADLINE: &str = "KV-Deadline-Us";
 const WRITE: &str = "KV-Write";
 const COPY: &str = "KV-Copy";
+const MOVED: &str = "KV-Moved";
 
 /// A stored message.
 #[derive(Debug, Clone)]
@@ -22,6 +23,45 @@ pub(crate) struct Record {
     pub(crate) value: Bytes,
     /// Only our own compare-and-swap writes have one.
     pub(crate) stamp: Option<Stamp>,
+    pub(crate) moved: Option<Moved>,
+}
+
+/// Marks a message that a conversion from format 1 copied out of the stock bucket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Moved {
+    /// Its sequence there.
+    pub(crate) source: u64,
+    /// No event between this sequence there and its own was missed.
+    pub(crate) whole_after: u64,
+    pub(crate) origin: Origin,
+}
+
+impl Moved {
+    pub(crate) fn headers(self, state: State) -> HeaderMap {
+        let life = match state {
+            State::Value(Some(deadline)) => Life::Until(deadline),
+            State::Value(None) | State::Damaged => Life::Forever,
+            State::Marker | State::Purged | State::AgedOut => Life::Ended,
+        };
+        let mut headers = life.headers().unwrap_or_default();
+        if state == State::Damaged {
+            headers.insert(HeaderName::from_static(DEADLINE), "damaged");
+        }
+        let (revision, time) = (self.origin.revision, self.origin.time.as_micros());
+        let text = format!("{} {} {revision} {time}", self.source, self.whole_after);
+        headers.insert(HeaderName::from_static(MOVED), text);
+        headers
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (source, rest) = text.split_once(' ')?;
+        let (whole_after, origin) = rest.split_once(' ')?;
+        Some(Self {
+            source: source.parse().ok()?,
+            whole_after: whole_after.parse().ok()?,
+            origin: parse_origin(origin)?,
+        })
+    }
 }
 
 /// What a key is, as of one message.
@@ -82,7 +122,7 @@ pub(crate) enum Met {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) revision: Revision,
-    time: Timestamp,
+    pub(crate) time: Timestamp,
 }
 
 impl Met {
@@ -150,7 +190,7 @@ impl Record {
         value: Bytes,
     ) -> Self {
         let (mut removal, mut state, mut stamp) = (None, State::Value(None), None);
-        let mut origin = None;
+        let (mut origin, mut moved) = (None, None);
         for (name, text) in headers {
             let deadline = |read: &dyn Fn(u64) -> Timestamp| {
                 (text.parse()).map_or(State::Damaged, |number| State::Value(Some(read(number))))
@@ -164,6 +204,7 @@ impl Record {
                 (DEADLINE, _) => state = deadline(&Timestamp::from_micros),
                 (WRITE, _) => stamp = parse_stamp(text),
                 (COPY, _) => origin = parse_origin(text),
+                (MOVED, _) => moved = Moved::parse(text),
                 _ => {}
             }
         }
@@ -178,10 +219,11 @@ impl Record {
         }
         Self {
             sequence,
-            time,
+            time: moved.map_or(time, |it| it.origin.time),
             state: removal.unwrap_or(state),
             value,
             stamp,
+            moved,
         }
     }
 
@@ -193,9 +235,15 @@ impl Record {
         }
     }
 
+    /// Whether this only repeats an entry, and so is no event.
+    pub(crate) fn is_copy(&self) -> bool {
+        let was_one = |moved: Moved| moved.origin.revision.get() != moved.source;
+        self.copy_of().is_some() || self.moved.is_some_and(was_one)
+    }
+
     pub(crate) fn origin(&self) -> Origin {
-        match self.stamp.map(|stamp| stamp.met) {
-            Some(Met::Original { origin, .. }) => origin,
+        match (self.stamp.map(|stamp| stamp.met), self.moved) {
+            (Some(Met::Original { origin, .. }), _) | (_, Some(Moved { origin, .. })) => origin,
             _ => Origin {
                 revision: Revision::new(self.sequence),
                 time: self.time,

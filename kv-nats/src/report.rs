@@ -1,24 +1,57 @@
 //! What `info` says about a bucket.
 
-use crate::bucket::Bucket;
 use crate::compaction::Ledger;
-use crate::facts::{FORMAT, Facts};
+use crate::facts::Facts;
 use crate::jetstream::Attempt;
-use kv_core::Info;
+use crate::label::FORMAT;
+use crate::shard::Shard;
+use crate::streams::{Part, Streams};
+use kv_core::{Error, ErrorKind, Info};
+use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::Instant;
 
-pub(crate) async fn describe(bucket: &Bucket, until: Instant) -> Attempt<Info> {
-    let (facts, stream) = bucket.refresh(until).await?;
-    let horizon = Ledger::read(bucket, until).await?.horizon;
-    let mut info = Info::new("nats", bucket.now(until).await?);
-    info.server_version = Some(bucket.stream.link.server_version());
-    info.format_version = Some(FORMAT);
+pub(crate) async fn describe(streams: &Streams, until: Instant) -> Attempt<Info> {
+    let cluster = &streams.cluster;
+    let mut details = details_of(cluster, "", until).await?;
+    // Whoever may not see the scopes' stream can still use the cluster scope.
+    let scopes = match streams
+        .holding(Part::Scopes, until)
+        .await
+        .map_err(Error::from)
+    {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+        scopes => scopes?,
+    };
+    let is_in_place = scopes.is_some_and(|shard| shard.stream.part == Part::Cluster);
+    let own = scopes.filter(|_| !is_in_place);
+    if let Some(own) = own {
+        details.extend(details_of(own, "scopes_", until).await?);
+    }
+    let facts = cluster.facts();
+    // Locks compare this with their records' times.
+    let mut info = Info::new("nats", own.unwrap_or(cluster).now(until).await?);
+    info.server_version = Some(cluster.stream.link.server_version());
+    info.format_version = Some(if is_in_place { 1 } else { FORMAT });
     info.history = facts.label.map(|label| label.history);
-    info.warnings = warnings(&facts, bucket.sync_interval);
+    info.warnings = warnings(&facts, cluster.settings.sync_interval);
+    let obstacle = streams.obstacle().filter(|_| is_in_place);
+    let exposed = |cause| format!("stock tools can still remove scopes and locks: {cause}");
+    info.warnings.extend(obstacle.map(exposed));
+    info.details = details;
+    Ok(info)
+}
+
+async fn details_of(
+    shard: &Shard,
+    prefix: &str,
+    until: Instant,
+) -> Attempt<BTreeMap<String, String>> {
+    let (facts, stream) = shard.refresh(until).await?;
+    let horizon = Ledger::read(shard, until).await?.horizon;
     let (config, state) = (&facts.config, stream.state);
     let details = [
-        ("stream", bucket.stream.name.clone()),
+        ("stream", shard.stream.name.clone()),
         ("replicas", config.num_replicas.to_string()),
         ("storage", config.storage.clone()),
         ("messages", state.messages.to_string()),
@@ -27,8 +60,8 @@ pub(crate) async fn describe(bucket: &Bucket, until: Instant) -> Attempt<Info> {
         ("last_sequence", state.last_seq.to_string()),
         ("horizon", horizon.to_string()),
     ];
-    info.details = details.map(|(name, value)| (name.to_owned(), value)).into();
-    Ok(info)
+    let named = details.map(|(name, value)| ([prefix, name].concat(), value));
+    Ok(named.into())
 }
 
 fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
@@ -50,14 +83,14 @@ fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
             )
         }),
         facts.label.is_none().then(|| {
-            "another tool created this bucket, so it is not compacted: deleted keys and overdue \
-             entries stay; `kv maintain --upgrade` takes it over"
+            "another tool created this bucket, so its cluster scope is not compacted: deleted \
+             keys and overdue entries stay; `kv maintain --upgrade` takes it over"
                 .to_owned()
         }),
         facts.is_capped().then(|| {
             format!(
-                "the bucket's history is {depth} per key, so a watch can lag when a key is \
-                 overwritten quickly, and an old value can be unknown"
+                "the bucket's history is {depth} per key, so a watch may get only a key's latest \
+                 values, and an old value can be unknown"
             )
         }),
         (facts.label.is_some() && !facts.is_native()).then(|| {

@@ -1,6 +1,6 @@
 //! Which subject holds which key.
 //!
-//! Subjects here leave out the bucket's `$KV.BUCKET.` prefix. A cluster key that stock clients
+//! Subjects here leave out their stream's prefix. A cluster key that stock clients
 //! accept is its own subject. Any other key is escaped, and the other scopes sit under a first
 //! token that no escaped key has.
 
@@ -12,8 +12,30 @@ const RESERVED: &str = "=_kv";
 /// Starts an escaped byte. As a whole token, it stands for an empty one.
 const ESCAPE: &str = "=_";
 
-/// Holds the bucket's [`Ledger`](crate::compaction::Ledger).
+/// Holds the stream's [`Ledger`](crate::compaction::Ledger).
 pub(crate) const LEDGER: &str = "=_kv.ledger";
+/// Holds the [`Inheritance`](crate::conversion::Inheritance).
+pub(crate) const CONVERSION: &str = "=_kv.conversion";
+/// Says that overdue entries were removed without markers, so that no watch may read past it.
+pub(crate) const LAPSE: &str = "=_kv.lapse";
+/// Holds the server's latest run. See [`crate::restarts`].
+pub(crate) const BOOT: &str = "=_kv.boot";
+/// A filter for the keys of every scope but the cluster's.
+pub(crate) const SCOPED: &str = "=_kv.*.>";
+
+/// Whether [`SCOPED`] matches a subject.
+pub(crate) fn is_scoped(subject: &str) -> bool {
+    reserved_part(subject).is_some_and(|rest| rest.contains('.'))
+}
+
+/// Whether a subject is for our own records, and no key's.
+pub(crate) fn is_bookkeeping(subject: &str) -> bool {
+    reserved_part(subject).is_some_and(|rest| !rest.contains('.'))
+}
+
+fn reserved_part(subject: &str) -> Option<&str> {
+    subject.strip_prefix(RESERVED)?.strip_prefix('.')
+}
 
 /// The subject of a key.
 pub(crate) fn of_key(scope: &Scope, key: &str) -> String {

@@ -3,16 +3,16 @@
 //! Two answers leave a swap in doubt: none at all, and a refusal from a replicated stream. Either
 //! way its writer looks for its stamp on the message that follows the expected one.
 
-use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Fault, Lookup, Published, REPEAT_AFTER, outcome_unknown};
 use crate::link::pause;
 use crate::record::{Life, Met, Record, Stamp};
+use crate::shard::Shard;
 use bytes::Bytes;
 use kv_core::StoreId;
 use tokio::time::Instant;
 
 struct Swap<'a> {
-    bucket: &'a Bucket,
+    shard: &'a Shard,
     /// The stream that it is meant for.
     store: StoreId,
     subject: &'a str,
@@ -30,7 +30,7 @@ enum Fate {
     Unknown,
 }
 
-impl Bucket {
+impl Shard {
     /// Stores a message directly after the subject's message `after`, at most once, and gives its
     /// sequence, or `None` if another came first.
     pub(crate) async fn swap(
@@ -45,7 +45,7 @@ impl Bucket {
         // Unique even among processes that seed their random numbers alike.
         let id = StoreId::random().get();
         let swap = Swap {
-            bucket: self,
+            shard: self,
             store: self.facts().id,
             subject,
             after,
@@ -86,13 +86,13 @@ impl Swap<'_> {
     }
 
     async fn send(&self, tries: u32) -> Attempt<Published> {
-        let facts = self.bucket.facts();
+        let facts = self.shard.facts();
         let until = match self.can_repeat() && facts.clustered && facts.is_deep() {
             true => (self.until).min(Instant::now() + REPEAT_AFTER * (tries + 1)),
             false => self.until,
         };
         let headers = || Some(self.life.swap_headers(self.after, self.stamp));
-        (self.bucket)
+        (self.shard)
             .send(self.subject, self.life, headers, self.value, until)
             .await
     }
@@ -137,7 +137,7 @@ impl Swap<'_> {
                 Some(next) if self.is_ours(&next) => return Ok(Fate::Stored(next.sequence)),
                 _ if !self.can_repeat() => break,
                 // Old messages go first, so if `after` is still there, `next` did follow it.
-                Some(_) => match self.bucket.read(Lookup::At(self.after), self.until).await? {
+                Some(_) => match self.shard.read(Lookup::At(self.after), self.until).await? {
                     Some(_) => return Ok(Fate::Beaten),
                     None => break,
                 },
@@ -153,7 +153,7 @@ impl Swap<'_> {
 
     async fn successor(&self) -> Attempt<Option<Record>> {
         let next = Lookup::From(self.subject, self.after + 1);
-        self.bucket.read(next, self.until).await
+        self.shard.read(next, self.until).await
     }
 
     fn is_ours(&self, record: &Record) -> bool {
@@ -161,7 +161,7 @@ impl Swap<'_> {
     }
 
     async fn is_stream_replaced(&self) -> Attempt<bool> {
-        Ok(self.bucket.refresh(self.until).await?.0.id != self.store)
+        Ok(self.shard.refresh(self.until).await?.0.id != self.store)
     }
 
     /// Whether the key has lost all its messages. A replaced leader may never have had them, so the
@@ -170,7 +170,7 @@ impl Swap<'_> {
         if self.after == 0 {
             return Ok(false);
         }
-        let info = self.bucket.stream.subjects(self.subject, 0, self.until);
+        let info = self.shard.stream.subjects(self.subject, 0, self.until);
         let state = info.await?.state;
         Ok(state.last_seq >= self.after && state.subjects.is_empty())
     }

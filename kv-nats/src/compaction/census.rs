@@ -1,10 +1,10 @@
 //! The first pass of a round: which messages must stay.
 
 use super::ledger::LEAST_SURPLUS;
-use super::span::Span;
-use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Delivery};
 use crate::record::Record;
+use crate::shard::Shard;
+use crate::span::Span;
 use kv_core::Timestamp;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -36,7 +36,7 @@ pub(super) struct Census {
 
 impl Census {
     pub(super) async fn take(
-        bucket: &Bucket,
+        shard: &Shard,
         range: RangeInclusive<u64>,
         now: Timestamp,
         stop_at: Option<Instant>,
@@ -46,7 +46,7 @@ impl Census {
         let mut last = HashMap::<[u64; 2], Keeper>::new();
         let mut originals = HashMap::new();
         let (mut messages, mut bytes, mut flushed) = (0, 0, None);
-        let mut span = Span::new(bucket, range.clone());
+        let mut span = Span::new(shard, range.clone());
         while let Some(batch) = span.next().await? {
             for message in batch {
                 let hash = hashers.each_ref().map(|it| it.hash_one(&message.subject));
@@ -59,7 +59,7 @@ impl Census {
                 messages += 1;
                 bytes += u64::from(keeper.bytes);
                 let replaced = last.insert(hash, keeper);
-                match replaced.zip(unflushed_copy(bucket, &message.record, now)) {
+                match replaced.zip(unflushed_copy(shard, &message.record, now)) {
                     Some((original, time)) => {
                         originals.insert(hash, original);
                         flushed = flushed.max(Some(time));
@@ -103,6 +103,21 @@ impl Census {
     pub(super) fn drop_markers(&mut self) {
         let markers = self.keepers.extract_if(.., |it| !it.has_value);
         self.surplus_bytes += markers.map(|it| u64::from(it.bytes)).sum::<u64>();
+    }
+
+    /// Makes surplus of the overdue entries, and counts them.
+    pub(super) fn forget_overdue(&mut self, now: Timestamp) -> u64 {
+        let is_overdue = |it: &mut Keeper| it.deadline.is_some_and(|deadline| deadline <= now);
+        let overdue = self.keepers.extract_if(.., is_overdue);
+        overdue.fold(0, |count, keeper| {
+            self.surplus_bytes += u64::from(keeper.bytes);
+            count + 1
+        })
+    }
+
+    pub(super) fn marker_bytes(&self) -> u64 {
+        let markers = self.keepers.iter().filter(|it| !it.has_value);
+        markers.map(|it| u64::from(it.bytes)).sum()
     }
 
     /// The oldest live entries, as far as they keep markers of over twice their size from being cut
@@ -152,12 +167,8 @@ impl Census {
 }
 
 /// When a copy will be on disk, if that is still to come. Until then its original must stay.
-pub(super) fn unflushed_copy(
-    bucket: &Bucket,
-    record: &Record,
-    now: Timestamp,
-) -> Option<Timestamp> {
-    let flushed = record.copy_of().map(|_| bucket.flushed_by(record.time));
+pub(super) fn unflushed_copy(shard: &Shard, record: &Record, now: Timestamp) -> Option<Timestamp> {
+    let flushed = record.copy_of().map(|_| shard.flushed_by(record.time));
     flushed.filter(|flushed| *flushed > now)
 }
 

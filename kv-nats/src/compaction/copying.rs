@@ -4,12 +4,13 @@
 //! value and keep that of the marker. So one old entry would keep every later marker for ever.
 
 use super::census::Census;
+use super::horizon::Bounds;
 use super::sweep::Sweep;
 use crate::entries::cannot_write;
 use crate::jetstream::Attempt;
 use crate::record::{Life, Met, Record, State};
 use futures::{StreamExt, TryStreamExt, stream};
-use kv_core::{Error, HistoryLimits, Timestamp};
+use kv_core::{Error, Timestamp};
 use std::collections::HashSet;
 
 const COPIES_AT_ONCE: usize = 32;
@@ -21,14 +22,10 @@ const MANY_MARKERS: u64 = 10_000;
 impl Sweep<'_> {
     /// Copies the entries that are in the way, and takes those out of the census whose copies are
     /// on disk.
-    pub(super) async fn copy_forward(
-        &self,
-        census: &mut Census,
-        limits: HistoryLimits,
-    ) -> Attempt<()> {
-        let least = match self.bucket.facts().can_drop_markers() {
+    pub(super) async fn copy_forward(&self, census: &mut Census, limits: Bounds) -> Attempt<()> {
+        let least = match self.shard.facts().can_drop_markers() {
             true => MANY_MARKERS,
-            false => limits.events().clamp(FEW_MARKERS, MANY_MARKERS),
+            false => limits.events.clamp(FEW_MARKERS, MANY_MARKERS),
         };
         let obstacles = stream::iter(census.obstacles(least, self.now));
         let copies = obstacles.map(async |sequence| {
@@ -53,23 +50,23 @@ impl Sweep<'_> {
 
     /// Gives the time by which the message's copy is on disk, unless it can have none.
     async fn copy(&self, sequence: u64) -> Attempt<Option<Timestamp>> {
-        let (bucket, until) = (self.bucket, self.bucket.deadline());
-        let Some(subject) = bucket.stream.subject_at(sequence, until).await? else {
+        let (shard, until) = (self.shard, self.shard.deadline());
+        let Some(subject) = shard.stream.subject_at(sequence, until).await? else {
             return Ok(None);
         };
-        let Some(last) = bucket.last(&subject, until).await? else {
+        let Some(last) = shard.last(&subject, until).await? else {
             return Ok(None);
         };
         let life = match last.state {
             _ if last.sequence != sequence => {
                 let is_its_copy = last.copy_of() == Some(sequence);
-                return Ok(is_its_copy.then(|| bucket.flushed_by(last.time)));
+                return Ok(is_its_copy.then(|| shard.flushed_by(last.time)));
             }
             State::Value(deadline) => deadline.map_or(Life::Forever, Life::Until),
             _ => return Ok(None),
         };
         self.check_stream().await?;
-        let swap = bucket.swap(
+        let swap = shard.swap(
             &subject,
             sequence,
             original(&last),
@@ -78,7 +75,7 @@ impl Sweep<'_> {
             until,
         );
         match swap.await.map_err(Error::from) {
-            Ok(stored) => Ok(stored.map(|_| bucket.flushed_by(self.now))),
+            Ok(stored) => Ok(stored.map(|_| shard.flushed_by(self.now))),
             Err(error) if cannot_write(&error) => Ok(None),
             Err(error) => Err(error.into()),
         }

@@ -1,11 +1,13 @@
 //! What all clients must agree on about compaction, kept in the stream itself.
 
-use crate::bucket::Bucket;
-use crate::jetstream::{Attempt, StreamState};
+use crate::jetstream::{Attempt, Published, StreamState};
 use crate::record::{Life, Met};
-use crate::subject::LEDGER;
+use crate::shard::Shard;
+use crate::subject::{LAPSE, LEDGER};
+use bytes::Bytes;
 use kv_core::{Error, ErrorKind, HistoryLimits, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 /// Less surplus than this is never worth a round.
@@ -35,8 +37,8 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) async fn read(bucket: &Bucket, until: Instant) -> Attempt<Self> {
-        let Some(record) = bucket.last(LEDGER, until).await? else {
+    pub(crate) async fn read(shard: &Shard, until: Instant) -> Attempt<Self> {
+        let Some(record) = shard.last(LEDGER, until).await? else {
             return Ok(Self::default());
         };
         // Someone deleted it as if it were a key. Watches still notice the gaps below its horizon.
@@ -56,9 +58,9 @@ impl Ledger {
     }
 
     /// Stores this in place of what was read. It is false if someone else did so first.
-    pub(super) async fn write(&mut self, bucket: &Bucket, until: Instant) -> Attempt<bool> {
+    pub(super) async fn write(&mut self, shard: &Shard, until: Instant) -> Attempt<bool> {
         let body = serde_json::to_vec(self).unwrap_or_default().into();
-        let swap = bucket.swap(
+        let swap = shard.swap(
             LEDGER,
             self.sequence,
             Met::Nothing,
@@ -69,6 +71,31 @@ impl Ledger {
         let stored = swap.await?;
         self.sequence = stored.unwrap_or(self.sequence);
         Ok(stored.is_some())
+    }
+
+    /// Raises the horizon, whoever else writes the ledger meanwhile.
+    pub(super) async fn raise(shard: &Shard, horizon: u64) -> Attempt<()> {
+        loop {
+            let mut ledger = Self::read(shard, shard.deadline()).await?;
+            ledger.horizon = ledger.horizon.max(horizon);
+            if ledger.write(shard, shard.deadline()).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes every watch lag, if this handle has removed overdue entries without their events.
+    pub(super) async fn own_up(shard: &Shard) -> Attempt<()> {
+        if !shard.owes_lapse.load(Relaxed) {
+            return Ok(());
+        }
+        let (headers, empty) = (|| Life::Ended.headers(), Bytes::new());
+        let sent = shard.send(LAPSE, Life::Ended, headers, &empty, shard.deadline());
+        if let Published::Stored(sequence) = sent.await? {
+            Self::raise(shard, sequence).await?;
+            shard.owes_lapse.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     /// How many sequences lie past the horizon.

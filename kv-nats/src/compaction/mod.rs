@@ -9,19 +9,21 @@ mod horizon;
 mod ledger;
 mod room;
 mod round;
-mod span;
 mod sweep;
 mod upgrade;
 
 pub(crate) use ledger::Ledger;
 pub(crate) use room::retry_with_room;
 
-use crate::bucket::Bucket;
-use crate::facts::Facts;
-use crate::jetstream::{Attempt, StreamState};
+use crate::conversion;
+use crate::jetstream::{Attempt, unavailable};
+use crate::shard::Shard;
+use crate::streams::{Part, Streams};
 use census::Census;
-use kv_core::{Error, Maintenance, Reclaimed, Result};
-use round::{LONGEST_CLAIM, Occasion, Round};
+use horizon::Bounds;
+use kv_core::{Error, ErrorKind, Maintenance, Reclaimed, Result};
+use room::{Sacrifice, make_room};
+use round::{LONGEST_CLAIM, Occasion, Outcome, Round};
 use std::sync::Arc;
 use std::time::Duration;
 use sweep::{Removal, Sweep};
@@ -33,20 +35,32 @@ const IDLE_TICKS: u32 = 10;
 /// How many rounds' worth of surplus can gather when every entry expires.
 const MASS_EXPIRY_BACKLOG: u64 = 4;
 
-/// Runs rounds as they fall due, for as long as the store is open.
-pub(crate) async fn run_in_background(bucket: Arc<Bucket>) {
+/// Looks after one part's stream, for as long as the store is open.
+pub(crate) async fn run_in_background(streams: Arc<Streams>, part: Part) {
     let (mut checked, mut idle_ticks) = (0, 0);
     loop {
         sleep(TICK).await;
         idle_ticks += 1;
         let outcome = async {
-            bucket.keep_current(bucket.deadline()).await?;
-            if bucket.newest() == checked && idle_ticks < IDLE_TICKS {
+            let Some(shard) = streams.shards().find(|it| it.stream.part == part) else {
+                if idle_ticks >= IDLE_TICKS {
+                    idle_ticks = 0;
+                    streams.holding(part, streams.cluster.deadline()).await?;
+                    streams.convert(conversion::Occasion::Unasked).await?;
+                }
+                return Ok(());
+            };
+            shard.keep_current(shard.deadline()).await?;
+            if part == Part::Scopes {
+                streams.note_restart(shard.deadline()).await?;
+                conversion::tidy(&streams, conversion::Occasion::Unasked).await?;
+            }
+            Ledger::own_up(shard).await?;
+            if shard.newest() == checked && idle_ticks < IDLE_TICKS {
                 return Ok(());
             }
-            let (facts, info) = bucket.refresh(bucket.deadline()).await?;
-            (checked, idle_ticks) = (info.state.last_seq, 0);
-            compact_if_due(&bucket, &facts, &info.state, Occasion::Background).await
+            (checked, idle_ticks) = (shard.refresh(shard.deadline()).await?.1.state.last_seq, 0);
+            compact_if_due(&streams, shard, Occasion::Background).await
         };
         if let Err(error) = outcome.await.map_err(Error::from) {
             tracing::debug!(target: "kv_nats", %error, "compaction stopped");
@@ -58,50 +72,70 @@ pub(crate) async fn run_in_background(bucket: Arc<Bucket>) {
 }
 
 /// Does a bounded share of the work if it is long overdue, as it is where no process lives long.
-pub(crate) async fn help_while_opening(bucket: &Bucket, state: &StreamState, until: Instant) {
-    let facts = bucket.facts();
-    let help = compact_if_due(bucket, &facts, state, Occasion::Opening(until));
-    if let Ok(Err(fault)) = timeout_at(until, help).await {
-        tracing::debug!(target: "kv_nats", error = %Error::from(fault), "compaction stopped");
+pub(crate) async fn help_while_opening(streams: &Streams, until: Instant) {
+    for shard in streams.shards() {
+        let help = compact_if_due(streams, shard, Occasion::Opening(until));
+        if let Ok(Err(fault)) = timeout_at(until, help).await {
+            tracing::debug!(target: "kv_nats", error = %Error::from(fault), "compaction stopped");
+        }
     }
 }
 
-pub(crate) async fn maintain(bucket: &Bucket, maintenance: Maintenance) -> Result<Reclaimed> {
-    bucket.check_writable()?;
-    let mut done = Reclaimed::default();
-    done.upgraded = maintenance == Maintenance::Upgrade && upgrade::take_over(bucket).await?;
-    // Without room for markers, history must go first.
-    let is_full = match expire_all(bucket, &mut done).await {
-        Err(fault) if fault.is_full() => true,
-        expired => expired.map(|()| false)?,
-    };
-    loop {
-        let (facts, info) = bucket.refresh(bucket.deadline()).await?;
-        let Some(label) = facts.label else { break };
-        let ledger = Ledger::read(bucket, bucket.deadline()).await?;
-        let round = Round {
-            bucket,
-            facts: &facts,
-            state: &info.state,
-            limits: label.history,
-            occasion: Occasion::Asked,
-        };
-        if round.run(ledger, &mut done).await? {
-            break;
-        }
+pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Result<Reclaimed> {
+    let cluster = &streams.cluster;
+    cluster.check_writable()?;
+    let drops_history = maintenance == Maintenance::DropHistory;
+    let facts = cluster.refresh(cluster.deadline()).await?.0;
+    if drops_history && facts.label.is_none() && facts.config.max_msgs_per_subject != 1 {
+        let message = "the history is that of another tool's bucket: first take the bucket over \
+                       with `kv maintain --upgrade`";
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    if is_full {
-        expire_all(bucket, &mut done).await?;
+    match streams
+        .convert(conversion::Occasion::Asked)
+        .await
+        .map_err(Error::from)
+    {
+        // Whoever may not see the scopes' stream can still maintain the stock bucket.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && !drops_history => {}
+        // This is what makes room.
+        Err(error) if error.kind() == ErrorKind::Full => {}
+        converted => converted?,
+    }
+    let mut done = Reclaimed::default();
+    done.upgraded = maintenance == Maintenance::Upgrade && upgrade::take_over(streams).await?;
+    for shard in streams.shards() {
+        if let Err(fault) = expire_all(shard, &mut done).await {
+            if !fault.is_full() {
+                return Err(fault.into());
+            }
+            // Without room for markers, history must go first.
+            make_room(streams, Occasion::Full(Sacrifice::History, None), &mut done).await;
+            match expire_all(shard, &mut done).await {
+                Err(fault) if fault.is_full() && shard.facts().label.is_some() => {
+                    let last_resort = Occasion::Full(Sacrifice::Expiries, None);
+                    make_room(streams, last_resort, &mut done).await;
+                }
+                expired => expired?,
+            }
+        }
+        let dropped = drops_history.then_some((Bounds::NONE, Bounds::NONE));
+        while !compact(streams, shard, dropped, Occasion::Asked, &mut done).await? {}
+    }
+    if conversion::tidy(streams, conversion::Occasion::Asked).await? && drops_history {
+        let message = "the bucket was just converted to format 2, and its old copies must stay \
+                       until NATS has flushed the new: try again after its sync_interval";
+        return Err(unavailable(message));
     }
     Ok(done)
 }
 
-async fn expire_all(bucket: &Bucket, done: &mut Reclaimed) -> Attempt<()> {
-    let now = bucket.now(bucket.deadline()).await?;
-    let (facts, info) = bucket.refresh(bucket.deadline()).await?;
-    let census = Census::take(bucket, 1..=info.state.last_seq, now, None).await?;
+async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<()> {
+    let now = shard.now(shard.deadline()).await?;
+    let (facts, info) = shard.refresh(shard.deadline()).await?;
+    let census = Census::take(shard, 1..=info.state.last_seq, now, None).await?;
     let sweep = Sweep {
-        bucket,
+        shard,
         id: facts.id,
         now,
         occasion: Occasion::Asked,
@@ -110,25 +144,49 @@ async fn expire_all(bucket: &Bucket, done: &mut Reclaimed) -> Attempt<()> {
     sweep.run(&census, Removal::Never, done).await.map(drop)
 }
 
-async fn compact_if_due(
-    bucket: &Bucket,
-    facts: &Facts,
-    state: &StreamState,
+/// Runs a round, to the stream's own bounds unless others are given: those of the history, and of
+/// what checkpoints hold. It is false if someone else started one first.
+async fn compact(
+    streams: &Streams,
+    shard: &Shard,
+    mut bounds: Option<(Bounds, Bounds)>,
     occasion: Occasion,
-) -> Attempt<()> {
-    let Some(limits) = facts
-        .label
-        .filter(|_| !bucket.read_only)
-        .map(|it| it.history)
-    else {
+    done: &mut Reclaimed,
+) -> Attempt<bool> {
+    loop {
+        let facts = shard.refresh(shard.deadline()).await?.0;
+        let Some(label) = facts.label else {
+            return Ok(true);
+        };
+        let (limits, held) = bounds.unwrap_or((label.history.into(), label.history.held().into()));
+        let round = Round {
+            streams,
+            shard,
+            facts: &facts,
+            limits,
+            held,
+            occasion,
+        };
+        let ledger = Ledger::read(shard, shard.deadline()).await?;
+        match round.run(ledger, done).await? {
+            Outcome::HistoryCostsTooMuch if bounds.is_none() => bounds = Some((Bounds::NONE, held)),
+            outcome => return Ok(outcome != Outcome::Forestalled),
+        }
+    }
+}
+
+async fn compact_if_due(streams: &Streams, shard: &Shard, occasion: Occasion) -> Attempt<()> {
+    let facts = shard.facts();
+    let label = facts.label.filter(|_| !shard.settings.read_only);
+    let (Some(limits), state) = (label.map(|it| it.history), &facts.state) else {
         return Ok(());
     };
     if state.messages <= limits.events() && state.bytes <= limits.bytes() {
         return Ok(());
     }
-    let ledger = Ledger::read(bucket, bucket.deadline()).await?;
+    let ledger = Ledger::read(shard, shard.deadline()).await?;
     // A round would only race the watches to expire the same keys, and hold up callers.
-    if bucket.pace.is_mass_expiry() && ledger.backlog(state, limits) <= MASS_EXPIRY_BACKLOG {
+    if shard.pace.is_mass_expiry() && ledger.backlog(state, limits) <= MASS_EXPIRY_BACKLOG {
         return Ok(());
     }
     // An opening store steps in only if no background task has.
@@ -141,19 +199,24 @@ async fn compact_if_due(
     if !is_behind && ledger.due.is_none() {
         return Ok(());
     }
-    let now = bucket.estimate(bucket.deadline()).await?;
+    let now = shard.estimate(shard.deadline()).await?;
     let is_free = ledger
         .busy_until
         .is_none_or(|busy| busy <= now || busy > now.saturating_add(LONGEST_CLAIM * 2));
     if is_free && (is_behind || ledger.due.is_some_and(|due| due <= now)) {
         let round = Round {
-            bucket,
-            facts,
-            state,
-            limits,
+            streams,
+            shard,
+            facts: &facts,
+            limits: limits.into(),
+            held: limits.held().into(),
             occasion,
         };
-        round.run(ledger, &mut Reclaimed::default()).await?;
+        let done = &mut Reclaimed::default();
+        if round.run(ledger, done).await? == Outcome::HistoryCostsTooMuch {
+            let bounds = Some((Bounds::NONE, limits.held().into()));
+            compact(streams, shard, bounds, occasion, done).await?;
+        }
     }
     Ok(())
 }

@@ -1,52 +1,92 @@
-//! History must not block a write, so when storage runs out it is cut below its bounds.
+//! Neither history nor overdue entries may block a write, so when storage runs out they go.
 
+use super::horizon::Bounds;
 use super::{Ledger, Occasion, Round};
-use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Fault};
-use kv_core::{HistoryLimits, Reclaimed};
+use crate::shard::Shard;
+use crate::streams::Streams;
+use kv_core::{Error, Reclaimed};
 use tokio::time::{Instant, timeout_at};
 
-/// Repeats a write that was refused for lack of room: after halving the history, and then after
-/// removing all of it.
+/// What is given up for room, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sacrifice {
+    HalfTheHistory,
+    History,
+    /// Overdue entries go without their markers, which would need room, and so without events.
+    Expiries,
+}
+
+impl Sacrifice {
+    const ALL: [Self; 3] = [Self::HalfTheHistory, Self::History, Self::Expiries];
+}
+
+/// Repeats a write that was refused for lack of room, after each sacrifice.
 pub(crate) async fn retry_with_room<T, Write: Future<Output = Attempt<T>>>(
-    bucket: &Bucket,
+    streams: &Streams,
     write: impl Fn() -> Write,
     refusal: Fault,
     until: Instant,
 ) -> Attempt<T> {
     // The rest of the time is the write's, whose outcome must not be left in doubt for this.
     let until = until - until.saturating_duration_since(Instant::now()) / 3;
-    let Ok(mut exhausted_at) = timeout_at(until, bucket.making_room.lock()).await else {
+    let Ok(mut in_vain) = timeout_at(until, streams.making_room.lock()).await else {
         return Err(refusal);
     };
-    let mut divisors = [2, u64::MAX].into_iter();
+    // Entries fall overdue without any write.
+    let progress = || streams.shards().map(|shard| shard.newest()).sum::<u64>();
+    let is_in_vain = in_vain.is_some_and(|(at, until)| at == progress() && Instant::now() < until);
+    let (mut sacrifices, began) = (Sacrifice::ALL.into_iter(), Instant::now());
     // Whoever had the turn before may have made room already.
     loop {
         match write().await {
-            Err(fault) if fault.is_full() && *exhausted_at != Some(bucket.newest()) => {}
+            Err(fault) if fault.is_full() && !is_in_vain => {}
             outcome => return outcome,
         }
-        let Some(divisor) = divisors.next() else {
-            *exhausted_at = Some(bucket.newest());
+        let Some(sacrifice) = sacrifices.next() else {
+            *in_vain = Some((progress(), Instant::now() + began.elapsed() * 10));
             return Err(refusal);
         };
-        let cut = timeout_at(until, cut_history(bucket, divisor, until)).await;
-        if !matches!(cut, Ok(Ok(()))) {
+        let occasion = Occasion::Full(sacrifice, Some(until));
+        let done = &mut Reclaimed::default();
+        if (timeout_at(until, make_room(streams, occasion, done)).await).is_err() {
             return Err(refusal);
         }
     }
 }
 
-async fn cut_history(bucket: &Bucket, divisor: u64, until: Instant) -> Attempt<()> {
-    let (facts, info) = bucket.refresh(until).await?;
-    let ledger = Ledger::read(bucket, until).await?;
-    let history = ledger.history(&info.state);
-    let round = Round {
-        bucket,
-        facts: &facts,
-        state: &info.state,
-        limits: HistoryLimits::new(history / divisor, info.state.bytes / divisor / 2),
-        occasion: Occasion::Full(until),
+/// The limit may be the server's or the account's, so both streams give what they can.
+pub(super) async fn make_room(streams: &Streams, occasion: Occasion, done: &mut Reclaimed) {
+    for shard in streams.shards().filter(|it| it.facts().label.is_some()) {
+        if let Err(fault) = cut_history(streams, shard, occasion, done).await {
+            tracing::debug!(target: "kv_nats", error = %Error::from(fault), "cannot make room");
+        }
+    }
+}
+
+async fn cut_history(
+    streams: &Streams,
+    shard: &Shard,
+    occasion: Occasion,
+    done: &mut Reclaimed,
+) -> Attempt<()> {
+    let (facts, info) = shard.refresh(shard.deadline()).await?;
+    let ledger = Ledger::read(shard, shard.deadline()).await?;
+    let limits = match occasion {
+        Occasion::Full(Sacrifice::HalfTheHistory, _) => Bounds {
+            events: ledger.history(&info.state) / 2,
+            bytes: info.state.bytes / 4,
+        },
+        _ => Bounds::NONE,
     };
-    round.run(ledger, &mut Reclaimed::default()).await.map(drop)
+    let round = Round {
+        streams,
+        shard,
+        facts: &facts,
+        limits,
+        held: limits,
+        occasion,
+    };
+    let outcome = round.run(ledger, done).await;
+    Ledger::own_up(shard).await.and(outcome.map(drop))
 }

@@ -1,14 +1,17 @@
 //! One round: raise the horizon, take a census, sweep, and record how far that got.
 
 use super::census::Census;
-use super::horizon::Holds;
+use super::horizon::{Bounds, Holds};
 use super::ledger::LEAST_SURPLUS;
+use super::room::Sacrifice;
 use super::sweep::{Removal, Sweep};
 use super::{Ledger, TICK};
-use crate::bucket::Bucket;
 use crate::facts::Facts;
-use crate::jetstream::{Attempt, StreamState};
-use kv_core::{HistoryLimits, Reclaimed};
+use crate::jetstream::Attempt;
+use crate::shard::Shard;
+use crate::streams::Streams;
+use kv_core::Reclaimed;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -16,6 +19,9 @@ use tokio::time::Instant;
 const HURRIED_PASS: Duration = Duration::from_secs(1);
 /// A claim lapses by itself, in case its process has ended.
 pub(super) const LONGEST_CLAIM: Duration = Duration::from_secs(60);
+/// History that costs too much is given up once the stream has been quiet for this long, by when
+/// live watches have read it.
+const QUIET: Duration = Duration::from_secs(30);
 
 /// Who runs a round, which decides how long it may take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,50 +30,60 @@ pub(super) enum Occasion {
     Background,
     /// Until the deadline of the call that opens a store.
     Opening(Instant),
-    /// Until the deadline of a write that found no room.
-    Full(Instant),
+    /// Until the deadline of a write that found no room, if one is waiting.
+    Full(Sacrifice, Option<Instant>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Done,
+    /// Someone else started a round first.
+    Forestalled,
+    /// After a mass expiry, the old values of the last events lie before all the markers. So the
+    /// history keeps more than its bound in bytes from being cut off.
+    HistoryCostsTooMuch,
 }
 
 pub(super) struct Round<'a> {
-    pub(super) bucket: &'a Bucket,
+    pub(super) streams: &'a Streams,
+    pub(super) shard: &'a Shard,
     pub(super) facts: &'a Facts,
-    pub(super) state: &'a StreamState,
-    pub(super) limits: HistoryLimits,
+    pub(super) limits: Bounds,
+    /// How far checkpoints may stretch the limits.
+    pub(super) held: Bounds,
     pub(super) occasion: Occasion,
 }
 
 impl Round<'_> {
-    /// It is false if someone else started a round first.
-    pub(super) async fn run(&self, mut ledger: Ledger, done: &mut Reclaimed) -> Attempt<bool> {
-        let bucket = self.bucket;
+    pub(super) async fn run(&self, mut ledger: Ledger, done: &mut Reclaimed) -> Attempt<Outcome> {
+        let shard = self.shard;
+        let expired_before = done.expired;
         let as_read = ledger.clone();
-        let now = bucket.now(bucket.deadline()).await?;
+        let now = shard.now(shard.deadline()).await?;
         let start = match (self.occasion, ledger.resume) {
             (Occasion::Opening(_), Some(resume)) => resume,
             _ => 1,
         };
-        let holds = match self.occasion {
-            Occasion::Full(_) => Holds::default(),
-            _ => Holds::read(bucket).await?,
-        };
-        let placing = holds.place_horizon(bucket, self.state, self.limits, ledger.horizon);
+        let holds = Holds::read(self.streams, shard).await?;
+        let placing =
+            holds.place_horizon(shard, self.facts, self.limits, self.held, ledger.horizon);
         let horizon = placing.await?;
         ledger.horizon = horizon.sequence;
-        ledger.placed = self.state.last_seq;
+        ledger.placed = self.facts.state.last_seq;
         if ledger.horizon == 0 {
             // Otherwise what is not history would call for one idle round after another.
             if matches!(self.occasion, Occasion::Background | Occasion::Opening(_)) {
-                ledger.bytes = self.state.bytes;
-                ledger.write(bucket, bucket.deadline()).await?;
+                ledger.bytes = self.facts.state.bytes;
+                ledger.write(shard, shard.deadline()).await?;
             }
-            return Ok(true);
+            return Ok(Outcome::Done);
         }
         if ledger.horizon != as_read.horizon || self.occasion != Occasion::Asked {
             ledger.busy_until = Some(now.saturating_add(self.pass_time() * 2));
             ledger.resume = Some(start);
-            match ledger.write(bucket, bucket.deadline()).await {
+            match ledger.write(shard, shard.deadline()).await {
                 Ok(true) => {}
-                Ok(false) => return Ok(false),
+                Ok(false) => return Ok(Outcome::Forestalled),
                 // Only compaction can make room, so here the horizon is recorded afterwards.
                 Err(fault) if fault.is_full() => {}
                 Err(fault) => return Err(fault),
@@ -75,18 +91,21 @@ impl Round<'_> {
         }
         let as_claimed = ledger.clone();
 
-        let is_hurried = matches!(self.occasion, Occasion::Opening(_) | Occasion::Full(_));
+        let is_hurried = matches!(
+            self.occasion,
+            Occasion::Opening(_) | Occasion::Full(_, Some(_))
+        );
         let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
         let started = Instant::now();
-        let mut census = Census::take(bucket, start..=ledger.horizon, now, stop_at).await?;
+        let mut census = Census::take(shard, start..=ledger.horizon, now, stop_at).await?;
         // However long the census took, most of a round goes to the work that it was taken for.
         let allowed = match self.occasion {
-            Occasion::Asked => None,
+            Occasion::Asked | Occasion::Full(_, None) => None,
             Occasion::Background => Some(self.pass_time().max(started.elapsed() * 4)),
-            Occasion::Opening(_) | Occasion::Full(_) => Some(self.pass_time()),
+            Occasion::Opening(_) | Occasion::Full(..) => Some(self.pass_time()),
         };
         let sweep = Sweep {
-            bucket,
+            shard,
             id: self.facts.id,
             now,
             occasion: self.occasion,
@@ -96,30 +115,45 @@ impl Round<'_> {
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
         ledger.busy_until = None;
+        let waits = self.facts.is_native() && census.waits_for_history();
+        let costs_too_much = waits && !horizon.is_held && census.marker_bytes() > self.limits.bytes;
+        let quiet = self
+            .facts
+            .state
+            .last_time()
+            .map(|last| last.saturating_add(QUIET));
         if self.occasion != Occasion::Asked || ledger != as_claimed || census.flushed.is_some() {
             let worthwhile = (census.keepers.len() / 4).max(64);
             let overdue = census.when_overdue(worthwhile, now);
-            ledger.due = overdue.into_iter().chain(census.flushed).min();
+            // The entries that this round expired are surplus for the next.
+            let again = (done.expired - expired_before > worthwhile as u64).then_some(now);
+            let when_quiet = costs_too_much.then(|| now.saturating_add(QUIET * 2));
+            let reasons = [overdue, census.flushed, again, when_quiet];
+            ledger.due = reasons.into_iter().flatten().min();
             // Neither what was written meanwhile nor an estimate may raise the mark.
-            let left = bucket.refresh(bucket.deadline()).await?.1.state;
-            ledger.bytes = (left.bytes).min(self.state.bytes.saturating_sub(census.surplus_bytes));
-            let history = self.limits.events().saturating_add(LEAST_SURPLUS);
+            let left = shard.refresh(shard.deadline()).await?.1.state;
+            ledger.bytes =
+                (left.bytes).min(self.facts.state.bytes.saturating_sub(census.surplus_bytes));
+            let history = self.limits.events.saturating_add(LEAST_SURPLUS);
             // The markers that this round wrote may already have moved the history far enough.
             let moved_on = ledger.horizon + census.keepers.len() as u64 / 4 + LEAST_SURPLUS;
-            let waits = self.facts.is_native() && census.waits_for_history();
             let from = if horizon.is_held {
                 left.last_seq
             } else {
                 left.last_seq.min(moved_on)
             };
             ledger.due_sequence = waits.then(|| from.saturating_add(history));
-            match ledger.write(bucket, bucket.deadline()).await {
+            match ledger.write(shard, shard.deadline()).await {
                 // With nothing removed, the horizon need not move.
                 Err(fault) if fault.is_full() && done.events == 0 => {}
                 written => drop(written?),
             }
         }
-        Ok(true)
+        let is_quiet = self.occasion == Occasion::Asked || quiet.is_some_and(|quiet| quiet <= now);
+        Ok(match costs_too_much && is_quiet {
+            true => Outcome::HistoryCostsTooMuch,
+            false => Outcome::Done,
+        })
     }
 
     /// Gives the sequence before which the work is done.
@@ -129,12 +163,17 @@ impl Round<'_> {
         census: &mut Census,
         done: &mut Reclaimed,
     ) -> Attempt<u64> {
-        let is_whole = *census.range.start() <= self.state.first_seq.max(1);
-        let has_room = !matches!(self.occasion, Occasion::Full(_));
+        let is_whole = *census.range.start() <= self.facts.state.first_seq.max(1);
+        let has_room = !matches!(self.occasion, Occasion::Full(..));
+        if let Occasion::Full(Sacrifice::Expiries, _) = self.occasion {
+            let forgotten = census.forget_overdue(sweep.now);
+            self.shard.owes_lapse.fetch_or(forgotten > 0, Relaxed);
+            done.expired += forgotten;
+        }
         if is_whole && has_room && self.facts.is_native() && census.flushed.is_none() {
             sweep.copy_forward(census, self.limits).await?;
         }
-        let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(_));
+        let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(..));
         // A purge for each marker is slow, and needless where a cut is to come.
         if self.facts.can_drop_markers() && (is_thorough || census.flushed.is_none()) {
             census.drop_markers();
@@ -148,7 +187,7 @@ impl Round<'_> {
         let kept = census.keepers.len() as u64;
         let surplus = census.messages.saturating_sub(cut + kept);
         let is_tolerable = surplus <= kept * 2
-            && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes();
+            && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes;
         let removal = if surplus == 0 || (is_tolerable && !is_thorough) {
             Removal::Never
         } else if self.facts.can_remove_singly() {
@@ -160,9 +199,9 @@ impl Round<'_> {
     }
 
     fn pass_time(&self) -> Duration {
-        let by_size = Duration::from_micros(self.state.messages.saturating_mul(50));
+        let by_size = Duration::from_micros(self.facts.state.messages.saturating_mul(50));
         match self.occasion {
-            Occasion::Opening(until) | Occasion::Full(until) => {
+            Occasion::Opening(until) | Occasion::Full(_, Some(until)) => {
                 HURRIED_PASS.min(until.saturating_duration_since(Instant::now()) / 3)
             }
             _ => by_size.clamp(TICK, LONGEST_CLAIM / 2),

@@ -5,9 +5,9 @@
 
 use super::census::{Census, unflushed_copy};
 use super::round::Occasion;
-use super::span::Span;
-use crate::bucket::Bucket;
 use crate::jetstream::{Attempt, Lookup, unavailable};
+use crate::shard::Shard;
+use crate::span::Span;
 use futures::{StreamExt, TryStreamExt, stream};
 use kv_core::{ErrorKind, Reclaimed, StoreId, Timestamp};
 use std::collections::HashMap;
@@ -30,7 +30,7 @@ pub(super) enum Removal {
 }
 
 pub(super) struct Sweep<'a> {
-    pub(super) bucket: &'a Bucket,
+    pub(super) shard: &'a Shard,
     pub(super) id: StoreId,
     pub(super) now: Timestamp,
     pub(super) occasion: Occasion,
@@ -53,6 +53,7 @@ impl Sweep<'_> {
         done: &mut Reclaimed,
     ) -> Attempt<u64> {
         let range = match removal {
+            Removal::Never if !self.expires() => None,
             Removal::Never => census.overdue_range(self.now),
             _ => Some(census.range.clone()),
         };
@@ -60,7 +61,7 @@ impl Sweep<'_> {
         let Some(range) = range else {
             return Ok(finished);
         };
-        let mut span = Span::new(self.bucket, range.clone());
+        let mut span = Span::new(self.shard, range.clone());
         while !span.is_done() {
             let start = span.reached();
             let (mut trails, mut count) = (HashMap::<String, Trail>::new(), 0);
@@ -72,7 +73,7 @@ impl Sweep<'_> {
                     let (record, trail) =
                         (message.record, trails.entry(message.subject).or_default());
                     if census.keeps(record.sequence) {
-                        let is_settled = unflushed_copy(self.bucket, &record, self.now).is_none();
+                        let is_settled = unflushed_copy(self.shard, &record, self.now).is_none();
                         trail.keeper =
                             is_settled.then(|| (record.sequence, record.state.deadline()));
                     } else if removal != Removal::Never {
@@ -98,25 +99,30 @@ impl Sweep<'_> {
         Ok(finished)
     }
 
+    /// Markers would take the very room that is being made.
+    fn expires(&self) -> bool {
+        !matches!(self.occasion, Occasion::Full(..))
+    }
+
     pub(super) fn is_out_of_time(&self) -> bool {
         self.stop_at.is_some_and(|it| Instant::now() >= it)
     }
 
     async fn clear(&self, subject: String, trail: Trail, removal: Removal) -> Attempt<(u64, bool)> {
-        let bucket = self.bucket;
+        let shard = self.shard;
         let mut removed = 0;
         let mut purge_before = trail.surplus.last().map(|last| last + 1);
         if removal == Removal::Cheapest && trail.surplus.len() < PURGE_FROM {
             for sequence in trail.surplus {
                 self.check_stream().await?;
-                removed += u64::from(bucket.stream.remove(sequence, bucket.deadline()).await?);
+                removed += u64::from(shard.stream.remove(sequence, shard.deadline()).await?);
             }
             purge_before = None;
         } else if let (Removal::PurgeUnseen, None, Some((keeper, _))) =
             (removal, purge_before, trail.keeper)
         {
-            let first = bucket
-                .read(Lookup::From(&subject, 1), bucket.deadline())
+            let first = shard
+                .read(Lookup::From(&subject, 1), shard.deadline())
                 .await?;
             purge_before = first
                 .filter(|first| first.sequence < keeper)
@@ -126,13 +132,13 @@ impl Sweep<'_> {
             removed += self.purge(Some(&subject), sequence).await?;
         }
         let expired = match trail.keeper {
-            Some((sequence, Some(deadline))) if deadline <= self.now => {
+            Some((sequence, Some(deadline))) if deadline <= self.now && self.expires() => {
                 if self.occasion == Occasion::Background {
-                    bucket.let_watches_catch_up().await;
+                    shard.let_watches_catch_up().await;
                 }
                 self.check_stream().await?;
-                match bucket
-                    .expire(&subject, sequence, deadline, bucket.deadline())
+                match shard
+                    .expire(&subject, sequence, deadline, shard.deadline())
                     .await
                 {
                     // Going on is what makes room for the marker.
@@ -152,8 +158,8 @@ impl Sweep<'_> {
     /// It does nothing if that message is gone: in a gap, NATS 2.9 can take the next one too.
     pub(super) async fn cut(&self, start: u64) -> Attempt<u64> {
         match self
-            .bucket
-            .read(Lookup::At(start), self.bucket.deadline())
+            .shard
+            .read(Lookup::At(start), self.shard.deadline())
             .await?
         {
             Some(_) => self.purge(None, start).await,
@@ -162,18 +168,18 @@ impl Sweep<'_> {
     }
 
     async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
-        let _turn = self.bucket.purging.lock().await;
+        let _turn = self.shard.purging.lock().await;
         self.check_stream().await?;
-        self.bucket
+        self.shard
             .stream
-            .purge(subject, before, self.bucket.deadline())
+            .purge(subject, before, self.shard.deadline())
             .await
     }
 
     /// In a stream that was created anew, the same sequences would be someone's live entries.
     pub(super) async fn check_stream(&self) -> Attempt<()> {
-        self.bucket.keep_current(self.bucket.deadline()).await?;
-        if self.bucket.facts().id == self.id {
+        self.shard.keep_current(self.shard.deadline()).await?;
+        if self.shard.facts().id == self.id {
             return Ok(());
         }
         Err(unavailable("the bucket was created anew during its maintenance").into())

@@ -1,6 +1,6 @@
 //! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
 
-use super::log::EventLog;
+use super::stream_log::StreamLog;
 use crate::subject;
 use futures::{StreamExt, stream};
 use kv_core::{Result, StoreId, Timestamp};
@@ -72,7 +72,7 @@ impl Deadlines {
         (index.by_subject.get(subject)).is_some_and(|known| known.0 == sequence)
     }
 
-    fn weed(&self, log: &EventLog) {
+    fn weed(&self, log: &StreamLog) {
         let mut index = self.index.lock();
         if log.interests.is_empty() {
             *index = Index::default();
@@ -91,9 +91,9 @@ impl Deadlines {
     }
 }
 
-pub(super) async fn sweep(log: Arc<EventLog>) {
+pub(super) async fn sweep(log: Arc<StreamLog>) {
     loop {
-        log.close_idle_readers();
+        log.tidy();
         log.deadlines.weed(&log);
         match expire_due(&log).await {
             Ok(idle) => {
@@ -108,27 +108,27 @@ pub(super) async fn sweep(log: Arc<EventLog>) {
 }
 
 /// Gives the time until more is due.
-async fn expire_due(log: &EventLog) -> Result<Duration> {
-    let (bucket, deadlines) = (&log.bucket, &log.deadlines);
-    let most = bucket.expiry_lead().clamp(LEAST_PER_PASS, MOST_PER_PASS) as usize;
-    let Some(first) = deadlines.first().filter(|_| !bucket.read_only) else {
-        bucket.pace.begin_pass(0, most);
+async fn expire_due(log: &StreamLog) -> Result<Duration> {
+    let (shard, deadlines) = (&log.shard, &log.deadlines);
+    let most = shard.expiry_lead().clamp(LEAST_PER_PASS, MOST_PER_PASS) as usize;
+    let Some(first) = deadlines.first().filter(|_| !shard.settings.read_only) else {
+        shard.pace.begin_pass(0, most);
         return Ok(LONGEST_SLEEP);
     };
-    bucket.let_watches_catch_up().await;
-    let now = bucket.estimate(bucket.deadline()).await?;
+    shard.let_watches_catch_up().await;
+    let now = shard.estimate(shard.deadline()).await?;
     // Each process takes a part at a time, in an order of its own, and skips what the log says
     // that another has done.
     let mut due = deadlines.due(now, most);
-    let (at_once, began) = (bucket.pace.begin_pass(due.len(), most), Instant::now());
+    let (at_once, began) = (shard.pace.begin_pass(due.len(), most), Instant::now());
     fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
     let reads = stream::iter(due).map(|(subject, sequence)| async move {
         if !deadlines.is_pending(&subject, sequence) {
             return Ok(());
         }
         // Reading an overdue entry is what expires it.
-        match bucket
-            .get(&subject, bucket.deadline())
+        match shard
+            .get(&subject, shard.deadline())
             .await
             .map_err(kv_core::Error::from)
         {
@@ -144,7 +144,7 @@ async fn expire_due(log: &EventLog) -> Result<Duration> {
         Ok(())
     });
     let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
-    bucket.pace.end_pass(began.elapsed());
+    shard.pace.end_pass(began.elapsed());
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
 }

@@ -1,23 +1,26 @@
 //! Which keys this handle's watches cover. Only their messages are turned into events.
 
-use super::previous::Seen;
+use super::survey::{Survey, patterns};
+use crate::streams::Part;
 use kv_core::{Filter, Scope, ScopeKind};
 use parking_lot::RwLock;
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// One watch's keys.
 pub(super) struct Interest {
     pub(super) filter: Filter,
-    /// Taken only where the stream does not keep old messages.
-    pub(super) census: OnceLock<Census>,
+    surveys: [Survey; 2],
 }
 
-/// The last message of each covered subject, without its value, read at or after `sequence`. A
-/// subject that is missing had no message then.
-pub(super) struct Census {
-    pub(super) sequence: u64,
-    pub(super) subjects: HashMap<String, Seen>,
+impl Interest {
+    pub(super) fn covers(&self, part: Part) -> bool {
+        !patterns(&self.filter, part).is_empty()
+    }
+
+    pub(super) fn survey(&self, part: Part) -> &Survey {
+        &self.surveys[part as usize]
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -37,8 +40,8 @@ pub(super) struct Registration {
 
 impl Interests {
     pub(super) fn register(&self, filter: Filter) -> Registration {
-        let census = OnceLock::new();
-        let interest = Arc::new(Interest { filter, census });
+        let surveys = Default::default();
+        let interest = Arc::new(Interest { filter, surveys });
         let mut all = self.0.write();
         for audience in audiences(&interest.filter) {
             all.entry(audience).or_default().push(interest.clone());
@@ -65,6 +68,12 @@ impl Interests {
 
     pub(super) fn cover(&self, scope: &Scope, key: &str) -> bool {
         self.find(scope, key, |_| Some(())).is_some()
+    }
+
+    pub(super) fn survey_again(&self, part: Part) {
+        for interest in self.0.read().values().flatten() {
+            interest.survey(part).take_again();
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,131 +1,141 @@
-//! The stream as the [`Log`] that watches read.
+//! The bucket's two parts as the shards of the [`Log`] that watches read.
 
-use super::deadlines::Deadlines;
 use super::interests::Interests;
-use super::reader::Reader;
-use crate::bucket::Bucket;
+use super::position;
+use super::stream_log::{Reached, StreamLog};
 use crate::jetstream::{Attempt, Fault};
+use crate::streams::{Part, Streams};
+use crate::task::Task;
 use kv_core::backend::{Log, LogPage, Position, TailedLog, Wanted};
-use kv_core::{Error, Result, StoreId};
+use kv_core::{Error, Result, Scope};
 use parking_lot::Mutex;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-const PARKED_READERS: usize = 16;
-const PARKED_TIME: Duration = Duration::from_secs(3);
-const LEADER_POLL: Duration = Duration::from_millis(10);
+/// A stream that does not exist is announced when it does, but not to every user.
+const ADVISORY_POLL: Duration = Duration::from_millis(20);
+const STREAM_POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct EventLog {
-    pub(super) bucket: Arc<Bucket>,
+    pub(super) streams: Arc<Streams>,
     pub(super) interests: Interests,
-    pub(super) deadlines: Deadlines,
-    /// Readers between two pages, kept for whoever asks for what follows.
-    parked: Mutex<VecDeque<(Instant, Reader)>>,
-    /// The furthest position that a reader or a cursor has shown to exist.
-    reached: Mutex<Option<Position>>,
+    parts: [PartLog; 2],
 }
 
-/// The position after all of a message's events. Step 0 is after the first of two.
-pub(super) fn after_message(id: StoreId, sequence: u64) -> Position {
-    Position::new(id, sequence, 1)
+#[derive(Default)]
+struct PartLog {
+    /// The log of the stream that now holds the part, and its sweeper.
+    current: Mutex<Option<(Arc<StreamLog>, Task)>>,
+    reached: Reached,
 }
 
 impl EventLog {
-    pub(super) fn new(bucket: Arc<Bucket>) -> Self {
+    pub(super) fn new(streams: Arc<Streams>) -> Self {
         Self {
-            bucket,
+            streams,
             interests: Interests::default(),
-            deadlines: Deadlines::default(),
-            parked: Mutex::default(),
-            reached: Mutex::default(),
+            parts: Default::default(),
         }
     }
 
-    pub(super) fn close_idle_readers(&self) {
-        let mut parked = self.parked.lock();
-        parked.retain(|(since, _)| since.elapsed() < PARKED_TIME);
+    pub(super) fn reached(&self, part: Part) -> &Reached {
+        &self.parts[part as usize].reached
     }
 
-    async fn page(&self, after: Position) -> Attempt<LogPage> {
-        let parked = {
-            let mut parked = self.parked.lock();
-            let index = parked.iter().position(|(_, it)| it.position() == after);
-            index.and_then(|index| parked.remove(index))
+    /// The log of the stream that holds a part, if any does.
+    pub(super) async fn of(&self, part: Part) -> Attempt<Option<Arc<StreamLog>>> {
+        let streams = &self.streams;
+        let Some(shard) = streams.holding(part, streams.cluster.deadline()).await? else {
+            return Ok(None);
         };
-        let mut reader = parked.map_or_else(|| Reader::new(after), |(_, reader)| reader);
-        let page = match reader.fill(self).await {
-            Ok(()) => Ok(reader.page(self).await?),
-            Err(fault) => Err(fault),
-        };
-        let mut parked = self.parked.lock();
-        parked.truncate(PARKED_READERS);
-        parked.push_front((Instant::now(), reader));
-        page
+        let mut current = self.parts[part as usize].current.lock();
+        match &*current {
+            // The scopes never move back.
+            Some((log, _)) if log.shard.stream.part == part || Arc::ptr_eq(&log.shard, shard) => {
+                return Ok(Some(log.clone()));
+            }
+            _ if part == Part::Scopes => self.interests.survey_again(part),
+            _ => {}
+        }
+        let (interests, reached) = (self.interests.clone(), self.reached(part).clone());
+        let log = StreamLog::new(streams.clone(), shard.clone(), part, interests, reached);
+        let sweeper = Task::spawn(super::deadlines::sweep(log.clone()));
+        *current = Some((log.clone(), sweeper));
+        Ok(Some(log))
     }
 
-    pub(super) fn note_reached(&self, position: Position) {
-        let mut reached = self.reached.lock();
-        if !reached.is_some_and(|furthest| furthest >= position) {
-            *reached = Some(position);
-        }
+    fn unborn(&self) -> Position {
+        position::unborn(self.streams.cluster.facts().id)
     }
 
-    /// The leader's newest position. A replica can deliver a message before its leader has stored
-    /// it, so a leader that is behind gets a moment before that counts as a loss.
-    pub(super) async fn newest(&self) -> Attempt<Position> {
-        let (reached, until) = (*self.reached.lock(), self.bucket.deadline());
-        let patience = Instant::now() + self.bucket.timeout / 2;
-        loop {
-            let (facts, info) = self.bucket.refresh(until).await?;
-            let newest = after_message(facts.id, info.state.last_seq);
-            if !(facts.clustered && reached.is_some_and(|it| it > newest)) {
-                return Ok(newest);
-            } else if Instant::now() >= patience {
-                self.reached.lock().take_if(|it| Some(*it) == reached);
-                return Ok(newest);
-            }
-            sleep(LEADER_POLL).await;
+    fn page_before_birth(&self, after: Position) -> Attempt<LogPage> {
+        match after == self.unborn() {
+            true => Ok(LogPage::new(after)),
+            false => Err(Fault::NoBucket),
         }
-    }
-
-    async fn explain<T>(&self, attempt: Attempt<T>) -> Result<T> {
-        if matches!(attempt, Err(Fault::NoBucket)) {
-            // A server that has just joined its cluster may not know of the stream yet.
-            if self.bucket.facts().clustered {
-                sleep(Duration::from_millis(500)).await;
-            }
-            if matches!(self.newest().await, Err(Fault::NoBucket)) {
-                return Err(Error::lagged("the bucket was removed"));
-            }
-        }
-        Ok(attempt?)
     }
 }
 
+/// To a watch, a bucket that is gone is history that is gone.
+async fn for_watch<T>(attempt: impl Future<Output = Attempt<T>>) -> Result<T> {
+    attempt.await.map_err(|fault| match fault {
+        Fault::NoBucket => Error::lagged("the bucket was removed, replaced or set back"),
+        fault => fault.into(),
+    })
+}
+
 impl Log for EventLog {
-    async fn head(&self, _shard: usize) -> Result<Position> {
-        self.explain(self.newest().await).await
+    fn shards(&self) -> usize {
+        Part::ALL.len()
+    }
+
+    fn shard_of(&self, scope: &Scope) -> usize {
+        Part::of(scope.kind()) as usize
+    }
+
+    async fn head(&self, shard: usize) -> Result<Position> {
+        for_watch(async {
+            match self.of(Part::ALL[shard]).await? {
+                Some(log) => log.head().await,
+                None => Ok(self.unborn()),
+            }
+        })
+        .await
+    }
+
+    async fn oldest(&self, shard: usize) -> Result<Position> {
+        Ok(match self.of(Part::ALL[shard]).await? {
+            Some(log) => log.oldest().await?,
+            None => self.unborn(),
+        })
     }
 
     async fn read(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
-        if self.head(shard).await? == after {
-            return Ok(LogPage::new(after));
-        }
-        // An empty page would say that this is the head.
-        loop {
-            let page = self.explain(self.page(after).await).await?;
-            if page.end() != after {
-                return Ok(page);
+        for_watch(async {
+            match self.of(Part::ALL[shard]).await? {
+                Some(log) => log.read(after).await,
+                None => self.page_before_birth(after),
             }
-        }
+        })
+        .await
     }
 }
 
 impl TailedLog for EventLog {
-    async fn follow(&self, _shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
-        self.bucket.pace.note_read(after.sequence());
-        self.explain(self.page(after).await).await
+    async fn follow(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
+        let link = &self.streams.cluster.stream.link;
+        let (advisories, until) = (link.advisories(), Instant::now() + STREAM_POLL);
+        for_watch(async {
+            if let Some(log) = self.of(Part::ALL[shard]).await? {
+                log.shard.pace.note_read(after.sequence());
+                return log.page(after).await;
+            }
+            while link.advisories() == advisories && Instant::now() < until {
+                sleep(ADVISORY_POLL).await;
+            }
+            self.page_before_birth(after)
+        })
+        .await
     }
 }

@@ -1,9 +1,10 @@
 //! Finds out what a key held before a message.
 
-use super::log::EventLog;
-use crate::bucket::Bucket;
+use super::interests::Interest;
+use super::stream_log::StreamLog;
 use crate::jetstream::{Attempt, Lookup, unavailable};
 use crate::record::{Met, Record, State};
+use crate::shard::Shard;
 use bytes::Bytes;
 use kv_core::{OldValue, Scope, Timestamp};
 use std::collections::HashMap;
@@ -45,6 +46,8 @@ pub(super) struct Recent {
     value_bytes: usize,
     /// No watched message after this sequence was forgotten.
     complete_after: u64,
+    /// Messages before this sequence were gone before they were read.
+    gap_before: u64,
 }
 
 impl Recent {
@@ -53,7 +56,12 @@ impl Recent {
             subjects: HashMap::new(),
             value_bytes: 0,
             complete_after,
+            gap_before: 0,
         }
+    }
+
+    pub(super) fn note_gap(&mut self, before: u64) {
+        self.gap_before = before;
     }
 
     pub(super) fn forget(&mut self, subject: &str) -> Option<Seen> {
@@ -70,7 +78,15 @@ impl Recent {
         key: String,
         record: Record,
     ) -> Inquiry {
-        let (previous, complete_after) = (self.forget(&subject), self.complete_after);
+        let (mut previous, complete_after) = (self.forget(&subject), self.complete_after);
+        let named = record.stamp.and_then(|stamp| stamp.met.sequence());
+        // The gap may have held a later value. If the stream still has this one, it did not.
+        if let Some(previous) = &mut previous
+            && previous.sequence < self.gap_before
+            && named != Some(previous.sequence)
+        {
+            previous.value = None;
+        }
         if self.subjects.len() >= RECENT_SUBJECTS {
             *self = Self::new(record.sequence - 1);
         } else if self.value_bytes > RECENT_VALUE_BYTES {
@@ -120,8 +136,8 @@ enum Predecessor {
 }
 
 impl Inquiry {
-    pub(super) async fn answer(&self, log: &EventLog) -> Attempt<Answer> {
-        let bucket = &log.bucket;
+    pub(super) async fn answer(&self, log: &StreamLog) -> Attempt<Answer> {
+        let shard = &log.shard;
         let (mut previous, mut searched) = (self.previous.clone(), false);
         // A message that was copied from another stream names that one's sequences.
         let is_plausible = |met: &Met| match (met.sequence(), &previous) {
@@ -132,11 +148,12 @@ impl Inquiry {
         let stamped = self.record.stamp.map(|stamp| stamp.met);
         let met = match (stamped.filter(is_plausible), &previous) {
             (Some(met), _) => met,
-            (None, Some(previous)) => self.judge(previous, bucket),
+            (None, Some(previous)) => self.judge(previous, shard),
+            (None, None) if self.is_known_new(log) => Met::Nothing,
             (None, None) => {
                 searched = true;
                 match Box::pin(self.find_predecessor(log)).await? {
-                    Predecessor::Found(found) => self.judge(previous.insert(found), bucket),
+                    Predecessor::Found(found) => self.judge(previous.insert(found), shard),
                     Predecessor::None => Met::Nothing,
                     Predecessor::Unknown => {
                         let before = Before::Live(OldValue::Unknown);
@@ -161,7 +178,7 @@ impl Inquiry {
         {
             Some(value) => Some(value),
             None => {
-                let stored = Box::pin(self.first_from(bucket, sequence)).await?;
+                let stored = Box::pin(self.first_from(shard, sequence)).await?;
                 let stored = stored.filter(|record| record.sequence == sequence);
                 stored.map(|record| record.value)
             }
@@ -175,15 +192,24 @@ impl Inquiry {
         Ok(Answer { before, searched })
     }
 
+    fn is_known_new(&self, log: &StreamLog) -> bool {
+        let shows_new = |interest: &Interest| {
+            let survey = interest.survey(log.part);
+            (survey.shows_new(log, &self.subject, self.record.sequence)).then_some(())
+        };
+        self.record.state.has_value()
+            && (log.interests.find(&self.scope, &self.key, shows_new)).is_some()
+    }
+
     /// The subject's first message from a sequence that is no later than ours.
-    async fn first_from(&self, bucket: &Bucket, sequence: u64) -> Attempt<Option<Record>> {
-        let read = || bucket.read(Lookup::From(&self.subject, sequence), bucket.deadline());
+    async fn first_from(&self, shard: &Shard, sequence: u64) -> Attempt<Option<Record>> {
+        let read = || shard.read(Lookup::From(&self.subject, sequence), shard.deadline());
         let found = read().await?;
-        if found.is_some() || !bucket.facts().clustered {
+        if found.is_some() || !shard.facts().clustered {
             return Ok(found);
         }
         // Ours may have come from a replica that stored it before the leader did.
-        let (_, info) = bucket.refresh(bucket.deadline()).await?;
+        let (_, info) = shard.refresh(shard.deadline()).await?;
         if info.state.last_seq < self.record.sequence {
             return Err(unavailable("the NATS leader has yet to store an event").into());
         }
@@ -191,9 +217,9 @@ impl Inquiry {
     }
 
     /// What a writer that did not look would have met.
-    fn judge(&self, previous: &Seen, bucket: &Bucket) -> Met {
+    fn judge(&self, previous: &Seen, shard: &Shard) -> Met {
         let (sequence, now) = (previous.sequence, self.record.time);
-        let max_age = bucket
+        let max_age = shard
             .facts()
             .max_age()
             .filter(|_| self.record.state.has_value());
@@ -206,25 +232,26 @@ impl Inquiry {
         }
     }
 
-    async fn find_predecessor(&self, log: &EventLog) -> Attempt<Predecessor> {
-        let (bucket, facts) = (&log.bucket, log.bucket.facts());
-        let found = self.search(bucket).await?;
-        let was_purged = self.record.state == State::Purged;
+    async fn find_predecessor(&self, log: &StreamLog) -> Attempt<Predecessor> {
+        let (shard, facts) = (&log.shard, log.shard.facts());
+        let found = self.search(shard).await?;
+        // Stock tools remove what precedes a marker, so it may have ended a value that is gone.
+        let has_value = self.record.state.has_value();
         match found {
             Predecessor::Found(_) => return Ok(found),
-            Predecessor::None if facts.is_deep() && !was_purged => return Ok(found),
+            Predecessor::None if facts.is_deep() && has_value => return Ok(found),
             _ => {}
         }
-        if let Some(counted) = self.consult_census(log) {
+        if let Some(counted) = self.consult_survey(log) {
             return Ok(counted);
         }
         // A subject that is below its limit has never lost a message to it.
         let limit = u64::try_from(facts.config.max_msgs_per_subject).unwrap_or(0);
-        let only_by_count = facts.max_age().is_none() && !facts.evicts() && !was_purged;
+        let only_by_count = facts.max_age().is_none() && !facts.evicts() && has_value;
         if matches!(found, Predecessor::None) && only_by_count && limit > 1 {
-            let info = bucket
+            let info = shard
                 .stream
-                .subjects(&self.subject, 0, bucket.deadline())
+                .subjects(&self.subject, 0, shard.deadline())
                 .await?;
             if info.state.subjects.values().all(|count| *count < limit) {
                 return Ok(Predecessor::None);
@@ -234,7 +261,7 @@ impl Inquiry {
     }
 
     /// The server finds messages only forwards, so this closes in on the one before ours.
-    async fn search(&self, bucket: &Bucket) -> Attempt<Predecessor> {
+    async fn search(&self, shard: &Shard) -> Attempt<Predecessor> {
         let ours = self.record.sequence;
         let mut best: Option<Record> = None;
         // The predecessor is `best`, or in this range.
@@ -248,7 +275,7 @@ impl Inquiry {
                 low.midpoint(high)
             };
             step += 1;
-            match self.first_from(bucket, from).await? {
+            match self.first_from(shard, from).await? {
                 Some(record) if record.sequence < ours => {
                     low = record.sequence + 1;
                     best = Some(record);
@@ -261,22 +288,22 @@ impl Inquiry {
             return Ok(Predecessor::None);
         };
         // Old messages go first, so if this one is still there, none after it went meanwhile.
-        let still_there = || bucket.read(Lookup::At(best.sequence), bucket.deadline());
-        if !bucket.facts().is_deep() && still_there().await?.is_none() {
+        let still_there = || shard.read(Lookup::At(best.sequence), shard.deadline());
+        if !shard.facts().is_deep() && still_there().await?.is_none() {
             return Ok(Predecessor::Unknown);
         }
         Ok(Predecessor::Found(Seen::of(&best)))
     }
 
-    /// The reader has seen nothing of this subject, so a census that it has read on from holds.
-    fn consult_census(&self, log: &EventLog) -> Option<Predecessor> {
+    /// The reader has seen nothing of this subject, so a survey that it has read on from holds.
+    fn consult_survey(&self, log: &StreamLog) -> Option<Predecessor> {
         let ours = self.record.sequence;
         log.interests.find(&self.scope, &self.key, |interest| {
-            let census = interest.census.get()?;
-            if !(self.complete_after..ours).contains(&census.sequence) {
+            let roll = interest.survey(log.part).roll()?;
+            if !(self.complete_after..ours).contains(&roll.sequence) {
                 return None;
             }
-            match census.subjects.get(&self.subject) {
+            match roll.last.as_ref()?.get(&self.subject) {
                 Some(seen) => (seen.sequence < ours).then(|| Predecessor::Found(seen.clone())),
                 None => Some(Predecessor::None),
             }

@@ -1,15 +1,18 @@
-//! Reads the stream onward from a position, proving that no message is missing.
+//! Reads a stream onward from a position, proving that no event is missing.
 
-use super::log::{EventLog, after_message};
+use super::gaps::{self, Gaps};
+use super::position;
 use super::previous::{Before, Inquiry, Recent};
-use crate::bucket::Bucket;
+use super::stream_log::StreamLog;
 use crate::compaction::Ledger;
-use crate::jetstream::{Attempt, Delivery, Fault, Feed, Lookup, Payloads, unavailable};
+use crate::jetstream::{Attempt, Delivery, Feed, Payloads};
 use crate::record::{Record, State};
-use crate::subject;
+use crate::shard::Shard;
+use crate::streams::Part;
+use crate::subject::{self, LAPSE};
 use futures::future::try_join_all;
 use kv_core::backend::{Change, LogPage, Position, checkpoints};
-use kv_core::{Error, OldValue, Revision, Scope};
+use kv_core::{Error, OldValue, Scope};
 use std::collections::VecDeque;
 
 /// How many old values are looked up at once.
@@ -19,11 +22,21 @@ const PAGE_BYTES: usize = 2 << 20;
 pub(super) struct Reader {
     position: Position,
     feed: Option<Feed>,
-    /// The messages that directly follow the position.
+    /// The messages that follow the position, with nothing but harmless gaps between them.
     backlog: VecDeque<Delivery>,
     /// Set when the stream had the next message, and the feed did not bring it.
     overdue: bool,
+    /// The stream's head, if only a harmless gap lies before it.
+    beyond_gap: Option<Position>,
+    gaps: Gaps,
     recent: Recent,
+}
+
+/// What a message is to the handle's watches.
+enum Item {
+    NoEvent,
+    Unwanted(Scope, String),
+    Wanted(Box<Inquiry>),
 }
 
 impl Reader {
@@ -33,6 +46,8 @@ impl Reader {
             feed: None,
             backlog: VecDeque::new(),
             overdue: false,
+            beyond_gap: None,
+            gaps: Gaps::default(),
             recent: Recent::new(position.sequence()),
         }
     }
@@ -41,192 +56,190 @@ impl Reader {
         self.position
     }
 
-    fn next_sequence(&self) -> u64 {
-        let whole = u64::from(self.position.step() > 0);
-        self.position.sequence().saturating_add(whole)
-    }
-
     /// Waits a moment for messages, unless some are at hand. After a failure it can be tried again.
-    pub(super) async fn fill(&mut self, log: &EventLog) -> Attempt<()> {
+    pub(super) async fn fill(&mut self, log: &StreamLog) -> Attempt<()> {
         if !self.backlog.is_empty() {
             return Ok(());
         }
-        let bucket = &log.bucket;
-        let first = self.next_sequence();
+        let shard = &log.shard;
+        let first = position::passed(self.position).saturating_add(1);
         let mut feed = match self.feed.take() {
             Some(feed) => feed,
             None => {
-                let feed = bucket
-                    .stream
-                    .feed(first, Payloads::Included, bucket.deadline());
+                let feed = (shard.stream).feed(first, Payloads::Included, shard.deadline());
                 let feed = feed.await?;
                 self.check_stream(log).await?;
-                check_horizon(bucket, first).await?;
+                log.check_branch(self.position).await?;
+                check_horizon(shard, first).await?;
                 self.overdue = false;
                 feed
             }
         };
         let deliveries = feed.next().await?;
         if deliveries.is_empty() {
-            let has_more = self.check_stream(log).await? >= first;
-            if has_more && self.overdue {
-                return Err(explain_gap(bucket, first).await);
+            let head = self.check_stream(log).await?;
+            let missing = first..head.sequence() + 1;
+            if !missing.is_empty() && self.overdue {
+                if !self.gaps.is_harmless(log, missing.clone(), None).await? {
+                    return Err(gaps::explain(log, first).await);
+                }
+                self.beyond_gap = Some(head);
             }
-            self.overdue = has_more;
+            self.overdue = !missing.is_empty() && !self.overdue;
         }
         // A replica that is behind may start early.
-        for delivery in deliveries
-            .into_iter()
-            .filter(|it| it.record.sequence >= first)
-        {
+        for delivery in (deliveries.into_iter()).filter(|it| it.record.sequence >= first) {
             self.overdue = false;
-            if delivery.record.sequence == first + self.backlog.len() as u64 {
+            let next = (self.backlog.back()).map_or(first, |it| it.record.sequence + 1);
+            let Record { sequence, time, .. } = delivery.record;
+            let is_lapse = delivery.subject == LAPSE;
+            let follows = sequence == next
+                || (self.gaps.is_harmless(log, next..sequence, Some(time))).await?;
+            if follows && !is_lapse {
+                self.gaps.last_time = Some(time);
                 self.backlog.push_back(delivery);
-            } else if self.backlog.is_empty() {
-                return Err(explain_gap(bucket, first).await);
-            } else {
-                // What precedes the gap is given first, and a new feed then meets it again.
+            } else if !self.backlog.is_empty() {
+                // What precedes the obstacle is given first, and a new feed then meets it again.
                 return Ok(());
+            } else if follows {
+                let cause = "the server was full, so overdue entries were removed without events";
+                return Err(Error::lagged(cause).into());
+            } else {
+                return Err(gaps::explain(log, first).await);
             }
         }
         self.feed = Some(feed);
         Ok(())
     }
 
-    /// Makes sure that the position is one of this stream, and gives its last sequence.
-    async fn check_stream(&self, log: &EventLog) -> Attempt<u64> {
-        log.note_reached(self.position);
-        let newest = log.newest().await?;
-        if newest.epoch() != self.position.epoch() {
+    /// Makes sure that the stream has got as far as the position, and gives its head.
+    async fn check_stream(&self, log: &StreamLog) -> Attempt<Position> {
+        log.reached.note(self.position);
+        let head = log.head().await?;
+        if head.epoch() != self.position.epoch() {
             return Err(Error::lagged("the bucket was removed and created anew").into());
-        } else if newest.sequence() < self.position.sequence() {
-            return Err(Error::lagged("the server has lost the latest writes").into());
+        } else if head.sequence() < self.position.sequence() {
+            return Err(log.lost_writes());
         }
-        Ok(newest.sequence())
+        Ok(head)
     }
 
     /// Turns messages at hand into events. After a failure the reader is of no further use.
-    pub(super) async fn page(&mut self, log: &EventLog) -> Attempt<LogPage> {
-        let (start, id) = (self.position, self.position.epoch());
+    pub(super) async fn page(&mut self, log: &StreamLog) -> Attempt<LogPage> {
+        let start = self.position;
         let mut page = LogPage::new(start);
+        if let Some(head) = self.beyond_gap.take() {
+            self.position = head;
+            self.recent.note_gap(head.sequence());
+            page.skip_to(head);
+        }
         let (mut bytes, mut first_searched) = (0, None);
         while bytes < PAGE_BYTES && !self.backlog.is_empty() {
-            let (inquiries, mut unwanted) = self.take_inquiries(log);
-            let answers = try_join_all(inquiries.iter().map(|it| it.answer(log))).await?;
-            for (inquiry, answer) in inquiries.into_iter().zip(answers) {
-                let Inquiry {
-                    scope, key, record, ..
-                } = inquiry;
-                if answer.searched {
-                    first_searched.get_or_insert(record.sequence);
-                }
-                let before = after_message(id, record.sequence - 1);
-                pass_over(&mut page, &mut unwanted, before);
-                let changes = changes(scope, key, &record, answer.before);
-                let count = changes.len();
-                for (index, change) in changes.into_iter().enumerate() {
-                    let position = Position::new(id, record.sequence, u8::from(index + 1 == count));
-                    if position > start {
-                        bytes += change.size();
-                        page.push(position, change);
+            let items = self.take_items(log);
+            let answers = items.iter().filter_map(|(_, item)| match item {
+                Item::Wanted(inquiry) => Some(inquiry.answer(log)),
+                _ => None,
+            });
+            let mut answers = try_join_all(answers.collect::<Vec<_>>()).await?.into_iter();
+            for (end, item) in items {
+                match item {
+                    Item::NoEvent => {}
+                    Item::Unwanted(scope, key) => page.pass_over(end, scope, key),
+                    Item::Wanted(inquiry) => {
+                        let Some(answer) = answers.next() else { break };
+                        first_searched = first_searched.or(answer.searched.then_some(end));
+                        let inside = position::inside(end.epoch(), end.sequence());
+                        let changes = changes(*inquiry, answer.before);
+                        let placed = [inside, end].into_iter().zip(changes);
+                        for (position, change) in placed.filter(|it| it.0 > start) {
+                            let Some(change) = change else { continue };
+                            bytes += change.size();
+                            page.push(position, change);
+                        }
                     }
                 }
+                page.skip_to(end);
             }
-            pass_over(&mut page, &mut unwanted, self.position);
         }
         // A search proves nothing if compaction may have removed what it looked for.
-        if let Some(sequence) = first_searched {
-            check_horizon(&log.bucket, sequence).await?;
+        if let Some(searched) = first_searched {
+            check_horizon(&log.shard, searched.sequence()).await?;
         }
-        log.note_reached(self.position);
+        log.reached.note(self.position);
         Ok(page)
     }
 
-    fn take_inquiries(&mut self, log: &EventLog) -> (Vec<Inquiry>, Unwanted) {
-        let (mut inquiries, mut unwanted) = (Vec::new(), Unwanted::new());
-        while inquiries.len() < LOOKUPS_AT_ONCE
-            && let Some(Delivery {
-                subject, record, ..
-            }) = self.backlog.pop_front()
+    /// Takes messages from the backlog, each with the position after it.
+    fn take_items(&mut self, log: &StreamLog) -> Vec<(Position, Item)> {
+        let (mut items, mut wanted) = (Vec::new(), 0);
+        while wanted < LOOKUPS_AT_ONCE
+            && let Some(delivery) = self.backlog.pop_front()
         {
-            self.position = after_message(self.position.epoch(), record.sequence);
-            let address = subject::address(&subject);
-            let Some((scope, key)) = address.filter(|it| !checkpoints::is_scope(&it.0)) else {
-                continue;
-            };
-            if !log.interests.cover(&scope, &key) {
-                self.recent.forget(&subject);
-                unwanted.push_back((self.position, scope, key));
-                continue;
-            }
-            log.deadlines
-                .note(&subject, record.sequence, record.state.deadline());
-            let inquiry = self.recent.inquire(subject, scope, key, record);
-            if inquiry.record.copy_of().is_none() {
-                inquiries.push(inquiry);
-            }
+            let previous = position::passed(self.position);
+            self.position = position::after(self.position.epoch(), &delivery.record);
+            let item = self.classify(log, delivery, previous);
+            wanted += usize::from(matches!(item, Item::Wanted(_)));
+            items.push((self.position, item));
         }
-        (inquiries, unwanted)
+        items
+    }
+
+    fn classify(&mut self, log: &StreamLog, delivery: Delivery, previous: u64) -> Item {
+        let Delivery {
+            subject, record, ..
+        } = delivery;
+        let sequence = record.sequence;
+        if sequence > previous + 1 {
+            self.recent.note_gap(sequence);
+        }
+        let address = subject::address(&subject).filter(|(scope, _)| {
+            Part::of(scope.kind()) == log.part && !checkpoints::is_scope(scope)
+        });
+        let is_wanted = (address.as_ref()).is_some_and(|it| log.interests.cover(&it.0, &it.1));
+        (log.arrivals.lock()).pass(previous, sequence, is_wanted.then_some(&subject));
+        let Some((scope, key)) = address else {
+            return Item::NoEvent;
+        };
+        if !is_wanted {
+            self.recent.forget(&subject);
+            return Item::Unwanted(scope, key);
+        }
+        (log.deadlines).note(&subject, sequence, record.state.deadline());
+        let inquiry = self.recent.inquire(subject, scope, key, record);
+        match inquiry.record.is_copy() {
+            true => Item::NoEvent,
+            false => Item::Wanted(inquiry.into()),
+        }
     }
 }
 
-/// The messages that no watch wants.
-type Unwanted = VecDeque<(Position, Scope, String)>;
-
-/// Moves the page's end up to `end`, over unwanted messages and those that are no events.
-fn pass_over(page: &mut LogPage, unwanted: &mut Unwanted, end: Position) {
-    let count = unwanted.partition_point(|(position, ..)| *position <= end);
-    for (position, scope, key) in unwanted.drain(..count) {
-        page.skip_to(after_message(position.epoch(), position.sequence() - 1));
-        page.pass_over(position, scope, key);
-    }
-    page.skip_to(end);
-}
-
-/// A message's events: none, one, or an expiry and then a write.
-fn changes(scope: Scope, key: String, record: &Record, before: Before) -> Vec<Change> {
-    let (revision, time) = (Revision::new(record.sequence), record.time);
+/// A message's events: perhaps an expiry that its write met, and then perhaps its own.
+fn changes(inquiry: Inquiry, before: Before) -> [Option<Change>; 2] {
+    let (scope, key, record) = (&inquiry.scope, &*inquiry.key, &inquiry.record);
+    let (revision, time) = (record.origin().revision, record.time);
     let removed =
-        |old, deadline| Change::removed(scope.clone(), &*key, revision, time, old, deadline);
-    let written = |entry, old| Change::written(scope.clone(), &*key, entry, old);
+        |old, deadline| Change::removed(scope.clone(), key, revision, time, old, deadline);
+    let written = |entry, old| Change::written(scope.clone(), key, entry, old);
     // One damaged deadline must not end every watch that shares this reader.
     match (before, record.readable_part()) {
-        (Before::Absent, None) => vec![],
-        (Before::Absent, Some(entry)) => vec![written(entry, OldValue::Absent)],
-        (Before::Live(old), None) => vec![removed(
-            old,
-            (record.state == State::AgedOut).then_some(time),
-        )],
-        (Before::Live(old), Some(entry)) => vec![written(entry, old)],
-        (Before::Overdue(old, deadline), None) => vec![removed(old, Some(deadline))],
-        (Before::Overdue(old, deadline), Some(entry)) => {
-            vec![
-                removed(old, Some(deadline)),
-                written(entry, OldValue::Absent),
-            ]
+        (Before::Absent, None) => [None, None],
+        (Before::Absent, Some(entry)) => [None, Some(written(entry, OldValue::Absent))],
+        (Before::Live(old), None) => {
+            let deadline = (record.state == State::AgedOut).then_some(time);
+            [None, Some(removed(old, deadline))]
         }
+        (Before::Live(old), Some(entry)) => [None, Some(written(entry, old))],
+        (Before::Overdue(old, deadline), None) => [None, Some(removed(old, Some(deadline)))],
+        (Before::Overdue(old, deadline), Some(entry)) => [
+            Some(removed(old, Some(deadline))),
+            Some(written(entry, OldValue::Absent)),
+        ],
     }
 }
 
-async fn check_horizon(bucket: &Bucket, sequence: u64) -> Attempt<()> {
-    if Ledger::read(bucket, bucket.deadline()).await?.horizon < sequence {
+async fn check_horizon(shard: &Shard, sequence: u64) -> Attempt<()> {
+    if Ledger::read(shard, shard.deadline()).await?.horizon < sequence {
         return Ok(());
     }
     Err(Error::lagged("the bucket's history no longer reaches back that far").into())
-}
-
-/// Asks the leader whether a message that a feed passed over is really gone.
-async fn explain_gap(bucket: &Bucket, sequence: u64) -> Fault {
-    let cause = match bucket.read(Lookup::At(sequence), bucket.deadline()).await {
-        Err(fault) => return fault,
-        Ok(Some(_)) => return unavailable("the NATS consumer is behind its stream").into(),
-        Ok(None) if bucket.facts().is_deep() => {
-            "an event was compacted or purged before it was read"
-        }
-        Ok(None) => {
-            "the bucket keeps so little history that an event was gone before it was read; \
-             `kv maintain --upgrade` deepens it"
-        }
-    };
-    Error::lagged(cause).into()
 }

@@ -1,82 +1,154 @@
-//! Reads the keys that a new watch covers, to learn the deadlines that were set before it began.
+//! Reads the keys that a new watch covers, to learn which exist, and their deadlines.
 
-use super::interests::{Census, Interest};
+use super::arrivals::short_hash;
+use super::interests::Interest;
 use super::log::EventLog;
 use super::previous::Seen;
+use super::stream_log::StreamLog;
 use crate::listing::READS_AT_ONCE;
+use crate::streams::Part;
 use crate::subject;
 use futures::{StreamExt, TryStreamExt, stream};
-use kv_core::{Error, Filter, Result, Scope};
+use kv_core::{Error, Filter, Result, Scope, ScopeKind};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::sync::{Notify, watch};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A survey is taken again once being out of date has cost as many lookups as it has keys.
+const LEAST_MISSES: usize = 1024;
 
-pub(super) async fn run(log: Arc<EventLog>, interest: Arc<Interest>) {
-    while let Err(error) = survey(&log, &interest).await {
-        tracing::debug!(target: "kv_nats", %error, "cannot read a watch's deadlines");
-        if !error.is_transient() {
-            return;
+/// One watch's knowledge of one part.
+#[derive(Default)]
+pub(super) struct Survey {
+    roll: watch::Sender<Option<Arc<Roll>>>,
+    again: Notify,
+}
+
+/// The covered subjects that had any message, read after the stream had reached `sequence`.
+pub(super) struct Roll {
+    pub(super) sequence: u64,
+    /// In order.
+    hashes: Vec<u32>,
+    /// Each one's last message, but only where the stream does not keep old ones.
+    pub(super) last: Option<HashMap<String, Seen>>,
+    misses: AtomicUsize,
+}
+
+impl Survey {
+    pub(super) fn roll(&self) -> Option<Arc<Roll>> {
+        self.roll.borrow().clone()
+    }
+
+    pub(super) async fn until_taken(&self) {
+        let _ = self.roll.subscribe().wait_for(Option::is_some).await;
+    }
+
+    pub(super) fn take_again(&self) {
+        self.again.notify_one();
+    }
+
+    /// Whether a message is known to be its subject's first.
+    pub(super) fn shows_new(&self, log: &StreamLog, subject: &str, sequence: u64) -> bool {
+        let Some(roll) = self.roll() else {
+            return false;
+        };
+        let arrivals = log.arrivals.lock();
+        if !arrivals.follows(roll.sequence) {
+            if roll.misses.fetch_add(1, Relaxed) == roll.hashes.len().max(LEAST_MISSES) {
+                self.take_again();
+            }
+            return false;
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+        arrivals.is_first(subject, sequence, roll.sequence)
+            && roll.hashes.binary_search(&short_hash(subject)).is_err()
     }
 }
 
-async fn survey(log: &EventLog, interest: &Interest) -> Result<()> {
-    let (bucket, filter) = (&log.bucket, &interest.filter);
-    let mut census = (!bucket.facts().is_deep()).then(|| Census {
-        sequence: 0,
-        subjects: HashMap::new(),
-    });
-    for pattern in patterns(filter) {
-        let subjects = if census.is_none() && !pattern.ends_with('>') {
-            vec![pattern]
-        } else {
-            let covered = |scope: &Scope, key: &str| {
-                filter.matches_key(key) && filter.scopes().contains(scope)
-            };
-            let names = bucket.names(&pattern, covered).await?;
-            if let Some(census) = &mut census {
-                census.sequence = names.through;
+pub(super) async fn run(log: Arc<EventLog>, part: Part, interest: Arc<Interest>) {
+    let survey = interest.survey(part);
+    loop {
+        let taken = async {
+            match log.of(part).await? {
+                Some(log) => take(&log, &interest.filter, survey).await,
+                None => Ok(()),
             }
-            names.addresses.into_iter().map(|it| it.subject).collect()
         };
-        let reads = stream::iter(subjects).map(|subject| async move {
-            let last = bucket.last(&subject, bucket.deadline()).await?;
-            Ok::<_, Error>((subject, last.as_ref().map(Seen::without_value)))
-        });
-        let mut reads = reads.buffer_unordered(READS_AT_ONCE / 4);
-        while let Some((subject, last)) = reads.try_next().await? {
-            let Some(last) = last else { continue };
-            log.deadlines
-                .note(&subject, last.sequence, last.state.deadline());
-            if let Some(census) = &mut census {
-                census.subjects.insert(subject, last);
+        match taken.await {
+            Err(error) if error.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
+            Err(error) => {
+                tracing::debug!(target: "kv_nats", %error, "cannot read a watch's deadlines");
+                survey.again.notified().await;
             }
+            Ok(()) => survey.again.notified().await,
         }
     }
-    if let Some(census) = census {
-        let _ = interest.census.set(census);
+}
+
+async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
+    let (shard, is_deep) = (&log.shard, log.shard.facts().is_deep());
+    let sequence = shard.refresh(shard.deadline()).await?.1.state.last_seq;
+    let mut subjects = Vec::new();
+    for pattern in patterns(filter, log.part) {
+        if !pattern.ends_with('>') {
+            subjects.push(pattern);
+            continue;
+        }
+        let covered = |scope: &Scope, key: &str| {
+            Part::of(scope.kind()) == log.part
+                && filter.matches_key(key)
+                && filter.scopes().contains(scope)
+        };
+        let names = shard.names(&pattern, covered).await?;
+        subjects.extend(names.addresses.into_iter().map(|it| it.subject));
+    }
+    let mut hashes: Vec<_> = subjects.iter().map(|it| short_hash(it)).collect();
+    hashes.sort_unstable();
+    let publish = |hashes, last| {
+        let roll = Roll {
+            sequence,
+            hashes,
+            last,
+            misses: AtomicUsize::new(0),
+        };
+        survey.roll.send_replace(Some(Arc::new(roll)));
+    };
+    if is_deep {
+        publish(std::mem::take(&mut hashes), None);
+    }
+
+    let reads = stream::iter(subjects).map(|subject| async move {
+        let last = shard.last(&subject, shard.deadline()).await?;
+        Ok::<_, Error>((subject, last.as_ref().map(Seen::without_value)))
+    });
+    let (mut reads, mut seen) = (reads.buffer_unordered(READS_AT_ONCE / 4), HashMap::new());
+    while let Some((subject, last)) = reads.try_next().await? {
+        let Some(last) = last else { continue };
+        (log.deadlines).note(&subject, last.sequence, last.state.deadline());
+        if !is_deep {
+            seen.insert(subject, last);
+        }
+    }
+    if !is_deep {
+        publish(hashes, Some(seen));
     }
     Ok(())
 }
 
-/// Subjects and subject filters that together cover at least the filter's keys.
-fn patterns(filter: &Filter) -> Vec<String> {
+/// Subjects and subject filters that together cover at least the filter's keys in one part.
+pub(super) fn patterns(filter: &Filter, part: Part) -> Vec<String> {
     let of_scope = |scope: &Scope| match filter.exact_key() {
         Some(key) => subject::of_key(scope, key),
         None => subject::prefix_filter(scope, filter.key_prefix()),
     };
-    let kinds = filter.scopes().kinds().map(|kind| match kind {
-        kv_core::ScopeKind::Cluster => of_scope(&Scope::cluster()),
+    let (scopes, is_in_part) = (filter.scopes(), |kind| Part::of(kind) == part);
+    let kinds = scopes.kinds().filter(|kind| is_in_part(*kind));
+    let kinds = kinds.map(|kind| match kind {
+        ScopeKind::Cluster => of_scope(&Scope::cluster()),
         kind => subject::kind_filter(kind),
     });
-    let mut patterns: Vec<_> = kinds
-        .chain(filter.scopes().scopes().map(of_scope))
-        .collect();
-    if patterns.iter().any(|pattern| pattern == ">") {
-        patterns.retain(|pattern| pattern == ">");
-    }
-    patterns
+    let scopes = scopes.scopes().filter(|scope| is_in_part(scope.kind()));
+    kinds.chain(scopes.map(of_scope)).collect()
 }

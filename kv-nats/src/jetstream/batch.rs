@@ -51,6 +51,7 @@ impl Stream {
         Some(Delivery {
             subject: subject.to_owned(),
             value_bytes: reply.payload.len() as u64,
+            pending: 0,
             record: self.direct_record(reply)?,
         })
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 /// A failed request.
 #[derive(Debug)]
 pub(crate) enum Fault {
-    /// The stream does not exist, so nothing was written.
+    /// The stream does not exist, or is not the one that was opened, so nothing was written.
     NoBucket,
     /// The server said no.
     Refused(Refusal),
@@ -94,7 +94,9 @@ impl From<Fault> for Error {
         let refusal = match fault {
             Fault::Failed(error) => return error,
             Fault::NoBucket => {
-                return unavailable("the bucket no longer exists on the NATS server");
+                let message = "the bucket was removed, replaced or set back since it was opened: \
+                               open the store again to go on with what NATS has now";
+                return Self::new(ErrorKind::Corrupt, message);
             }
             Fault::Refused(refusal) => refusal,
         };

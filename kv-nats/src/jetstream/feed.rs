@@ -37,6 +37,8 @@ pub(crate) struct Delivery {
     pub(crate) record: Record,
     /// The length of the value, even if that was omitted.
     pub(crate) value_bytes: u64,
+    /// How many more messages the feed then had.
+    pub(crate) pending: u64,
 }
 
 pub(crate) struct Feed {
@@ -58,6 +60,17 @@ impl Stream {
     /// Starts a feed at `sequence`, or at the next message that exists.
     pub(crate) async fn feed(
         &self,
+        sequence: u64,
+        payloads: Payloads,
+        until: Instant,
+    ) -> Attempt<Feed> {
+        self.feed_under(">", sequence, payloads, until).await
+    }
+
+    /// Like [`Self::feed`], for the subjects that match `filter`.
+    pub(crate) async fn feed_under(
+        &self,
+        filter: &str,
         sequence: u64,
         payloads: Payloads,
         until: Instant,
@@ -85,7 +98,7 @@ impl Stream {
             expected: 0,
             created: Timestamp::from_micros(0),
         };
-        let request = json!({"stream_name": self.name, "config": {
+        let mut request = json!({"stream_name": self.name, "config": {
             "name": name,
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": sequence.max(1),
@@ -95,6 +108,9 @@ impl Stream {
             "num_replicas": 1,
             "inactive_threshold": CONSUMER_IDLE.as_nanos() as u64,
         }});
+        if filter != ">" {
+            request["config"]["filter_subject"] = [&self.prefix, filter].concat().into();
+        }
         let created = self.call_at::<Consumer>(subject("CREATE").into(), &request, until);
         feed.created = created.await?.created;
         Ok(feed)
@@ -152,7 +168,7 @@ impl Feed {
 
     fn accept(&mut self, message: Message) -> Result<Delivery> {
         let numbers = message.reply.as_deref().and_then(delivery_numbers);
-        let [sequence, delivered, nanos] = numbers.ok_or_else(|| unreadable("message"))?;
+        let [sequence, delivered, nanos, pending] = numbers.ok_or_else(|| unreadable("message"))?;
         self.expected = self.expected.saturating_sub(1);
         self.delivered += 1;
         if delivered != self.delivered {
@@ -165,6 +181,7 @@ impl Feed {
         Ok(Delivery {
             subject: (message.subject.strip_prefix(&self.prefix).unwrap_or("")).to_owned(),
             value_bytes: omitted.unwrap_or(message.payload.len() as u64),
+            pending,
             record: Record::new(sequence, time, headers(), message.payload),
         })
     }
@@ -175,11 +192,11 @@ fn ends_only_the_pull(description: &str) -> bool {
 }
 
 /// Reads `$JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.COUNT.SEQUENCE.DELIVERED.TIME.PENDING[.…]`.
-fn delivery_numbers(reply: &str) -> Option<[u64; 3]> {
+fn delivery_numbers(reply: &str) -> Option<[u64; 4]> {
     let skipped = if reply.split('.').count() == 9 { 5 } else { 7 };
     let mut numbers = reply.split('.').skip(skipped);
     let mut next = || numbers.next()?.parse().ok();
-    Some([next()?, next()?, next()?])
+    Some([next()?, next()?, next()?, next()?])
 }
 
 impl Drop for Feed {

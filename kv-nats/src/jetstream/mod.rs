@@ -1,4 +1,4 @@
-//! The JetStream API of one bucket's stream.
+//! The JetStream API of one stream.
 //!
 //! The requests are made here, not through the driver's JetStream layer, which hides the server's
 //! time, some error codes, and whether a failed write was ever sent.
@@ -13,6 +13,7 @@ pub(crate) use feed::{Delivery, Feed, Payloads};
 pub(crate) use messages::{Lookup, Published, Route};
 
 use crate::link::{Link, Silence, pause};
+use crate::streams::Part;
 use async_nats::{Message, Subject};
 use bytes::Bytes;
 use fault::Refusal;
@@ -23,6 +24,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
@@ -50,6 +52,15 @@ impl StreamInfo {
     pub(crate) fn is_clustered(&self) -> bool {
         self.cluster.as_ref().is_some_and(|it| it.name.is_some())
     }
+
+    pub(crate) fn is_in(&self, cluster: Option<&str>) -> bool {
+        cluster.is_some() && cluster == self.cluster.as_ref().and_then(|it| it.name.as_deref())
+    }
+
+    /// The name of the server that leads the stream.
+    pub(crate) fn leader(&self) -> Option<&str> {
+        self.cluster.as_ref()?.leader.as_deref()
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -64,6 +75,11 @@ pub(crate) struct StreamState {
     pub(crate) bytes: u64,
     pub(crate) first_seq: u64,
     pub(crate) last_seq: u64,
+    /// Where there is no such message, these are any date.
+    #[serde(default)]
+    first_ts: String,
+    #[serde(default)]
+    last_ts: String,
     #[serde(default)]
     pub(crate) num_subjects: u64,
     /// How many messages each matching subject has.
@@ -71,12 +87,23 @@ pub(crate) struct StreamState {
     pub(crate) subjects: BTreeMap<String, u64>,
 }
 
+impl StreamState {
+    pub(crate) fn first_time(&self) -> Option<Timestamp> {
+        self.first_ts.parse().ok().filter(|_| self.messages > 0)
+    }
+
+    pub(crate) fn last_time(&self) -> Option<Timestamp> {
+        self.last_ts.parse().ok().filter(|_| self.messages > 0)
+    }
+}
+
 pub(crate) struct Stream {
-    pub(crate) link: Link,
+    pub(crate) link: Arc<Link>,
+    pub(crate) part: Part,
     pub(crate) name: String,
-    /// `$KV.BUCKET.`, which starts every stored subject.
+    /// What starts every stored subject.
     pub(crate) prefix: String,
-    domain: Option<String>,
+    pub(crate) domain: Option<String>,
     api: String,
     publish_prefix: String,
     direct_prefix: String,
@@ -87,8 +114,18 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(link: Link, bucket: &Bucket, domain: Option<String>) -> Self {
-        let prefix = format!("$KV.{bucket}.");
+    pub(crate) fn new(
+        link: Arc<Link>,
+        bucket: &Bucket,
+        part: Part,
+        domain: Option<String>,
+    ) -> Self {
+        let name = Self::name_of(bucket, part);
+        // Domains map only `$KV.`, and leaves keep it apart. No stock bucket's name has a `=`.
+        let prefix = match part {
+            Part::Cluster => format!("$KV.{bucket}."),
+            Part::Scopes => format!("$KV.{bucket}=scopes."),
+        };
         let (api, publish_prefix) = match &domain {
             Some(domain) => (
                 format!("$JS.{domain}.API"),
@@ -98,21 +135,33 @@ impl Stream {
         };
         Self {
             link,
-            name: format!("KV_{bucket}"),
-            direct_prefix: format!("{api}.DIRECT.GET.KV_{bucket}.{prefix}"),
+            part,
+            direct_prefix: format!("{api}.DIRECT.GET.{name}.{prefix}"),
+            name,
             prefix,
             domain,
             api,
             publish_prefix,
-            has_answered: AtomicBool::new(false),
+            // The stock bucket is always asked first.
+            has_answered: AtomicBool::new(part == Part::Scopes),
             stands_alone: AtomicBool::new(false),
             has_replicas: AtomicBool::new(false),
         }
     }
 
-    /// Where servers announce that the bucket's stream was created, changed or deleted.
-    pub(crate) fn advisory_topic(bucket: &Bucket) -> String {
-        format!("$JS.EVENT.ADVISORY.STREAM.*.KV_{bucket}")
+    fn name_of(bucket: &Bucket, part: Part) -> String {
+        match part {
+            Part::Cluster => format!("KV_{bucket}"),
+            Part::Scopes => format!("KVS_{bucket}"),
+        }
+    }
+
+    /// Where servers announce that one of the bucket's streams was created, changed or deleted.
+    pub(crate) fn advisory_topics(bucket: &Bucket) -> Vec<String> {
+        let names = Part::ALL.map(|part| Self::name_of(bucket, part));
+        names
+            .map(|name| format!("$JS.EVENT.ADVISORY.STREAM.*.{name}"))
+            .into()
     }
 
     fn is_replicated(&self) -> bool {
@@ -133,6 +182,11 @@ impl Stream {
         let filter = [&self.prefix, filter].concat();
         let request = json!({"subjects_filter": filter, "offset": offset});
         self.info_with(&request, until).await
+    }
+
+    /// The info with the number of subjects that match `filter`, and none of them.
+    pub(crate) async fn count_subjects(&self, filter: &str, until: Instant) -> Attempt<StreamInfo> {
+        self.subjects(filter, i32::MAX as usize, until).await
     }
 
     async fn info_with(&self, request: &Value, until: Instant) -> Attempt<StreamInfo> {

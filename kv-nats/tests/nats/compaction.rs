@@ -1,4 +1,5 @@
 use crate::setup::*;
+use crate::streams::scopes_state;
 use kv_core::{ErrorKind, EventKind, Filter, HistoryLimits, Scope, ScopeKind, Store};
 use kv_lock::{Lock, Renewal};
 use kv_testbed::Nats;
@@ -30,13 +31,19 @@ async fn use_brief_scopes(store: &Store, count: u64) {
 /// The history holds the last expiries and their old values, and so every marker between them,
 /// until other writes take their place.
 async fn shrinks_as_writes_go_on(server: &Nats, store: &Store) {
-    let scope = store.cluster();
+    let scope = store.scope(Scope::workflow("busy").unwrap());
     until("the scopes are gone", async || {
         each(5, async |_| scope.put("busy", "").await).await;
-        state(server, "num_subjects") <= 3
+        // Fewer markers than the history has events are not worth a copy.
+        scopes_state(server, "num_subjects") <= HISTORY + 3
     })
     .await;
-    until_at_most(server, "messages", BOUND).await;
+    scopes_shrink(server).await;
+}
+
+async fn scopes_shrink(server: &Nats) {
+    let is_small = async || scopes_state(server, "messages") <= BOUND;
+    until("the scopes' stream has shrunk", is_small).await;
 }
 
 #[tokio::test]
@@ -57,7 +64,7 @@ async fn lock_renewals_are_compacted_and_the_lock_stays_held() {
     for _ in 0..600 {
         assert_eq!(lease.renew(&store).await.unwrap(), Renewal::Renewed);
     }
-    until_at_most(&server, "messages", BOUND).await;
+    scopes_shrink(&server).await;
     assert!(lock.try_acquire().await.unwrap().is_none());
     assert_eq!(lease.renew(&store).await.unwrap(), Renewal::Renewed);
 }
@@ -76,11 +83,13 @@ async fn large_values_are_compacted_by_size() {
 #[tokio::test]
 async fn short_lived_scopes_that_nobody_reads_leave_nothing() {
     let (server, store) = start_anchored().await;
+    let kept = store.scope(Scope::workflow("kept").unwrap());
+    kept.put("anchor", "1").await.unwrap();
     use_brief_scopes(&store, 1000).await;
     shrinks_as_writes_go_on(&server, &store).await;
     let left = store.list(ScopeKind::Execution, "").to_vec().await;
     assert!(left.unwrap().is_empty());
-    assert_eq!(text(&store.cluster(), "anchor").await.unwrap(), "1");
+    assert_eq!(text(&kept, "anchor").await.unwrap(), "1");
 }
 
 #[tokio::test]

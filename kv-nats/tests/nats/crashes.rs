@@ -1,7 +1,7 @@
 //! `kill -9` after and during compaction: no deleted value comes back, and no revision repeats.
 
 use crate::setup::*;
-use kv_core::{ErrorKind, Maintenance, Revision, Store};
+use kv_core::{Maintenance, Revision, Store};
 use kv_testbed::Nats;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -133,23 +133,4 @@ async fn revisions_keep_rising_after_everything_was_deleted_and_compacted() {
         assert_eq!(state(&server, "last_seq"), last);
         assert_eq!(text(&scope, "only").await, None);
     }
-}
-
-#[tokio::test]
-async fn a_wiped_server_gets_the_bucket_again_and_watches_lag() {
-    let server = Nats::start().unwrap();
-    let store = open_with(server.url(), keeping(77)).await;
-    let (scope, id) = (store.cluster(), store.id());
-    scope.put("k", "1").await.unwrap();
-    let mut watch = scope.watch("").await.unwrap();
-    server.kill().unwrap();
-    std::fs::remove_dir_all(server.data_folder()).unwrap();
-    crash(&server, &store).await;
-
-    each(3, async |_| scope.increment("k").await).await;
-    assert_eq!(text(&scope, "k").await.unwrap(), "3");
-    assert_ne!(store.id(), id);
-    assert_eq!(store.info().await.unwrap().history.unwrap().events(), 77);
-    assert_fails(next(&mut watch).await, ErrorKind::Lagged, "");
-    exercise(&store).await;
 }

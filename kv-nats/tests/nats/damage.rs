@@ -7,7 +7,7 @@ async fn a_newer_format_or_a_damaged_label_is_refused_and_left_untouched() {
     let (server, store) = start().await;
     store.cluster().put("k", "1").await.unwrap();
     for (label, kind, cause) in [
-        ("format=2 anything", ErrorKind::Unsupported, "format 2"),
+        ("format=3 anything", ErrorKind::Unsupported, "format 3"),
         ("format=1 id=?", ErrorKind::Corrupt, "damaged"),
     ] {
         configure(&server, "description", format!("kv-nats {label}"));

@@ -29,8 +29,8 @@ async fn entries_deadlines_and_reconcile_work_and_the_bucket_is_left_as_it_was()
         assert_eq!(keys(&scope, "").await, ["count", "flows.new"]);
 
         let messages = state(&server, "messages");
-        assert_eq!(messages, if history == 1 { 4 } else { 46 });
-        assert_eq!(maintain(&store).await, Default::default());
+        assert_eq!(messages, if history == 1 { 3 } else { 43 });
+        assert!(!maintain(&store).await.upgraded);
         drop(open_with(server.url(), keeping(1)).await);
         assert_eq!(state(&server, "messages"), messages);
         assert_eq!(config(&server), settings);
@@ -95,14 +95,48 @@ async fn with_a_history_of_64_old_values_are_known_after_a_resume_too() {
 }
 
 #[tokio::test]
-async fn an_event_that_was_overwritten_before_it_was_read_is_reported_as_lag() {
-    for history in [1, 64] {
-        let (server, _) = start_foreign(|it| it.history = history).await;
-        let store = open(server.url()).await;
-        let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
-        each(65, async |_| store.cluster().put("hot", "1").await).await;
-        assert_fails(resume(&store, &cursor).await, ErrorKind::Lagged, "upgrade");
-    }
+async fn a_watch_gets_the_latest_of_each_key_whose_events_were_overwritten() {
+    let (server, stock) = start_foreign(|it| it.history = 1).await;
+    let store = open(server.url()).await;
+    let (scope, filter) = (store.cluster(), Filter::all().prefix("config/"));
+    stock.put("config/a", "0".into()).await.unwrap();
+    stock.put("config/b", "0".into()).await.unwrap();
+    let mut live = store.watch(filter.clone()).await.unwrap();
+    let cursor = live.cursor().clone();
+    each(50, async |_| scope.put("other", "1").await).await;
+    scope.put("config/a", "1").await.unwrap();
+    expect(&mut live, EventKind::Updated, "config/a", OldValue::Unknown).await;
+
+    scope.put("config/a", "2").await.unwrap();
+    scope.put("config/b", "1").await.unwrap();
+    stock.delete("config/b").await.unwrap();
+    let mut watch = store.watch_from(filter, &cursor).await.unwrap();
+    let event = expect(
+        &mut watch,
+        EventKind::Updated,
+        "config/a",
+        OldValue::Unknown,
+    )
+    .await;
+    assert_eq!(event.value().unwrap(), "2");
+    expect(
+        &mut watch,
+        EventKind::Deleted,
+        "config/b",
+        OldValue::Unknown,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_cursor_from_before_an_event_that_aged_out_lags() {
+    let (server, _) = start_foreign(|it| it.max_age = Duration::from_millis(200)).await;
+    let store = open(server.url()).await;
+    let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    store.cluster().put("gone", "1").await.unwrap();
+    until("it is gone", async || state(&server, "messages") == 0).await;
+    store.cluster().put("later", "1").await.unwrap();
+    assert_fails(resume(&store, &cursor).await, ErrorKind::Lagged, "age");
 }
 
 #[tokio::test]
@@ -195,6 +229,6 @@ async fn a_foreign_bucket_that_is_removed_is_not_created_again() {
     let scope = open(server.url()).await.cluster();
     let context = jetstream(&server).await;
     context.delete_key_value("kv").await.unwrap();
-    assert_fails(scope.put("k", "1").await, ErrorKind::Unavailable, "exists");
+    assert_fails(scope.put("k", "1").await, ErrorKind::Corrupt, "removed");
     assert!(context.get_key_value("kv").await.is_err());
 }

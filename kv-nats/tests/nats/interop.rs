@@ -30,9 +30,8 @@ async fn what_a_stock_client_puts_deletes_and_purges_is_read_listed_and_watched(
     expect(&mut watch, EventKind::Deleted, "flows.a", known("2")).await;
     expect(&mut watch, EventKind::Deleted, "flows.b/c", known("")).await;
 
-    // Stock clients store a marker even for a key that is absent. It is no event.
+    // Stock clients store a marker even for a key that was deleted. It is no event.
     stock.delete("flows.a").await.unwrap();
-    stock.delete("never").await.unwrap();
     let created = scope.put("flows.b/c", "3").if_absent().await.unwrap();
     assert!(created.is_applied());
     expect(&mut watch, EventKind::Added, "flows.b/c", OldValue::Absent).await;
@@ -128,16 +127,17 @@ async fn stock_keys_that_look_like_our_escapes_are_listed_and_cleared() {
 }
 
 #[tokio::test]
-async fn other_scopes_sit_under_one_token_and_the_ledger_is_not_a_key() {
+async fn a_stock_client_lists_neither_other_scopes_nor_the_ledger() {
     let server = Nats::start().unwrap();
     let store = open_with(server.url(), keeping(1)).await;
     let run = store.scope(Scope::execution("47.11").unwrap());
     each(5, async |_| run.put("a b", "1").await).await;
-    assert!(maintain(&store).await.events > 0);
+    each(5, async |_| store.cluster().put("k", "1").await).await;
+    assert_eq!(maintain(&store).await.events, 6);
     let stock = stock(&server).await;
     let listed: Vec<_> = stock.keys().await.unwrap().try_collect().await.unwrap();
-    assert_eq!(listed, ["=_kv.e.47=_2E11.a=_20b"]);
-    assert!(keys(&store.cluster(), "").await.is_empty());
+    assert_eq!(listed, ["k"]);
+    assert_eq!(keys(&store.cluster(), "").await, ["k"]);
 }
 
 #[tokio::test]

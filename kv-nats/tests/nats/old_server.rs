@@ -22,7 +22,7 @@ async fn open_replicated(version: &str, info: Value) -> Result<Store> {
             answer = match line.split(' ').collect::<Vec<_>>()[..] {
                 ["PING"] => "PONG\r\n".into(),
                 ["PUB" | "HPUB", subject, inbox, ..] => {
-                    assert_eq!(subject, "$JS.API.STREAM.INFO.KV_kv");
+                    assert!(subject.starts_with("$JS.API.STREAM.INFO."));
                     format!("MSG {inbox} 0 {}\r\n{info}\r\n", info.len())
                 }
                 _ => String::new(),

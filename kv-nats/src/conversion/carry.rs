@@ -1,0 +1,206 @@
+//! Copies the scopes' messages in order, with their history, so that old cursors can go on.
+
+use super::Inheritance;
+use crate::compaction::Ledger;
+use crate::jetstream::{Attempt, Lookup, Published};
+use crate::label::Birth;
+use crate::record::{Moved, Record, State};
+use crate::shard::Shard;
+use crate::span::Span;
+use crate::subject::{self, CONVERSION, SCOPED};
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use kv_core::Revision;
+use std::collections::HashMap;
+
+const WRITES_AT_ONCE: usize = 64;
+
+/// Each method gives false if the copy has a message that this did not store.
+pub(super) struct Carrier<'a> {
+    source: &'a Shard,
+    target: &'a Shard,
+    birth: Birth,
+    /// The target's last sequence.
+    end: u64,
+    /// The source has been copied up to here.
+    through: u64,
+    /// The copy has every event that follows this sequence of the source.
+    whole_after: u64,
+}
+
+struct Parcel {
+    subject: String,
+    headers: HeaderMap,
+    value: Bytes,
+}
+
+impl<'a> Carrier<'a> {
+    /// Goes on from the copy's last message, unless the copy is sealed.
+    pub(super) async fn resume(
+        source: &'a Shard,
+        target: &'a Shard,
+        birth: Birth,
+    ) -> Attempt<Option<Self>> {
+        let until = target.deadline();
+        // In this order, a seal that comes meanwhile makes every write of ours fail.
+        let end = target.refresh(until).await?.1.state.last_seq;
+        if Inheritance::read(target, until).await?.is_some() {
+            return Ok(None);
+        }
+        let last = target.read(Lookup::At(end), until).await?;
+        let moved = last.and_then(|last| last.moved);
+        Ok(Some(Self {
+            source,
+            target,
+            birth,
+            end,
+            through: moved.map_or(0, |it| it.source),
+            whole_after: moved.map_or(0, |it| it.whole_after),
+        }))
+    }
+
+    /// Copies what the source has by now.
+    pub(super) async fn catch_up(&mut self) -> Attempt<bool> {
+        let source = self.source;
+        let (facts, info) = source.refresh(source.deadline()).await?;
+        self.through = self.through.min(info.state.last_seq);
+        let mut span = Span::new(source, self.through + 1..=info.state.last_seq).with_values();
+        while let Some(batch) = span.next().await? {
+            let mut parcels = Vec::new();
+            for message in batch {
+                let sequence = message.record.sequence;
+                if sequence > self.through + 1 && !facts.keeps_only_latest() {
+                    self.whole_after = self.whole_after.max(sequence - 1);
+                }
+                self.through = sequence;
+                if subject::is_scoped(&message.subject) {
+                    parcels.push(self.parcel(message.subject, message.record));
+                }
+            }
+            if !self.store(parcels).await? {
+                return Ok(false);
+            }
+        }
+        self.through = info.state.last_seq;
+        Ok(true)
+    }
+
+    /// Copies the rest, mends what differs, and seals the copy.
+    pub(super) async fn finish(&mut self) -> Attempt<bool> {
+        let (mut differences, mut has_progressed) = (None, true);
+        while differences
+            .as_ref()
+            .is_none_or(|it: &Vec<_>| !it.is_empty())
+        {
+            let before = self.end;
+            if !self.catch_up().await? {
+                return Ok(false);
+            }
+            // A difference that no late write explains was left by compaction or a purge.
+            if let Some(subjects) = differences.filter(|_| !has_progressed && self.end == before)
+                && !self.mend(subjects).await?
+            {
+                return Ok(false);
+            }
+            has_progressed = self.end != before;
+            differences = Some(self.differences().await?);
+        }
+        let (target, until) = (self.target, self.target.deadline());
+        let horizon = Ledger::read(self.source, until).await?.horizon;
+        let is_cut_short = target.refresh(until).await?.1.state.first_seq > self.birth.first;
+        let whole_after = match is_cut_short {
+            true => self.through,
+            false => self.whole_after.max(horizon).min(self.through),
+        };
+        let seal = Inheritance::new(
+            self.through,
+            whole_after,
+            self.end,
+            target.now(until).await?,
+        );
+        let seal = Parcel {
+            subject: CONVERSION.to_owned(),
+            headers: HeaderMap::new(),
+            value: seal.to_bytes(),
+        };
+        self.store(vec![seal]).await
+    }
+
+    /// The subjects whose entries are not the same on both sides.
+    async fn differences(&self) -> Attempt<Vec<String>> {
+        let mut copied = entries(self.target).await?;
+        let mut originals = entries(self.source).await?;
+        originals.retain(|subject, revision| copied.remove(subject) != Some(*revision));
+        Ok(originals.into_keys().chain(copied.into_keys()).collect())
+    }
+
+    /// These messages are out of order, so no older cursor can go on.
+    async fn mend(&mut self, subjects: Vec<String>) -> Attempt<bool> {
+        self.whole_after = self.through;
+        for subject in subjects {
+            let until = self.source.deadline();
+            let record = match self.source.last(&subject, until).await? {
+                Some(last) => last,
+                None => {
+                    let now = self.source.estimate(until).await?;
+                    let blank = Record::new(self.through, now, [].into_iter(), Bytes::new());
+                    let state = State::Marker;
+                    Record { state, ..blank }
+                }
+            };
+            if !self.store(vec![self.parcel(subject, record)]).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn parcel(&self, subject: String, record: Record) -> Parcel {
+        let moved = Moved {
+            source: self.through,
+            whole_after: self.whole_after,
+            origin: record.origin(),
+        };
+        Parcel {
+            subject,
+            headers: moved.headers(record.state),
+            value: record.value,
+        }
+    }
+
+    async fn store(&mut self, parcels: Vec<Parcel>) -> Attempt<bool> {
+        let target = self.target;
+        let writes =
+            stream::iter(parcels.into_iter().zip(self.end..)).map(|(it, end)| async move {
+                let mut headers = it.headers;
+                headers.insert(NATS_EXPECTED_LAST_SEQUENCE, end.to_string());
+                let (headers, until) = (|| Some(headers.clone()), target.deadline());
+                let stream = &target.stream;
+                stream.publish(&it.subject, headers, &it.value, until).await
+            });
+        let mut writes = writes.buffered(WRITES_AT_ONCE).boxed();
+        while let Some(published) = writes.try_next().await? {
+            match published {
+                Published::Stored(sequence) => self.end = sequence,
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The revision of each subject that has a value.
+async fn entries(shard: &Shard) -> Attempt<HashMap<String, Revision>> {
+    let (mut entries, mut span) = (HashMap::new(), Span::all_under(shard, SCOPED).await?);
+    while let Some(batch) = span.next().await? {
+        for message in batch {
+            match message.record.state.has_value() {
+                true => entries.insert(message.subject, message.record.origin().revision),
+                false => entries.remove(&message.subject),
+            };
+        }
+    }
+    Ok(entries)
+}

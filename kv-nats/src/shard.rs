@@ -1,0 +1,260 @@
+//! One of a bucket's two streams, and what this handle knows of it.
+
+use crate::clock::{Asked, ServerClock};
+use crate::facts::Facts;
+use crate::jetstream::{Attempt, Fault, Lookup, Stream, StreamInfo};
+use crate::label::Label;
+use crate::lanes::Lanes;
+use crate::link::Generation;
+use crate::pace::Pace;
+use crate::record::Record;
+use crate::settings::Settings;
+use kv_core::backend::{Cause, Disruption};
+use kv_core::{Error, ErrorKind, Result, Timestamp};
+use parking_lot::RwLock;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// A write that lands further than this past the last one known may be in a new stream.
+const LEAP: u64 = 100_000;
+/// A server that has just joined its cluster may not know of a stream for this long.
+const JOINING: Duration = Duration::from_millis(500);
+
+pub(crate) struct Shard {
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) settings: Settings,
+    pub(crate) clock: ServerClock,
+    pub(crate) lanes: Lanes,
+    pub(crate) pace: Pace,
+    /// Held during a purge, which holds up every request that is queued behind it.
+    pub(crate) purging: tokio::sync::Mutex<()>,
+    /// Set from when overdue entries go without markers until watches have been told.
+    pub(crate) owes_lapse: AtomicBool,
+    seen: RwLock<Seen>,
+    /// Set when the facts may be out of date, until they have been read again.
+    suspect: AtomicBool,
+    /// The highest sequence that the stream is known to have reached.
+    newest: AtomicU64,
+}
+
+struct Seen {
+    facts: Arc<Facts>,
+    moment: Moment,
+    /// When the stream was last found to have lost writes.
+    loss: Option<Disruption>,
+    /// Whether it is no longer the stream that was opened, so that the handle must stop.
+    is_replaced: bool,
+}
+
+/// What the connection had been through before a stream's info was asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    asked: Asked,
+    advisories: u64,
+}
+
+impl Moment {
+    pub(crate) fn now(stream: &Stream) -> Self {
+        Self {
+            asked: Asked::now(stream.link.current().generation()),
+            advisories: stream.link.advisories(),
+        }
+    }
+}
+
+impl Shard {
+    pub(crate) fn new(
+        stream: Arc<Stream>,
+        settings: Settings,
+        moment: Moment,
+        info: &StreamInfo,
+    ) -> Result<Self> {
+        Ok(Self {
+            seen: RwLock::new(Seen {
+                facts: Arc::new(Facts::new(info, &stream)?),
+                moment,
+                loss: None,
+                is_replaced: false,
+            }),
+            stream,
+            settings,
+            clock: ServerClock::new(info.ts.map(|time| moment.asked.answered(time))),
+            lanes: Lanes::default(),
+            pace: Pace::default(),
+            purging: tokio::sync::Mutex::default(),
+            owes_lapse: AtomicBool::new(false),
+            suspect: AtomicBool::new(false),
+            newest: AtomicU64::new(info.state.last_seq),
+        })
+    }
+
+    /// When a request that starts now must give up.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.timeout
+    }
+
+    /// When a message that was stored at about this time can no longer be lost with the power.
+    pub(crate) fn flushed_by(&self, stored: Timestamp) -> Timestamp {
+        let interval = self.settings.sync_interval;
+        stored.saturating_add(interval.saturating_add(interval / 4))
+    }
+
+    pub(crate) fn facts(&self) -> Arc<Facts> {
+        self.seen.read().facts.clone()
+    }
+
+    pub(crate) fn loss(&self) -> Option<Disruption> {
+        self.seen.read().loss
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.settings.read_only {
+            let message = "the store was opened read-only";
+            return Err(Error::new(ErrorKind::ReadOnly, message));
+        }
+        Ok(())
+    }
+
+    /// Reads the stream's settings and state anew. One that was replaced counts as missing.
+    pub(crate) async fn refresh(&self, until: Instant) -> Attempt<(Arc<Facts>, StreamInfo)> {
+        let (moment, reached) = (Moment::now(&self.stream), self.newest());
+        let info = match self.stream.info(until).await {
+            Err(Fault::NoBucket) if self.facts().clustered => {
+                sleep(JOINING).await;
+                self.stream.info(until).await
+            }
+            info => info,
+        };
+        let read = info.and_then(|info| Ok((Arc::new(Facts::new(&info, &self.stream)?), info)));
+        let (facts, info) = read.inspect_err(|_| self.suspect.store(true, Relaxed))?;
+        if let Some(time) = info.ts {
+            self.clock.keep(moment.asked.answered(time));
+        }
+        let mut seen = self.seen.write();
+        if seen.moment.asked.at <= moment.asked.at && !seen.is_replaced {
+            // A replicated stream's leader may be a little behind what it has acknowledged.
+            let went_back = info.state.last_seq < reached && facts.config.num_replicas <= 1;
+            let is_new = !facts.continues(&seen.facts);
+            seen.is_replaced = is_new || (went_back && self.settings.syncs_every_write());
+            if seen.is_replaced {
+                seen.loss = Some(Disruption::new(Cause::Wipe, Duration::ZERO));
+            } else {
+                if went_back {
+                    let stream = &self.stream.name;
+                    tracing::warn!(target: "kv_nats", stream, "NATS has lost the latest writes");
+                    seen.loss = Some(Disruption::new(Cause::Restart, Duration::ZERO));
+                    self.newest.store(info.state.last_seq, Relaxed);
+                }
+                self.newest.fetch_max(info.state.last_seq, Relaxed);
+                (seen.facts, seen.moment) = (facts.clone(), moment);
+            }
+        }
+        if seen.is_replaced {
+            self.suspect.store(true, Relaxed);
+            return Err(Fault::NoBucket);
+        }
+        Ok((facts, info))
+    }
+
+    /// Reads the facts again if the connection was remade, or the server has announced a change.
+    pub(crate) async fn keep_current(&self, until: Instant) -> Attempt<()> {
+        let seen = self.seen.read().moment;
+        if self.suspect.load(Relaxed)
+            || seen.advisories != self.stream.link.advisories()
+            || seen.asked.generation != self.generation()
+        {
+            Box::pin(self.refresh(until)).await?;
+            self.suspect.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// See [`Self::note_write`].
+    pub(crate) fn newest(&self) -> u64 {
+        self.newest.load(Relaxed)
+    }
+
+    /// How many messages this handle's expiries may be ahead of its watches.
+    pub(crate) fn expiry_lead(&self) -> u64 {
+        (self.facts().label).map_or(u64::MAX, |label| label.history.events() / 4)
+    }
+
+    /// Gives this handle's watches a moment, if they are further behind than that.
+    pub(crate) async fn let_watches_catch_up(&self) {
+        let needed = self.newest().saturating_sub(self.expiry_lead());
+        self.pace.wait_for(needed).await;
+    }
+
+    /// Notes that a write, sent when `before` was the newest sequence, was stored at `sequence`.
+    /// If that went backwards, writes were lost, which must be known before this one returns.
+    pub(crate) async fn note_write(&self, before: u64, sequence: u64, until: Instant) {
+        // A new stream starts far ahead.
+        if sequence <= before || sequence - before > LEAP {
+            self.suspect.store(true, Relaxed);
+        }
+        self.newest.fetch_max(sequence, Relaxed);
+        // The write stands, whatever comes of this.
+        let _ = self.keep_current(until).await;
+    }
+
+    /// Waits out an outage, and learns what changed. That may forbid a request, or reroute it.
+    pub(crate) async fn catch_up(&self, until: Instant) -> Attempt<()> {
+        self.stream.link.connected(until).await?;
+        self.keep_current(until).await
+    }
+
+    /// Runs a caller's request.
+    pub(crate) async fn serve<T>(
+        &self,
+        until: Instant,
+        request: impl Future<Output = Attempt<T>>,
+    ) -> Attempt<T> {
+        self.pace.note_call();
+        self.catch_up(until).await?;
+        request.await
+    }
+
+    /// Changes the stream's configuration, and leaves alone whatever `change` does not touch.
+    pub(crate) async fn reconfigure(
+        &self,
+        until: Instant,
+        change: impl FnOnce(&Facts, &mut serde_json::Value),
+    ) -> Attempt<StreamInfo> {
+        self.check_writable()?;
+        let (facts, mut info) = self.refresh(until).await?;
+        change(&facts, &mut info.config);
+        self.stream.update(&info.config, until).await?;
+        Ok(self.refresh(until).await?.1)
+    }
+
+    /// Stores the bounds that the handle was opened with, if the stream is ours and has others.
+    pub(crate) async fn store_wanted_history(&self, until: Instant) -> Attempt<()> {
+        let wanted = (self.settings.wanted_history).filter(|_| self.settings.may_configure());
+        if let (Some(label), Some(history)) = (self.facts().label, wanted)
+            && label.history != history
+        {
+            let change = |facts: &Facts, config: &mut _| {
+                let label = facts.label.unwrap_or(label);
+                Label { history, ..label }.apply_to(config);
+            };
+            self.reconfigure(until, change).await?;
+        }
+        Ok(())
+    }
+
+    /// A subject's newest message.
+    pub(crate) async fn last(&self, subject: &str, until: Instant) -> Attempt<Option<Record>> {
+        self.read(Lookup::Last(subject), until).await
+    }
+
+    pub(crate) async fn read(&self, lookup: Lookup<'_>, until: Instant) -> Attempt<Option<Record>> {
+        let route = self.seen.read().facts.route;
+        self.stream.read(lookup, route, until).await
+    }
+
+    pub(crate) fn generation(&self) -> Generation {
+        self.stream.link.current().generation()
+    }
+}
