@@ -25,6 +25,8 @@ fn objection(command: &str, option: &str) -> Option<&'static str> {
         ("completions", _) if OPTIONS.contains(&option) => Some("it only prints a script"),
         (_, "scope") if is_lock => Some("a lock has a --namespace instead"),
         ("import", "scope" | "instance") => Some("each entry of an export names its scope"),
+        ("serve", "scope" | "instance") => Some("each request names its scope"),
+        ("serve", "json") => Some("it prints no results"),
         ("run", "scope") => Some("each task names its scope"),
         ("buckets", "bucket" | "scope" | "instance") => Some("it is about a whole file or server"),
         ("info", "scope") | ("maintain" | "destroy" | "ping" | "scopes", "scope" | "instance") => {
@@ -61,7 +63,7 @@ pub(crate) fn check(command: &str, settings: &Settings) -> Outcome<()> {
     };
     if settings.is_flag("credentials") && settings.given_url().is_none_or(is_local) {
         return Err(Failure::bad_input(
-            "--credentials is for a Redis or NATS server: name one with --store",
+            "--credentials is for a server: name one with --store",
         ));
     }
     Ok(())

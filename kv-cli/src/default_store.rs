@@ -53,7 +53,7 @@ fn adopt(folder: &Path, own: &str) -> io::Result<()> {
     Ok(())
 }
 
-fn folder() -> Outcome<PathBuf> {
+pub(crate) fn folder() -> Outcome<PathBuf> {
     let data = dirs::data_local_dir().ok_or_else(|| unusable("HOME is not set".into()))?;
     Ok(data.join("kv"))
 }

@@ -37,15 +37,18 @@ fn main() -> ExitCode {
 
 fn execute(cli: Cli) -> Outcome {
     let mut output = Output::new(cli.settings.json);
-    let outcome = block_on(cli.command.run(&cli.settings, &mut output));
+    let outcome = block_on(
+        cli.command.workers(),
+        cli.command.run(&cli.settings, &mut output),
+    );
     output.finish(outcome)
 }
 
 /// Runs `work` on this thread, where it may block on a pipe or a file. Connections and lock
-/// renewals carry on meanwhile, on the runtime's one worker.
-fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+/// renewals carry on meanwhile, on the runtime's workers.
+fn block_on(workers: usize, work: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
+        .worker_threads(workers)
         .enable_all()
         .build()
         .map_err(|cause| Failure::system("start", cause))?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Settings {
-    /// memory:, sqlite:PATH, redis://HOST or nats://HOST [default: a SQLite file in your data directory]
+    /// memory:, sqlite:PATH, redis://HOST, nats://HOST or http://HOST:PORT [default: a SQLite file in your data directory]
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = "KV_STORE", hide_env_values = true)]
     store: Option<String>,
@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     #[arg(long, global = true, value_name = "ID", value_parser = parse::instance)]
     #[arg(env = "KV_INSTANCE", hide_env_values = true)]
     instance: Option<String>,
-    /// A file of credentials for Redis or NATS
+    /// A file of credentials for Redis, NATS or `kv serve`
     #[arg(long, global = true, value_name = "FILE")]
     #[arg(env = "KV_CREDENTIALS", hide_env_values = true)]
     pub(crate) credentials: Option<PathBuf>,

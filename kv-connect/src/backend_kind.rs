@@ -2,7 +2,7 @@ use kv_core::{Error, Result};
 use std::fmt;
 
 const FORMS: &str = "memory:, sqlite:PATH, redis://, rediss://, redis+unix://, redis+cluster://, \
-                     redis+sentinel://, nats:// or tls://";
+                     redis+sentinel://, nats://, tls://, http:// or https://";
 
 /// The backend that a URL names. It displays as the name of its cargo feature.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,6 +16,8 @@ pub enum BackendKind {
     Redis,
     /// NATS JetStream.
     Nats,
+    /// `kv serve`.
+    Http,
 }
 
 impl BackendKind {
@@ -32,6 +34,7 @@ impl BackendKind {
             (_, "sqlite") => Ok(Self::Sqlite),
             ("redis" | "rediss", _) => Ok(Self::Redis),
             (_, "nats" | "tls") => Ok(Self::Nats),
+            (_, "http" | "https") => Ok(Self::Http),
             // Without the slashes, what comes before a colon may be a user or a token.
             _ if rest.starts_with("//") && scheme.len() <= 32 && scheme.chars().all(in_scheme) => {
                 let message = format!(
@@ -52,6 +55,7 @@ impl fmt::Display for BackendKind {
             Self::Sqlite => "sqlite",
             Self::Redis => "redis",
             Self::Nats => "nats",
+            Self::Http => "http",
         })
     }
 }

@@ -43,7 +43,7 @@ impl Builder {
         self
     }
 
-    /// A file of credentials for a Redis or NATS server, in a form that the backend's crate lists.
+    /// A file of credentials for a server, in a form that the backend's crate lists.
     ///
     /// Memory and SQLite need none and do not read it, so the URL alone can change the backend.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
@@ -94,6 +94,8 @@ impl Builder {
             BackendKind::Redis => self.opening.redis().open().await,
             #[cfg(feature = "nats")]
             BackendKind::Nats => self.opening.nats().open().await,
+            #[cfg(feature = "http")]
+            BackendKind::Http => self.opening.http().open().await,
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             kind => Err(switched_off(kind)),
         }
@@ -112,6 +114,8 @@ impl Builder {
             BackendKind::Sqlite => self.opening.sqlite().buckets().await,
             #[cfg(feature = "redis")]
             BackendKind::Redis => self.opening.redis().buckets().await,
+            #[cfg(feature = "http")]
+            BackendKind::Http => self.opening.http().buckets().await,
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             kind => Err(switched_off(kind)),
         }

@@ -33,6 +33,12 @@ impl Opening {
         kv_sqlite::Builder::new(self.url.expose()).options(self.options)
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn http(self) -> kv_http::Builder {
+        let builder = kv_http::Builder::new(self.url.expose()).options(self.options);
+        (self.credentials_file.into_iter()).fold(builder, kv_http::Builder::credentials_file)
+    }
+
     #[cfg(feature = "redis")]
     pub(crate) fn redis(self) -> kv_redis::Builder {
         let builder = kv_redis::Builder::new(self.url.expose()).options(self.options);

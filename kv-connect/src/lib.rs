@@ -15,6 +15,7 @@
 //! | `redis://HOST:PORT`, `rediss://HOST:PORT`, `redis+unix:///PATH` | `redis` |
 //! | `redis+cluster://HOST:PORT,…`, `redis+sentinel://HOST:PORT,…/NAME` | `redis` |
 //! | `nats://HOST:PORT,…`, `tls://HOST:PORT,…` | `nats` |
+//! | `http://:TOKEN@HOST:PORT`, `https://…`, for `kv serve` | `http` |
 //!
 //! Every feature is on by default. A backend's own options are query parameters, which its crate
 //! lists; an unknown one is an error. No error or `Debug` output shows a URL's credentials.

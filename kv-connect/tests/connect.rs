@@ -82,6 +82,7 @@ fn every_scheme_names_its_backend() {
         ("redis+sentinel", BackendKind::Redis),
         ("nats", BackendKind::Nats),
         ("tls", BackendKind::Nats),
+        ("https", BackendKind::Http),
     ] {
         assert_eq!(BackendKind::of(&format!("{scheme}://")).unwrap(), kind);
     }
@@ -128,6 +129,7 @@ async fn a_backend_that_is_left_out_names_the_feature_to_turn_on() {
         ("sqlite", cfg!(feature = "sqlite"), "sqlite:"),
         ("redis", cfg!(feature = "redis"), "redis://[::1]:port"),
         ("nats", cfg!(feature = "nats"), "nats://[::1]:port"),
+        ("http", cfg!(feature = "http"), "http://[::1]:port"),
     ] {
         let error = kv_connect::open(url).await.unwrap_err();
         let kind = match is_on {

@@ -34,6 +34,7 @@ impl Address {
         let server = match kind {
             BackendKind::Redis => server(kind, &url.parse()?, 6379),
             BackendKind::Nats => server(kind, &url.parse()?, 4222),
+            BackendKind::Http => server(kind, &url.parse()?, 80),
             _ => format!("{kind}:{}", url.split_once(':').unwrap_or_default().1),
         };
         let without_secrets = match kind {

@@ -21,6 +21,7 @@ mod put;
 mod records;
 mod run;
 mod scopes;
+mod serve;
 mod touch;
 mod txn;
 mod wait;
@@ -57,10 +58,19 @@ pub(crate) enum Command {
     Scopes(scopes::Scopes),
     Maintain(maintain::Maintain),
     Destroy(destroy::Destroy),
+    Serve(serve::Serve),
     Completions(completions::Completions),
 }
 
 impl Command {
+    /// How many threads its connections get.
+    pub(crate) fn workers(&self) -> usize {
+        match self {
+            Self::Serve(_) => std::thread::available_parallelism().map_or(1, usize::from),
+            _ => 1,
+        }
+    }
+
     pub(crate) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         match self {
             Self::Get(command) => command.run(settings, output).await,
@@ -87,6 +97,7 @@ impl Command {
             Self::Scopes(command) => command.run(settings, output).await,
             Self::Maintain(command) => command.run(settings, output).await,
             Self::Destroy(command) => command.run(settings, output).await,
+            Self::Serve(command) => command.run(settings).await,
             Self::Completions(command) => command.run(output),
         }
     }

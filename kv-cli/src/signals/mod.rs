@@ -91,7 +91,16 @@ impl Interrupts {
     pub(crate) fn of(signals: impl IntoIterator<Item = Signal>) -> Outcome<Self> {
         // Catching HUP would undo `nohup`, for the commands that we start too.
         let is_wanted = |signal: &Signal| *signal != Signal::HUP || !system::is_ignored(*signal);
-        let caught = signals.into_iter().filter(is_wanted).map(|signal| {
+        Self::exactly(signals.into_iter().filter(is_wanted))
+    }
+
+    /// Like [`Self::catch`], but under `nohup` too: to a server, HUP means "reload".
+    pub(crate) fn catch_for_server() -> Outcome<Self> {
+        Self::exactly(Signal::INTERRUPTS)
+    }
+
+    fn exactly(signals: impl IntoIterator<Item = Signal>) -> Outcome<Self> {
+        let caught = signals.into_iter().map(|signal| {
             let stream = unix::signal(SignalKind::from_raw(signal.0));
             let stream = stream.map_err(|cause| Failure::system("catch signals", cause))?;
             system::unblock(signal);

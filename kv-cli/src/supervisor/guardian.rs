@@ -82,7 +82,7 @@ pub(crate) fn play(mut arguments: ArgsOs) -> Outcome {
     let socket = inherited_socket(descriptor).ok_or_else(misuse)?;
     let mut command = Command::new(arguments.next().ok_or_else(misuse)?);
     command.args(arguments);
-    crate::block_on(async {
+    crate::block_on(1, async {
         let channel = Channel::new(socket);
         let channel = channel.map_err(|cause| Failure::system("hear from the wrapper", cause))?;
         tree::adopt_orphans();

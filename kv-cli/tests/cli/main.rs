@@ -13,6 +13,7 @@ mod operating;
 mod options;
 mod pull;
 mod restore;
+mod serve;
 mod sqlite;
 mod sync;
 mod terminal;

@@ -25,6 +25,7 @@ fn sample(command: &str, lease: &str) -> (String, &'static str) {
         "run" => ("flow.yaml", ""),
         "import" => ("--overwrite", EXPORT),
         "completions" => ("bash", ""),
+        "serve" => ("--listen 127.0.0.1:0", ""),
         "lock run" => ("job -- kv lock status job --store sqlite:first.db", ""),
         "lock check" => ("job", ""),
         "lock status" | "lock break" => ("held", ""),
@@ -95,7 +96,11 @@ impl Stores {
         kv.write("dir/a", "x");
         kv.write("flow.yaml", "- kv_storage: {name: t, operation: incrementValue, scope: INSTANCE, key: k, retry: {max_attempts: 1}}");
         let (arguments, stdin) = sample(command, &self.lease);
-        let ran = kv.feed(format!("{command} {options} {arguments}"), stdin);
+        let words = format!("{command} {options} {arguments}");
+        let ran = match command {
+            "serve" => crate::serve::start_and_stop(&kv, words),
+            _ => kv.feed(words, stdin),
+        };
         let state = move || {
             let seen = ["export", "lock list"].map(|it| kv.run(it).text());
             stable(&seen.concat()) + &fs::read_to_string(kv.path("dir/k")).unwrap_or_default()
@@ -155,6 +160,7 @@ fn check(stores: &Stores, command: &str, option: &str, is_offered: bool) {
         "--bucket" if command == "ping" => {
             (stores.observe(command, "--bucket none").0.text()).contains("no bucket")
         }
+        "--store" | "--bucket" if command == "serve" => crate::serve::creates_what_is_named(option),
         "--store" if command == "info" => with.text().contains("second.db"),
         _ => {
             let (without, state_without) = stores.observe(command, &base);

@@ -26,13 +26,19 @@ impl<'a> SecretFile<'a> {
     /// The text, of at most 1 MiB, without a byte order mark or blank lines. Each line is trimmed,
     /// and ends in `\n`.
     pub async fn read(self) -> Result<String> {
+        let text = self.read_as_written().await?;
+        let lines = text.split(['\r', '\n']);
+        let lines = lines.map(str::trim).filter(|line| !line.is_empty());
+        Ok(lines.flat_map(|line| [line, "\n"]).collect())
+    }
+
+    /// Like [`Self::read`], but the lines stay as they are, as YAML needs.
+    pub async fn read_as_written(self) -> Result<String> {
         let path = self.path.to_owned();
         let reading = tokio::task::spawn_blocking(move || read_text(&path));
         let text = reading.await.unwrap_or_else(|cause| Err(cause.into()));
         let text = text.map_err(|cause| self.refuse(cause))?;
-        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
-        let lines = lines.map(str::trim).filter(|line| !line.is_empty());
-        Ok(lines.flat_map(|line| [line, "\n"]).collect())
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 
     /// The error for a file that cannot be used. `cause` must not quote it.

@@ -64,7 +64,8 @@ async fn a_wrong_url_or_login_is_found_before_anything_runs_and_shows_no_passwor
     let at = redis.address();
     for (url, cause) in [
         (String::new(), "blank"),
-        (format!("http://:hunter2@{at}"), "scheme"),
+        (format!("etcd://:hunter2@{at}"), "scheme"),
+        (format!("http://:hunter2@{at}?shard=2"), "shard"),
         (format!("redis://:hunter2@{at}x"), "port"),
         (format!("redis://:hunter2@{at}?shard=2"), "shard"),
         (format!("redis://:hunter2@{at}"), "task \"t\""),

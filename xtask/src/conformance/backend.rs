@@ -8,11 +8,11 @@ use clap::ValueEnum;
 pub(super) enum Backend {
     Memory,
     Sqlite,
-    SqliteProcesses,
     Redis,
     RedisCluster,
     Nats,
     NatsCluster,
+    Http,
 }
 
 impl Backend {
@@ -22,6 +22,7 @@ impl Backend {
             "memory" => Self::Memory,
             "sqlite" => Self::Sqlite,
             "nats" | "tls" => Self::Nats,
+            "http" | "https" => Self::Http,
             "redis+cluster" | "rediss+cluster" => Self::RedisCluster,
             scheme if scheme.starts_with("redis") => Self::Redis,
             // The text is not repeated, since it may hold a password.
@@ -32,9 +33,10 @@ impl Backend {
     pub(super) fn package(self) -> &'static str {
         match self {
             Self::Memory => "kv-memory",
-            Self::Sqlite | Self::SqliteProcesses => "kv-sqlite",
+            Self::Sqlite => "kv-sqlite",
             Self::Redis | Self::RedisCluster => "kv-redis",
             Self::Nats | Self::NatsCluster => "kv-nats",
+            Self::Http => "kv-server",
         }
     }
 }

@@ -7,7 +7,8 @@ use crate::{Error, ErrorKind, Result};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{CertificateError, ClientConfig};
+use rustls::{CertificateError, ClientConfig, ServerConfig};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 use verifier::Verifier;
@@ -70,6 +71,16 @@ impl Tls {
             None => builder.with_no_client_auth(),
         };
         Ok(Self(Arc::new(config)))
+    }
+
+    /// The other side's settings: a server that shows this chain of certificates.
+    pub async fn server_config(certificate: &Path, key: &Path) -> Result<ServerConfig> {
+        let chain = certificates(SecretFile::new("certificate", certificate)).await?;
+        let key = private_key(SecretFile::new("key", key)).await?;
+        ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(|cause| Error::invalid(format!("cannot use the certificate and key: {cause}")))
     }
 
     /// The settings, to hand to a driver.

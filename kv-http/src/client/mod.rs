@@ -1,0 +1,11 @@
+//! The `http://` backend.
+
+mod backend;
+mod builder;
+mod learned;
+mod link;
+mod outgoing;
+mod reply;
+mod streams;
+
+pub use builder::Builder;

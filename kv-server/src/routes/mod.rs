@@ -1,0 +1,43 @@
+//! The routes. Each module adds its own to the list, with the least right that they take.
+
+mod backend;
+mod bucket;
+mod checkpoints;
+mod events;
+mod health;
+mod keys;
+mod listing;
+mod locks;
+mod reconcile;
+mod transactions;
+
+use crate::table::Routes;
+
+const MODULES: &[fn(Routes) -> Routes] = &[
+    backend::add,
+    bucket::add,
+    checkpoints::add,
+    events::add,
+    health::add,
+    keys::add,
+    listing::add,
+    locks::add,
+    reconcile::add,
+    transactions::add,
+];
+
+pub(crate) fn all(routes: Routes) -> Routes {
+    MODULES.iter().fold(routes, |routes, add| add(routes))
+}
+
+mod prelude {
+    pub(super) use crate::call::Call;
+    pub(super) use crate::extract::{InScope, Json, Query};
+    pub(super) use crate::refusal::{Answer, Refusal};
+    pub(super) use crate::table::Routes;
+    pub(super) use crate::tokens::Right;
+    pub(super) use kv_http::wire;
+    pub(super) use serde::{Deserialize, Serialize};
+    pub(super) use utoipa::{IntoParams, ToSchema};
+    pub(super) use utoipa_axum::routes;
+}
