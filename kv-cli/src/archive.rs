@@ -43,7 +43,7 @@ pub(crate) fn entry(entry: &Entry) -> Record {
     let reset = kv_lock::reset_stamp(&entry.value).map(Value::from);
     Record::of("scope", &entry.scope)
         .with("key", &entry.key)
-        .with_value("value", reset.as_ref().or(Some(&entry.value)))
+        .with_value(reset.as_ref().or(Some(&entry.value)))
         .with("expires_at", entry.expires_at)
 }
 
@@ -219,7 +219,7 @@ impl Line {
         }
         let key = self.key.ok_or_else(|| missing("key"))?;
         check_key(&key)?;
-        let value = crate::parse::value(self.value, self.value_base64.as_deref())?;
+        let value = kv_http::wire::given_value(self.value, self.value_base64.as_deref())?;
         if value.len() > DEFAULT_MAX_VALUE_BYTES {
             return Err(too_large("value", DEFAULT_MAX_VALUE_BYTES));
         }

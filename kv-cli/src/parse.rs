@@ -1,6 +1,5 @@
 //! Checks on arguments, made while they are parsed so that a bad one never opens a store.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kv_core::{Error, Result, Revision, Scope, Ttl, limits, parse_duration};
 use std::time::Duration;
 
@@ -48,17 +47,4 @@ pub(crate) fn revision(text: &str) -> Result<Revision> {
 pub(crate) fn instance(text: &str) -> Result<String> {
     Scope::instance_named(text)?;
     Ok(text.to_owned())
-}
-
-/// The bytes that a JSON object gives as `value` or as `value_base64`.
-pub(crate) fn value(text: Option<String>, base64: Option<&str>) -> Result<Vec<u8>> {
-    match (text, base64) {
-        (Some(text), None) => Ok(text.into_bytes()),
-        (None, Some(encoded)) => (BASE64_STANDARD.decode(encoded))
-            .map_err(|cause| Error::invalid(format!("\"value_base64\" is damaged: {cause}"))),
-        (None, None) => Err(Error::invalid(r#"it has no "value""#)),
-        (Some(_), Some(_)) => Err(Error::invalid(
-            r#"give "value" or "value_base64", not both"#,
-        )),
-    }
 }

@@ -25,7 +25,7 @@ impl Delete {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let scoped = settings.scoped(settings.open_existing().await?);
         let delete = scoped.delete(&self.key);
-        let record = |deleted| super::records::deleted(&self.key, deleted);
+        let record = |deleted| kv_http::wire::Deleted::new(&self.key, deleted);
         let Some(revision) = self.if_revision else {
             return output.confirm(record(delete.await?));
         };

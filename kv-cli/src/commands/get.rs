@@ -3,6 +3,7 @@ use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::{Entry, ScopedStore};
+use kv_http::wire::{self, Numbers};
 
 /// Print a key's value: its exact bytes, with no newline added
 #[derive(Debug, clap::Args)]
@@ -37,7 +38,7 @@ pub(super) fn print(
         output.document(entry.value())?;
         return Ok(Status::DONE);
     }
-    let record = super::records::read(key, entry);
+    let record = wire::Read::new(key, entry, Numbers::Plain);
     match entry {
         Some(_) => output.confirm(record),
         None => output.refuse(record, super::absence(key, scoped)),

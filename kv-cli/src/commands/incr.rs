@@ -2,6 +2,7 @@ use crate::exit::Outcome;
 use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
+use kv_http::wire::{self, Numbers};
 use std::time::Duration;
 
 /// Add to a counter, atomically, and print the new count
@@ -37,7 +38,7 @@ impl Incr {
             (_, Some(ttl)) => increment.ttl_if_new(ttl).await?,
             _ => increment.await?,
         };
-        let record = super::records::counted(&self.key, count, Some(revision));
+        let record = wire::Counted::new(&self.key, count, revision, Numbers::Plain);
         output.answer(record, count)
     }
 }

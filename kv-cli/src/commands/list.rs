@@ -4,6 +4,7 @@ use crate::parse;
 use crate::settings::Settings;
 use futures::{StreamExt, TryStreamExt};
 use kv_core::{KeyInfo, Listing, Value};
+use kv_http::wire::{self, Numbers};
 
 /// List keys, in byte order within each scope
 #[derive(Debug, clap::Args)]
@@ -88,13 +89,6 @@ impl List {
             ];
             return output.row(cells.into_iter().flatten());
         }
-        let record = Record::of("scope", listed.scope())
-            .with("key", listed.key())
-            .with("revision", listed.revision())
-            .with("expires_at", listed.expires_at());
-        match value {
-            Some(_) => output.json(&record.with_value("value", value)),
-            None => output.json(&record),
-        }
+        output.json(&wire::Listed::new(listed, value, Numbers::Plain))
     }
 }

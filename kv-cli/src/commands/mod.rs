@@ -18,7 +18,6 @@ mod lock;
 mod maintain;
 mod ping;
 mod put;
-mod records;
 mod run;
 mod scopes;
 mod serve;

@@ -3,7 +3,8 @@ use crate::output::{self, Output};
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::limits::DEFAULT_MAX_VALUE_BYTES;
-use kv_core::{Conditional, Entry, Revision};
+use kv_core::{Conditional, Revision};
+use kv_http::wire::{self, Numbers};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::time::Duration;
@@ -61,14 +62,11 @@ impl Put {
         } else {
             Conditional::Applied(put.await?)
         };
-        let record = |applied, revision| super::records::put(&self.key, applied, revision);
+        let record = wire::Put::new(&self.key, &result, Numbers::Plain);
         match result {
-            Conditional::Applied(revision) => output.confirm(record(true, Some(revision))),
+            Conditional::Applied(_) => output.confirm(record),
             Conditional::Rejected(current) => {
-                let current = current.as_ref();
-                let record = record(false, current.map(Entry::revision))
-                    .with_value("value", current.map(Entry::value));
-                output.refuse(record, super::rejection(&self.key, current))
+                output.refuse(record, super::rejection(&self.key, current.as_ref()))
             }
         }
     }

@@ -33,7 +33,7 @@ impl Touch {
             Some(ttl) => touch.ttl(ttl).await?,
             None => touch.no_ttl().await?,
         };
-        let record = super::records::touched(&self.key, revision.is_some());
+        let record = kv_http::wire::Touched::new(&self.key, revision.is_some());
         match revision {
             Some(_) => output.confirm(record),
             None => output.refuse(record, super::absence(&self.key, &scoped)),

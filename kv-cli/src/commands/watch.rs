@@ -1,11 +1,12 @@
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{self, Output, Record, Shutdown};
+use crate::output::{self, Output, Shutdown};
 use crate::parse;
 use crate::settings::Settings;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Revision, Scope, Store, Value};
+use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Scope, Store, Value};
 use kv_events::{Follow, Followed, Trigger};
+use kv_http::wire::{Changed, Numbers};
 
 /// Print changes as they happen
 #[derive(Debug, clap::Args)]
@@ -85,7 +86,7 @@ impl Watch {
         let mut printed = 0;
         while Some(printed) != self.count {
             match items.try_next().await.map_err(explain)? {
-                Some(Followed::Current(item)) => Line::from(&item).print(output)?,
+                Some(Followed::Current(item)) => print_current(&item, output)?,
                 Some(Followed::Event(event)) => print_event(&event, output)?,
                 // A reader of stdout could not tell that it must forget the keys it has seen.
                 Some(Followed::Restarted) | None => {
@@ -142,67 +143,39 @@ fn explain(error: kv_core::Error) -> Failure {
 }
 
 pub(super) fn print_event(event: &Event, output: &mut Output) -> Outcome<()> {
-    Line::from(event).print(output)
-}
-
-struct Line<'a> {
-    kind: &'static str,
-    scope: &'a Scope,
-    key: &'a str,
-    value: Option<&'a Value>,
-    old_value: Option<&'a Value>,
-    revision: Revision,
-    cursor: Option<&'a Cursor>,
-    ends_commit: Option<bool>,
-}
-
-impl Line<'_> {
-    fn print(&self, output: &mut Output) -> Outcome<()> {
-        if output.is_json() {
-            let record = Record::of("kind", self.kind)
-                .with("scope", self.scope)
-                .with("key", self.key)
-                .with_value("value", self.value)
-                .with_value("old_value", self.old_value)
-                .with("revision", self.revision)
-                .with("cursor", self.cursor)
-                .with("ends_commit", self.ends_commit);
-            output.json(&record)
-        } else {
-            let scope = self.scope.to_string();
-            let cells = [self.kind, &scope, self.key].map(str::as_bytes);
-            output.row(cells.into_iter().chain(self.value.map(Value::as_bytes)))
-        }
+    match output.is_json() {
+        true => output.json(&Changed::new(event, Numbers::Plain)),
+        false => print_row(
+            event.kind().as_str(),
+            event.scope(),
+            event.key(),
+            event.value(),
+            output,
+        ),
     }
 }
 
-impl<'a> From<&'a Event> for Line<'a> {
-    fn from(event: &'a Event) -> Self {
-        Self {
-            kind: event.kind().as_str(),
-            scope: event.scope(),
-            key: event.key(),
-            value: event.value(),
-            old_value: event.old_value().known(),
-            revision: event.revision(),
-            cursor: Some(event.cursor()),
-            ends_commit: Some(event.ends_commit()),
-        }
+fn print_current(item: &Item, output: &mut Output) -> Outcome<()> {
+    match output.is_json() {
+        true => output.json(&Changed::current(item, Numbers::Plain)),
+        false => print_row(
+            "current",
+            item.scope(),
+            item.key(),
+            Some(item.value()),
+            output,
+        ),
     }
 }
 
-impl<'a> From<&'a Item> for Line<'a> {
-    fn from(item: &'a Item) -> Self {
-        Self {
-            kind: "current",
-            scope: item.scope(),
-            key: item.key(),
-            value: Some(item.value()),
-            old_value: None,
-            revision: item.entry().revision(),
-            // Resuming from the middle of a snapshot would skip the rest of it.
-            cursor: None,
-            ends_commit: None,
-        }
-    }
+fn print_row(
+    kind: &str,
+    scope: &Scope,
+    key: &str,
+    value: Option<&Value>,
+    output: &mut Output,
+) -> Outcome<()> {
+    let scope = scope.to_string();
+    let cells = [kind, &scope, key].map(str::as_bytes);
+    output.row(cells.into_iter().chain(value.map(Value::as_bytes)))
 }

@@ -1,5 +1,5 @@
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kv_core::Value;
+use kv_http::wire::Shown;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -31,14 +31,10 @@ impl Record {
         self
     }
 
-    /// Adds a stored value: as text or null under `name`, or else under `name_base64`.
-    pub(crate) fn with_value(self, name: &str, value: Option<&Value>) -> Self {
-        match value
-            .map(|bytes| str::from_utf8(bytes).map_err(|_| bytes))
-            .transpose()
-        {
-            Ok(text) => self.with(name, text),
-            Err(bytes) => self.with(&format!("{name}_base64"), BASE64_STANDARD.encode(bytes)),
+    pub(crate) fn with_value(self, value: Option<&Value>) -> Self {
+        match Shown::new(value) {
+            Shown::Value(text) => self.with("value", text),
+            Shown::ValueBase64(encoded) => self.with("value_base64", encoded),
         }
     }
 

@@ -22,6 +22,8 @@ pub enum LockCheck {
         last_update: String,
         /// When it expires unless they renew it.
         expires_at: String,
+        /// When they took it, if that is known.
+        since: Option<String>,
         /// Why a lock that looks free may still have a holder, if that is the case.
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
@@ -40,6 +42,7 @@ impl LockCheck {
                 owner: holder.owner().to_owned(),
                 last_update: holder.last_update().to_string(),
                 expires_at: holder.expires_at().to_string(),
+                since: holder.since().map(|it| it.to_string()),
                 reason: holder.disruption().map(|cause| cause.to_string()),
             },
         }

@@ -18,7 +18,7 @@ pub use lock::LockCheck;
 pub use numbers::{GivenDuration, GivenInteger, Integer, Numbers};
 pub use transacted::Transacted;
 pub use transaction::Transaction;
-pub use value::given_value;
+pub use value::{Shown, given_value};
 
 use kv_core::{Error, Result, Scope};
 

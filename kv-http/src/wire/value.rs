@@ -21,8 +21,10 @@ pub fn given_value(text: Option<String>, base64: Option<&str>) -> Result<Vec<u8>
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Shown {
+pub enum Shown {
+    /// The field `value`.
     Value(Option<String>),
+    /// The field `value_base64`.
     ValueBase64(String),
 }
 
@@ -36,7 +38,8 @@ pub(super) enum ShownOld {
 }
 
 impl Shown {
-    pub(super) fn new(value: Option<&Value>) -> Self {
+    /// The field for `value`.
+    pub fn new(value: Option<&Value>) -> Self {
         text_or_base64(value).map_or_else(Self::ValueBase64, Self::Value)
     }
 }

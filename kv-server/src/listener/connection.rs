@@ -74,6 +74,8 @@ async fn converse(server: &Server, stream: impl AsyncRead + AsyncWrite + Unpin) 
         .timer(TokioTimer::new())
         // This also ends a connection that is idle between requests.
         .header_read_timeout(patience)
+        .max_header_size(HEAD_BYTES)
+        // What a stalled reader can have waiting, outside the budget.
         .max_buf_size(HEAD_BYTES)
         .serve_connection(
             TokioIo::new(Impatient::new(stream, patience)),

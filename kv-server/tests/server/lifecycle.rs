@@ -49,7 +49,7 @@ async fn a_stop_ends_streams_and_waits_and_finishes_the_write_in_flight() {
 async fn a_store_that_fails_is_not_ready_and_no_reply_says_where_it_is() {
     let redis = Redis::builder().password("hunter2").start().unwrap();
     let options = Options::new().timeout(Duration::from_secs(3));
-    let site = Site::over(&redis.url(), options, Limits::default()).await;
+    let site = Site::over(&redis.url(), options.clone(), Limits::default()).await;
     let status = async |line| site.ask(line).token(None).send().await.status;
     let mut said = site.ask("GET /v1/kv/info").send().await.ok().to_string();
     redis.kill().unwrap();
@@ -63,7 +63,7 @@ async fn a_store_that_fails_is_not_ready_and_no_reply_says_where_it_is() {
     redis.restart().unwrap();
     until(async || status("GET /readyz").await == 200).await;
 
-    let file = Site::start().await;
+    let file = Site::over("sqlite:FOLDER/store.db", options, Limits::default()).await;
     said += &file.ask("GET /v1/kv/info").send().await.ok().to_string();
     std::fs::remove_file(file.folder.path().join("store.db-wal")).unwrap();
     let failed = file.ask("PUT /v1/other/keys/k").send().await;

@@ -6,6 +6,7 @@ use crate::output::{Output, Record};
 use crate::parse;
 use kv_core::Access;
 use kv_core::Store;
+use kv_http::wire::{LockCheck, Numbers};
 use kv_lock::{Lease, Renewal, RunMode};
 use std::time::Duration;
 
@@ -38,11 +39,10 @@ impl Check {
             false => (RunMode::Production, Access::Create),
         };
         let (store, lock) = self.taking.open(locks, &self.name, access).await?;
-        match lock.ttl(self.ttl)?.check_as(mode).await? {
+        let check = lock.ttl(self.ttl)?.check_as(mode).await?;
+        let record = LockCheck::new(&check, Numbers::Plain);
+        match check {
             kv_lock::Check::Idle(idle) => {
-                let record = Record::of("state", "idle")
-                    .with("lease", idle.lease())
-                    .with("token", idle.token());
                 let Some(lease) = idle.lease() else {
                     return output.confirm(record);
                 };
@@ -53,14 +53,6 @@ impl Check {
                 }
             }
             kv_lock::Check::Running(holder) => {
-                let mut record = Record::of("state", "running")
-                    .with("owner", holder.owner())
-                    .with("last_update", holder.last_update())
-                    .with("expires_at", holder.expires_at())
-                    .with("since", holder.since());
-                if let Some(cause) = holder.disruption() {
-                    record = record.with("reason", cause.to_string());
-                }
                 let reason = format!("{:?} is {}", self.name, described(&holder));
                 output.refuse(record, reason).and(Ok(Status::BUSY))
             }
