@@ -23,13 +23,16 @@ pub(crate) fn command(arguments: &[&str]) -> Command {
     command
 }
 
-/// Shows a cargo command, runs it, and fails if it does.
+/// Shows a command, runs it, and fails if it does.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let arguments: Vec<_> = command
         .get_args()
         .map(|argument| argument.to_string_lossy())
         .collect();
-    let shown = format!("cargo {}", arguments.join(" "));
+    let program = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
+    let shown = format!("{} {}", program.display(), arguments.join(" "));
     eprintln!("$ {shown}");
     let status = command
         .status()

@@ -17,5 +17,6 @@ pub(crate) fn run() -> Result<()> {
     cargo(command(&["package", "--workspace", "--locked"]).args(["--no-verify", "--allow-dirty"]))?;
     cargo(
         command(&["doc", "--workspace", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"),
-    )
+    )?;
+    crate::node::lint()
 }

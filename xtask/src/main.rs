@@ -7,6 +7,8 @@ mod cargo;
 mod conformance;
 mod faults;
 mod lint;
+mod n8n;
+mod node;
 mod test;
 
 use anyhow::Result;
@@ -19,12 +21,14 @@ use std::process::ExitCode;
 enum Task {
     /// Run every test, doc tests too, against servers that the tests start
     Test(test::Arguments),
-    /// Check formatting, clippy's lints, packaging and the API documentation
+    /// Check formatting, clippy's lints, packaging, the API documentation and the n8n nodes
     Lint,
     /// Check backends against the contract, and print a table of rules by backend
     Conformance(conformance::Arguments),
     /// Check the contract under crashes, cuts and failover, or soak the backends
     Faults(faults::Arguments),
+    /// Try the packed n8n nodes in a real n8n with two workers, and in its editor
+    N8n(n8n::Arguments),
     /// Measure every backend beside its bare driver and its peers
     Bench(bench::Arguments),
 }
@@ -44,6 +48,7 @@ fn run(task: Task) -> Result<()> {
         Task::Lint => lint::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Faults(arguments) => faults::run(&arguments),
+        Task::N8n(arguments) => n8n::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
     }
 }

@@ -7,14 +7,14 @@ use std::sync::Mutex;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::cargo;
+use crate::{cargo, node};
 
 /// Cargo runs one test program at a time, and most of ours spend their time waiting for servers.
 const PARTS_AT_ONCE: usize = 3;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// Run only the tests whose names contain this
+    /// Run only the tests whose names contain this; "n8n" runs those of the nodes
     filter: Option<String>,
 }
 
@@ -33,7 +33,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         &["--workspace", "--doc"][..],
         &["--workspace", "--lib", "--bins"],
     ];
-    run_together(programs.chain(others.map(test)).collect())?;
+    let wants_nodes = arguments.filter.as_deref().is_none_or(|it| it == "n8n");
+    let nodes = wants_nodes.then(node::quick_tests).transpose()?;
+    run_together(programs.chain(others.map(test)).chain(nodes).collect())?;
     // In the workspace, other crates switch on all of kv-connect's backends.
     cargo::run(&mut test(&[
         "-p",

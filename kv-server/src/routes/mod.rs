@@ -7,8 +7,10 @@ mod events;
 mod health;
 mod keys;
 mod listing;
+mod lock_status;
 mod locks;
 mod reconcile;
+mod tasks;
 mod transactions;
 
 use crate::table::Routes;
@@ -21,8 +23,10 @@ const MODULES: &[fn(Routes) -> Routes] = &[
     health::add,
     keys::add,
     listing::add,
+    lock_status::add,
     locks::add,
     reconcile::add,
+    tasks::add,
     transactions::add,
 ];
 

@@ -9,3 +9,4 @@ mod lifecycle;
 mod locks;
 mod rights;
 mod site;
+mod tasks;

@@ -25,6 +25,7 @@ const LEAST_RIGHTS: &[(&str, &str)] = &[
     ("POST /v1/{bucket}/locks/acquire", "write"),
     ("POST /v1/{bucket}/locks/release", "write"),
     ("POST /v1/{bucket}/locks/renew", "write"),
+    ("GET /v1/{bucket}/locks/status", "read"),
     ("POST /v1/{bucket}/maintain", "admin"),
     ("GET /v1/{bucket}/oldest", "read"),
     ("POST /v1/{bucket}/open", "read"),
@@ -32,6 +33,8 @@ const LEAST_RIGHTS: &[(&str, &str)] = &[
     ("POST /v1/{bucket}/read", "read"),
     ("POST /v1/{bucket}/reconcile", "write"),
     ("POST /v1/{bucket}/scan", "read"),
+    ("POST /v1/{bucket}/tasks/kv_storage", "read"),
+    ("POST /v1/{bucket}/tasks/kv_storage_trigger", "read"),
     ("POST /v1/{bucket}/txn", "read"),
     ("POST /v1/{bucket}/watch", "read"),
 ];

@@ -6,6 +6,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::apt::{self, Source};
+use crate::program::{Program, on_path};
 
 /// Earlier NATS servers lose conditional writes on replicated streams.
 const OLDEST_NATS_FOR_CLUSTERS: Version = Version::new(2, 9, 21);
@@ -128,10 +129,7 @@ impl Binary {
     }
 
     fn on_path(program: &str) -> Option<Result<Self>> {
-        let path = env::split_paths(&env::var_os("PATH")?)
-            .map(|folder| folder.join(program))
-            .find(|path| path.is_file())?;
-        Some(Self::inspect(&path, Vec::new()))
+        Some(Self::inspect(&on_path(program)?, Vec::new()))
     }
 
     fn obtain(
@@ -167,6 +165,16 @@ impl Binary {
             libraries,
             version,
         })
+    }
+}
+
+impl From<Binary> for Program {
+    fn from(
+        Binary {
+            path, libraries, ..
+        }: Binary,
+    ) -> Self {
+        Self { path, libraries }
     }
 }
 

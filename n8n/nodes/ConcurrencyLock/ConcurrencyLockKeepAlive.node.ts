@@ -1,0 +1,86 @@
+import type {
+	IExecuteFunctions,
+	INodeExecutionData,
+	INodeType,
+	INodeTypeDescription,
+} from 'n8n-workflow';
+import { NodeConnectionTypes } from 'n8n-workflow';
+
+import { numberParameter, textParameter } from '../shared/items';
+import { keep } from './keeper';
+import type { Lock } from './lock';
+import { leaseProperty, nameProperties, ttlProperty } from './properties';
+import { lastUpdate, refuseAlwaysOutputData, routeByLock } from './routing';
+
+const OUTPUTS = { renewed: 0, bypassed: 0, expired: 1, taken: 2 };
+
+/** Renews a lock, and tells whether this execution still holds it. */
+export class ConcurrencyLockKeepAlive implements INodeType {
+	description: INodeTypeDescription = {
+		displayName: 'Concurrency Lock Keep Alive',
+		name: 'concurrencyLockKeepAlive',
+		icon: { light: 'file:../../icons/renew.svg', dark: 'file:../../icons/renew.dark.svg' },
+		group: ['transform'],
+		version: 1,
+		subtitle: '',
+		description: 'Renew a lock, and make sure that this execution still holds it',
+		defaults: { name: 'Keep Alive' },
+		// An agent would see only the first output.
+		usableAsTool: undefined,
+		inputs: [NodeConnectionTypes.Main],
+		outputs: [NodeConnectionTypes.Main, NodeConnectionTypes.Main, NodeConnectionTypes.Main],
+		outputNames: ['Renewed', 'Expired', 'Taken'],
+		credentials: [{ name: 'kvApi', required: true }],
+		properties: [
+			...nameProperties,
+			ttlProperty,
+			{
+				displayName: 'Take Again if Expired',
+				name: 'ignoreExpired',
+				type: 'boolean',
+				default: false,
+				description:
+					'Whether to take an expired lock again if it is free. Others may have held it in between.',
+			},
+			leaseProperty,
+		],
+	};
+
+	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
+		return await routeByLock(this, 3, async (lock, index) => {
+			refuseAlwaysOutputData(this);
+			const outcome = await renew(lock, index);
+			const fields = { lastUpdate: lastUpdate(this), lockState: outcome.state, ...outcome.fields };
+			return { output: OUTPUTS[outcome.state], fields };
+		});
+	}
+}
+
+async function renew(
+	lock: Lock,
+	index: number,
+): Promise<{ state: keyof typeof OUTPUTS; fields?: object }> {
+	const { context } = lock;
+	const ttl = numberParameter(context, 'ttl', 'TTL', index);
+	const given = textParameter(context, 'lease', 'Lease', index);
+	if (given) return { state: await lock.renew(given, ttl) };
+
+	const grant = lock.grants.at(-1);
+	if (!grant) return { state: (await lock.isHeld()) ? 'taken' : 'expired' };
+	if (grant.lease === null) return { state: 'bypassed', fields: { testMode: true } };
+
+	const state = await lock.renew(grant.lease, ttl);
+	let fields;
+	if (state === 'expired' && context.getNodeParameter('ignoreExpired', index)) {
+		const { lease, token } = await lock.acquire({ ...grant, ttl });
+		if (!lease) return { state: 'taken' };
+		grant.lease = lease;
+		fields = { lease, token };
+	} else if (state !== 'renewed') {
+		return { state };
+	}
+	// This may be another worker than the one that took the lock, which may be gone.
+	grant.ttl = ttl;
+	keep(lock, grant);
+	return { state: 'renewed', fields };
+}

@@ -1,0 +1,111 @@
+import { sleep } from 'n8n-workflow';
+
+import { messageOf } from '../shared/server';
+import type { Grant, Lock } from './lock';
+import { ExecutionWatch } from './progress';
+
+const LONGEST_ROUND_MS = 1000;
+
+/** The keepers of this process, by lease. */
+const keepers = new Map<string, Keeper>();
+
+/** Renews and releases a grant in the background, as far as the grant asks for that. */
+export function keep(lock: Lock, grant: Grant): void {
+	if (grant.lease === null || !(grant.autoRenew || grant.autoRelease)) return;
+	const keeper = new Keeper(lock, grant, grant.lease);
+	keepers.set(grant.lease, keeper);
+	void keeper.run();
+}
+
+/** Releases a lease now. A keeper on another worker notices by itself. */
+export async function release(lock: Lock, lease: string): ReturnType<Lock['release']> {
+	const state = await lock.release(lease);
+	keepers.delete(lease);
+	return state;
+}
+
+class Keeper {
+	private readonly execution: ExecutionWatch;
+
+	private readonly ttlMs: number;
+
+	private renewedAt = performance.now();
+
+	private hasWarned = false;
+
+	private hasEnded = false;
+
+	constructor(
+		private readonly lock: Lock,
+		private readonly grant: Grant,
+		private readonly lease: string,
+	) {
+		this.ttlMs = grant.ttl * 1000;
+		this.execution = new ExecutionWatch(lock.context, () => this.attempt(() => this.finish()));
+	}
+
+	/** Two loops, so that a slow database never holds up a renewal. */
+	async run(): Promise<void> {
+		await Promise.all([this.repeat(() => this.renew()), this.repeat(() => this.follow())]);
+	}
+
+	private get isInCharge(): boolean {
+		return keepers.get(this.lease) === this;
+	}
+
+	private get ageMs(): number {
+		return performance.now() - this.renewedAt;
+	}
+
+	private stop(): void {
+		if (this.isInCharge) keepers.delete(this.lease);
+	}
+
+	private async repeat(step: () => Promise<void>): Promise<void> {
+		while (this.isInCharge) {
+			await sleep(Math.min(LONGEST_ROUND_MS, this.ttlMs / 6));
+			await this.attempt(step);
+		}
+	}
+
+	private async attempt(step: () => Promise<void>): Promise<void> {
+		if (!this.isInCharge) return;
+		await step().catch((error: unknown) => {
+			if (!this.hasWarned) this.warn(`cannot be looked after for now: ${messageOf(error)}`);
+			this.hasWarned = true;
+		});
+	}
+
+	private async renew(): Promise<void> {
+		if (this.ageMs >= this.ttlMs && (!this.grant.autoRenew || this.hasEnded)) return this.stop();
+		if (!this.grant.autoRenew || this.hasEnded || this.ageMs < this.ttlMs / 3) return;
+		const sentAt = performance.now();
+		const state = await this.lock.renew(this.lease, this.grant.ttl);
+		this.hasWarned = false;
+		this.renewedAt = sentAt;
+		if (state === 'renewed' || !this.isInCharge || this.hasEnded) return;
+		this.warn(`is no longer held (${state}): it was lost, or released on another worker`);
+		this.stop();
+	}
+
+	private async follow(): Promise<void> {
+		const progress = this.hasEnded ? 'ended' : await this.execution.progress();
+		if (progress === 'ended') await this.finish();
+		if (progress !== 'unknown') return;
+		// A node may still be running, and gets a whole TTL in which to end.
+		this.stop();
+		if (this.grant.autoRenew) await this.lock.renew(this.lease, this.grant.ttl);
+	}
+
+	/** If the release fails, the next round tries again, until the TTL has done the job. */
+	private async finish(): Promise<void> {
+		this.hasEnded = true;
+		if (this.grant.autoRelease) await this.lock.release(this.lease);
+		this.stop();
+	}
+
+	private warn(text: string): void {
+		const { context, label } = this.lock;
+		context.logger.warn(`The lock "${label}" of execution ${context.getExecutionId()} ${text}`);
+	}
+}

@@ -1,0 +1,198 @@
+import assert from 'node:assert/strict';
+import { after, before, describe, it } from 'node:test';
+
+import type {
+	IDataObject,
+	IExecuteFunctions,
+	INodeExecutionData,
+	IRunExecutionData,
+} from 'n8n-workflow';
+
+import { ConcurrencyLockCheck } from '../nodes/ConcurrencyLock/ConcurrencyLockCheck.node';
+import { ConcurrencyLockKeepAlive } from '../nodes/ConcurrencyLock/ConcurrencyLockKeepAlive.node';
+import { ConcurrencyLockRelease } from '../nodes/ConcurrencyLock/ConcurrencyLockRelease.node';
+import { ExecutionWatch, progressIn } from '../nodes/ConcurrencyLock/progress';
+import { Execution, itemsOf, type Surroundings } from './support/context';
+import { freePort, until } from './support/process';
+import { Serve } from './support/serve';
+
+const check = new ConcurrencyLockCheck();
+const keepAlive = new ConcurrencyLockKeepAlive();
+const release = new ConcurrencyLockRelease();
+
+const BY_HAND = { autoRenew: false, autoRelease: false };
+/** Longer than any wait of a test, so that a lock which comes free was released. */
+const HOUR = 3600;
+
+/** How many items left by each output. */
+const counts = async (outputs: Promise<INodeExecutionData[][]>) =>
+	(await outputs).map((items) => items.length);
+
+const record = (resultData: object, stack: object[] = [], waitTill?: Date) =>
+	({
+		resultData: { runData: {}, ...resultData },
+		executionData: { nodeExecutionStack: stack },
+		waitTill,
+	}) as unknown as IRunExecutionData;
+
+describe('the lock nodes', { concurrency: true }, () => {
+	let serve: Serve;
+	const started: Execution[] = [];
+	before(async () => (serve = await Serve.start()));
+	after(async () => {
+		for (const execution of started) await execution.finish();
+		await serve.kill();
+	});
+
+	const start = (workflowId: string, where: Partial<Surroundings> = {}) => {
+		const execution = new Execution({ credentials: serve.credentials, workflowId, ...where });
+		started.push(execution);
+		return execution;
+	};
+
+	it("let one of many through, with both originals' fields, and release at the end", async () => {
+		const executions = Array.from({ length: 10 }, () => start('one'));
+		const outputs = await Promise.all(executions.map((it) => it.run(check, {}, itemsOf({ a: 1 }))));
+		const winners = outputs.flatMap(([idle]) => idle ?? []);
+		assert.equal(winners.length, 1);
+		const { lastUpdate, lease, token, executionId, ...rest } = winners[0]?.json ?? {};
+		assert.deepEqual(rest, { a: 1, workflowId: 'one', lockKey: 'executions:one' });
+		assert.match(`${lastUpdate} ${token} ${lease}`, /^\d{4}\/\d\d\/\d\d \d\d:\d\d \d+ l1\./);
+		const busy = outputs.flatMap(([, running]) => running ?? []);
+		assert.equal(busy.length, 9);
+		assert.equal(busy[0]?.json.lockHolder, `n8n workflow one execution ${executionId}`);
+
+		await executions.find(({ id }) => id === executionId)?.finish();
+		assert.equal((await serve.lock('one')).held, false);
+	});
+
+	it('take one lock for each distinct name, and keep the order of items', async () => {
+		await start('b').run(check);
+		const items = itemsOf({ n: 'c' }, { n: 'b' }, { n: 7 }, { n: 'c' });
+		const outputs = await start('w').run(check, { workflowId: (it: IDataObject) => it.n }, items);
+		const paired = outputs.map((output) => output.map(({ pairedItem }) => pairedItem));
+		assert.deepEqual(paired, [[{ item: 0 }, { item: 2 }, { item: 3 }], [{ item: 1 }]]);
+	});
+
+	it('admit the limit, queue the rest, and leave the queue on a cancellation', async () => {
+		const [first, second, third, fourth] = [start('q'), start('q'), start('q'), start('q')];
+		const queued = (count: number) =>
+			until('a waiter', async () => (await serve.lock('q')).waiters === count);
+		const parameters = { limit: 2, waitSeconds: 200 };
+		await first.run(check, parameters);
+		await second.run(check, parameters);
+		const cancelled = assert.rejects(third.run(check, parameters));
+		await queued(1);
+		const admitted = counts(fourth.run(check, parameters));
+		await queued(2);
+		await third.cancel();
+		await cancelled;
+		await queued(1);
+		await first.finish();
+		assert.deepEqual(await admitted, [1, 0]);
+	});
+
+	it('tell renewed and released from expired and taken', async () => {
+		const [first, second] = [start('ends'), start('ends')];
+		await first.run(check, BY_HAND);
+		assert.deepEqual(await counts(first.run(keepAlive)), [1, 0, 0]);
+		await serve.kv('lock', 'break', 'ends');
+		assert.deepEqual(await counts(first.run(keepAlive)), [0, 1, 0]);
+		assert.deepEqual(await counts(second.run(release)), [0, 1, 0]);
+		await second.run(check, BY_HAND);
+		assert.deepEqual(await counts(first.run(keepAlive, { ignoreExpired: true })), [0, 0, 1]);
+		assert.deepEqual(await counts(start('ends').run(release)), [0, 0, 1]);
+		assert.deepEqual(await counts(second.run(release)), [1, 0, 0]);
+		assert.deepEqual(await counts(first.run(keepAlive, { ignoreExpired: true })), [1, 0, 0]);
+		assert.deepEqual(await counts(first.run(release)), [1, 0, 0]);
+	});
+
+	it('can leave a lock for another execution to release', async () => {
+		const first = start('later');
+		const [idle] = await first.run(check, { autoRelease: false });
+		await first.finish();
+		const lease = idle?.[0]?.json.lease;
+		assert.deepEqual(await counts(start('other').run(release, { lease })), [1, 0, 0]);
+	});
+
+	it('leave the lock alone in a test that ignores it', async () => {
+		await start('test').run(check);
+		const test = start('test', { mode: 'manual' });
+		const [idle] = await test.run(check, { ignoreInTestMode: true });
+		assert.equal(idle?.[0]?.json.testMode, true);
+		assert.deepEqual(await counts(test.run(release)), [1, 0, 0]);
+		assert.deepEqual(await counts(start('test').run(check, { ignoreInTestMode: true })), [0, 1]);
+	});
+
+	it('never give Idle without the lock', async () => {
+		const credentials = { ...serve.credentials, url: `http://127.0.0.1:${await freePort()}` };
+		const cutOff = start('w', { credentials });
+		await assert.rejects(cutOff.run(check), /No answer from kv serve/);
+		const [idle, running] = await cutOff.run(check, {}, undefined, { continueOnFail: true });
+		assert.deepEqual(idle, []);
+		assert.match(running?.[0]?.error?.message ?? '', /No answer from kv serve/);
+		const always = start('always').run(check, {}, undefined, { alwaysOutputData: true });
+		await assert.rejects(always, /would defeat the lock/);
+	});
+
+	it('give back what a failed check had taken', async () => {
+		const items = itemsOf({ n: 'undone', ttl: HOUR }, { n: 'zero', ttl: 0 });
+		const parameters = { workflowId: (it: IDataObject) => it.n, ttl: (it: IDataObject) => it.ttl };
+		await assert.rejects(start('w').run(check, parameters, items), /ttl/i);
+		assert.equal((await serve.lock('undone')).held, false);
+	});
+
+	it('renew through a cancellation, until the node in hand returns', async () => {
+		const execution = start('cancel');
+		await execution.run(check, { ttl: 9 });
+		await execution.cancel();
+		await serve.renewed('cancel', 0);
+		await execution.run(keepAlive, { ttl: HOUR });
+		execution.live.resultData.error = record({ error: {} }).resultData.error;
+		await serve.freed('cancel');
+	});
+
+	it('follow a parked execution to its end', async () => {
+		const execution = start('parked');
+		await execution.run(check, { ttl: 9 });
+		execution.live.waitTill = new Date();
+		execution.record = record({}, [], new Date());
+		await serve.renewed('parked', 0);
+		await execution.run(keepAlive, { ttl: HOUR });
+		execution.record = record({});
+		await serve.freed('parked');
+	});
+
+	it('read the end of an execution from its record', () => {
+		const connections = { Wait: { main: [[{ node: 'Slow', type: 'main' as const, index: 0 }]] } };
+		const Wait = [{ source: [], data: { main: [[{ json: {} }]] } }];
+		const Slow = [{ source: [{ previousNode: 'Wait' }] }];
+		const progress = (resultData: object, stack?: object[]) =>
+			progressIn(record(resultData, stack), connections);
+		const parked = { Wait: [{ ...Wait[0], executionStatus: 'waiting' }] };
+		assert.equal(progress({ runData: parked }, [{ node: { name: 'Wait' } }]), 'running');
+		assert.equal(progress({ runData: { Wait } }, [{ node: { name: 'Wait' } }]), 'unknown');
+		assert.equal(progress({ runData: { Wait, Slow } }), 'ended');
+		assert.equal(progress({ error: { message: 'Bad request' } }), 'ended');
+		assert.equal(progress({ error: { name: 'ManualExecutionCancelledError' } }), 'unknown');
+		assert.equal(progress({ runData: { Wait } }), 'unknown');
+		assert.equal(progress({ runData: { Wait } }, [{ node: { name: 'Sibling' } }]), 'unknown');
+	});
+});
+
+it('a resumed execution whose record shows no end is given up after a day', async (test) => {
+	test.mock.timers.enable({ apis: ['Date'] });
+	const context = {
+		getExecutionCancelSignal: () => undefined,
+		getExecutionDataById: () => Promise.resolve(record({}, [{ node: { name: 'Wait' } }])),
+		getExecutionId: () => '1',
+		getMode: () => 'webhook',
+	};
+	const watch = new ExecutionWatch(context as unknown as IExecuteFunctions, () =>
+		Promise.resolve(),
+	);
+	test.mock.timers.tick(23 * HOUR * 1000);
+	assert.equal(await watch.progress(), 'running');
+	test.mock.timers.tick(2 * HOUR * 1000);
+	assert.equal(await watch.progress(), 'unknown');
+});

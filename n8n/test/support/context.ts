@@ -1,0 +1,148 @@
+// As much of n8n as the nodes call. `cargo xtask n8n` tries the same nodes in the real one.
+import type {
+	IDataObject,
+	IExecuteFunctions,
+	IHttpRequestOptions,
+	INode,
+	INodeExecutionData,
+	INodeParameters,
+	INodeType,
+	IRunExecutionData,
+} from 'n8n-workflow';
+import { NodeHelpers } from 'n8n-workflow';
+
+import type { KvCredentials } from '../../nodes/shared/server';
+
+/** A function stands for an expression over an item. */
+export type Parameters = Record<string, unknown | ((item: IDataObject) => unknown)>;
+
+/** Where and how a node runs. */
+export interface Surroundings {
+	credentials: KvCredentials;
+	workflowId: string;
+	mode?: 'manual' | 'trigger';
+	instanceId?: string;
+}
+
+async function httpRequest(request: IHttpRequestOptions): Promise<object> {
+	const query = new URLSearchParams(request.qs as Record<string, string>);
+	const reply = await fetch(`${request.url}?${query}`, {
+		method: request.method,
+		headers: { ...(request.headers as Record<string, string>), Connection: 'close' },
+		body: request.body as string | undefined,
+		signal: request.abortSignal as AbortSignal | undefined,
+	});
+	const text = await reply.text();
+	return { statusCode: reply.status, body: text && (JSON.parse(text) as unknown) };
+}
+
+/** What triggers and other nodes both get. Like n8n, it hides parameters and fills in defaults. */
+export function commonContext(type: INodeType, given: Parameters, where: Surroundings) {
+	const { description } = type;
+	const node: INode = {
+		id: 'id',
+		name: 'Node',
+		type: '',
+		typeVersion: 1,
+		position: [0, 0],
+		parameters: {},
+	};
+	const shown = NodeHelpers.getNodeParameters(
+		description.properties,
+		given as INodeParameters,
+		true,
+		false,
+		node,
+		description,
+	);
+	const warnings: string[] = [];
+	return {
+		parameters: Object.fromEntries(
+			Object.entries(shown ?? {}).map(([name, value]) => [
+				name,
+				name in given ? given[name] : value,
+			]),
+		),
+		warnings,
+		logger: { warn: (text: string) => warnings.push(text) },
+		helpers: { httpRequest },
+		getNode: () => node,
+		getMode: () => where.mode ?? 'trigger',
+		getWorkflow: () => ({ id: where.workflowId }),
+		getInstanceId: () => where.instanceId ?? 'first',
+		getTimezone: () => 'Asia/Tokyo',
+		getCredentials: () => Promise.resolve(where.credentials),
+	};
+}
+
+let executions = 0;
+
+/** One execution, in which nodes run one after the other. */
+export class Execution {
+	readonly id = String(++executions);
+
+	/** The engine's own state. */
+	readonly live = { resultData: { runData: {} } } as IRunExecutionData;
+
+	/** What n8n's database has. */
+	record?: IRunExecutionData;
+
+	connections = {};
+
+	private readonly flow = {};
+
+	private readonly cancellation = new AbortController();
+
+	private readonly finishHandlers: Array<() => unknown> = [];
+
+	constructor(private readonly where: Surroundings) {}
+
+	async run(
+		type: INodeType,
+		given: Parameters = {},
+		items: INodeExecutionData[] = [{ json: {} }],
+		settings: Partial<INode> = {},
+	): Promise<INodeExecutionData[][]> {
+		const common = commonContext(type, given, this.where);
+		const expressions = new Map<unknown, string>([
+			['={{ $workflow.id }}', this.where.workflowId],
+			['={{ $execution.id }}', this.id],
+		]);
+		const context = {
+			...common,
+			runExecutionData: this.live,
+			workflow: { connectionsBySourceNode: this.connections },
+			getNode: () => ({ ...common.getNode(), ...settings }),
+			getNodeParameter: (name: string, index: number, fallback: unknown) => {
+				const value = name in common.parameters ? common.parameters[name] : fallback;
+				return typeof value === 'function'
+					? value(items[index]?.json)
+					: (expressions.get(value) ?? value);
+			},
+			getInputData: () => items,
+			getContext: () => this.flow,
+			getExecutionId: () => this.id,
+			getExecutionDataById: () => Promise.resolve(this.record),
+			getExecutionCancelSignal: () => this.cancellation.signal,
+			onExecutionFinish: (handler: () => unknown) => this.finishHandlers.push(handler),
+			continueOnFail: () => settings.continueOnFail ?? false,
+		};
+		return (await type.execute?.call(
+			context as unknown as IExecuteFunctions,
+		)) as INodeExecutionData[][];
+	}
+
+	async finish(): Promise<void> {
+		for (const handler of this.finishHandlers) await handler();
+	}
+
+	async cancel(): Promise<void> {
+		this.cancellation.abort();
+		await this.finish();
+	}
+}
+
+/** Items with these fields. */
+export function itemsOf(...all: IDataObject[]): INodeExecutionData[] {
+	return all.map((json) => ({ json }));
+}
