@@ -96,7 +96,9 @@ impl Backend for Nats {
             let Some(shard) = streams.holding(Part::of(scope.kind()), until).await? else {
                 return Ok(None);
             };
-            Ok(shard.serve(until, shard.get(&subject, until)).await?)
+            let entry = shard.serve(until, shard.get(&subject, until)).await?;
+            streams.confirm(shard, until).await?;
+            Ok(entry)
         })
     }
 

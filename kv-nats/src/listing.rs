@@ -144,6 +144,7 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             return Ok(stream::empty().boxed());
         };
         shard.catch_up(until).await?;
+        streams.confirm(&shard, until).await?;
         let filter = match scan.scope() {
             Some(scope) => subject::prefix_filter(scope, scan.prefix()),
             None => subject::kind_filter(scan.kind()),

@@ -38,6 +38,8 @@ pub(crate) async fn describe(streams: &Streams, until: Instant) -> Attempt<Info>
     let obstacle = streams.obstacle().filter(|_| is_in_place);
     let exposed = |cause| format!("stock tools can still remove scopes and locks: {cause}");
     info.warnings.extend(obstacle.map(exposed));
+    let troubles = streams.shards().filter_map(|it| it.trouble.lock().clone());
+    info.warnings.extend(troubles);
     info.details = details;
     Ok(info)
 }
@@ -83,8 +85,8 @@ fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
             )
         }),
         facts.label.is_none().then(|| {
-            "another tool created this bucket, so its cluster scope is not compacted: deleted \
-             keys and overdue entries stay; `kv maintain --upgrade` takes it over"
+            "another tool created this bucket, so its cluster scope is not compacted: a marker \
+             stays for each dead key; `kv maintain --upgrade` takes it over"
                 .to_owned()
         }),
         facts.is_capped().then(|| {

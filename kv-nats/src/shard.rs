@@ -11,7 +11,7 @@ use crate::record::Record;
 use crate::settings::Settings;
 use kv_core::backend::{Cause, Disruption};
 use kv_core::{Error, ErrorKind, Result, Timestamp};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -32,6 +32,8 @@ pub(crate) struct Shard {
     pub(crate) purging: tokio::sync::Mutex<()>,
     /// Set from when overdue entries go without markers until watches have been told.
     pub(crate) owes_lapse: AtomicBool,
+    /// What keeps background work from being done, until it next is.
+    pub(crate) trouble: Mutex<Option<String>>,
     seen: RwLock<Seen>,
     /// Set when the facts may be out of date, until they have been read again.
     suspect: AtomicBool,
@@ -85,6 +87,7 @@ impl Shard {
             pace: Pace::default(),
             purging: tokio::sync::Mutex::default(),
             owes_lapse: AtomicBool::new(false),
+            trouble: Mutex::default(),
             suspect: AtomicBool::new(false),
             newest: AtomicU64::new(info.state.last_seq),
         })

@@ -17,8 +17,8 @@ use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 use tokio::time::{Instant, timeout_at};
 
-/// The scopes' stream starts this far past the stock bucket, which goes on during a conversion.
-const HEAD_START: u64 = 1 << 32;
+/// A conversion's copy starts at least this far past the stock bucket, which goes on meanwhile.
+const HEAD_START: u64 = 1 << 24;
 
 /// The scopes that share a stream. As a number, it is their place in a cursor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,7 +142,7 @@ impl Streams {
     pub(crate) async fn holding(&self, part: Part, until: Instant) -> Attempt<Option<&Arc<Shard>>> {
         match (part, self.own()) {
             (Part::Cluster, _) => Ok(Some(&self.cluster)),
-            (Part::Scopes, Some(own)) => Ok(Some(own.checked_shard(until).await?)),
+            (Part::Scopes, Some(own)) => Ok(Some(&own.shard)),
             (Part::Scopes, None) => Ok(match Box::pin(self.find(until)).await? {
                 Found::Nowhere => None,
                 Found::InPlace => Some(&self.cluster),
@@ -233,9 +233,10 @@ impl Streams {
         self.cluster.check_writable()?;
         // A bucket that is gone must not get a second stream.
         let (facts, info) = self.cluster.refresh(until).await?;
+        let lead = if inherits { HEAD_START } else { 1 };
         let birth = Birth {
             bucket: facts.id,
-            first: first_sequence().max(info.state.last_seq.saturating_add(HEAD_START)),
+            first: first_sequence().max(info.state.last_seq.saturating_add(lead)),
             boot: facts.boot.unwrap_or(0),
             inherits,
         };
@@ -289,10 +290,19 @@ impl Streams {
         }
     }
 
+    /// Makes sure that what a stream has just answered came from the one that was opened. A request
+    /// can outlast a restart.
+    pub(crate) async fn confirm(&self, shard: &Shard, until: Instant) -> Attempt<()> {
+        match self.own().filter(|_| shard.stream.part == Part::Scopes) {
+            Some(own) => own.check(until).await,
+            None => shard.keep_current(until).await,
+        }
+    }
+
     /// Brings [`Self::disruptions`] up to date.
     pub(crate) async fn note_restart(&self, until: Instant) -> Attempt<()> {
         let Some(own) = self.own() else { return Ok(()) };
-        own.shard.keep_current(until).await?;
+        own.check(until).await?;
         own.restarts.note(&own.shard, own.birth, until).await
     }
 
@@ -312,15 +322,12 @@ impl Streams {
 }
 
 impl Own {
-    async fn checked_shard(&self, until: Instant) -> Attempt<&Arc<Shard>> {
-        let Some(inheritance) = &self.inheritance else {
-            return Ok(&self.shard);
-        };
-        self.shard.catch_up(until).await?;
-        if inheritance.was_lost(&self.shard) {
+    async fn check(&self, until: Instant) -> Attempt<()> {
+        self.shard.keep_current(until).await?;
+        if (self.inheritance.as_ref()).is_some_and(|it| it.was_lost(&self.shard)) {
             let message = "NATS has lost the bucket's conversion to format 2: open the store again";
             return Err(Error::new(ErrorKind::Corrupt, message).into());
         }
-        Ok(&self.shard)
+        Ok(())
     }
 }

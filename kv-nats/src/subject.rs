@@ -23,12 +23,15 @@ pub(crate) const BOOT: &str = "=_kv.boot";
 /// A filter for the keys of every scope but the cluster's.
 pub(crate) const SCOPED: &str = "=_kv.*.>";
 
+/// A filter for our own records.
+pub(crate) const BOOKKEEPING: &str = "=_kv.*";
+
 /// Whether [`SCOPED`] matches a subject.
 pub(crate) fn is_scoped(subject: &str) -> bool {
     reserved_part(subject).is_some_and(|rest| rest.contains('.'))
 }
 
-/// Whether a subject is for our own records, and no key's.
+/// Whether [`BOOKKEEPING`] matches a subject.
 pub(crate) fn is_bookkeeping(subject: &str) -> bool {
     reserved_part(subject).is_some_and(|rest| !rest.contains('.'))
 }

@@ -13,6 +13,8 @@ use tokio::time::Instant;
 
 /// What the server stores with each message, besides its subject, headers and value.
 const MESSAGE_OVERHEAD: u64 = 30;
+/// About the size of the headers of a marker that we wrote.
+const MARKER_HEADERS: u64 = 140;
 
 /// A subject's last message in the range.
 pub(super) struct Keeper {
@@ -117,7 +119,7 @@ impl Census {
 
     pub(super) fn marker_bytes(&self) -> u64 {
         let markers = self.keepers.iter().filter(|it| !it.has_value);
-        markers.map(|it| u64::from(it.bytes)).sum()
+        markers.map(|it| u64::from(it.bytes) + MARKER_HEADERS).sum()
     }
 
     /// The oldest live entries, as far as they keep markers of over twice their size from being cut

@@ -12,9 +12,10 @@ use futures::future::try_join_all;
 use kv_core::backend::checkpoints;
 use kv_core::{ErrorKind, HistoryLimits};
 
-/// Up to this many events, the horizon is placed by reading them, so that ledgers do not count.
+/// Up to this many events, the horizon is placed by reading them, so that nothing else counts.
 const EXACT_EVENTS: u64 = 4096;
-const LEDGER_ALLOWANCE: u64 = 64;
+/// Our own records are no events either. So many can lie among those, or ten for each.
+const MOST_BOOKKEEPING: u64 = 10_000;
 /// Saves of checkpoints are no events, but only so many can lie among those.
 const MOST_SAVES: u64 = 1_000_000;
 
@@ -47,16 +48,28 @@ pub(super) struct Horizon {
     pub(super) is_held: bool,
 }
 
-/// The checkpoints, as far as they concern the history.
+/// What makes the history longer than its events.
 #[derive(Default)]
 pub(super) struct Holds {
     sequences: Vec<u64>,
     /// How many of the stream's messages are their saves.
     saves: u64,
+    /// How many are for our own records, such as the barriers of reads.
+    bookkeeping: u64,
 }
 
 impl Holds {
     pub(super) async fn read(streams: &Streams, shard: &Shard) -> Attempt<Self> {
+        let info = shard
+            .stream
+            .subjects(subject::BOOKKEEPING, 0, shard.deadline());
+        Ok(Self {
+            bookkeeping: info.await?.state.subjects.values().sum(),
+            ..Self::of_checkpoints(streams, shard).await?
+        })
+    }
+
+    async fn of_checkpoints(streams: &Streams, shard: &Shard) -> Attempt<Self> {
         let (part, until) = (shard.stream.part, shard.deadline());
         let holder = match streams.holding(Part::Scopes, until).await {
             Ok(Some(holder)) => holder,
@@ -96,6 +109,7 @@ impl Holds {
         Ok(Self {
             sequences,
             saves: saves.min(MOST_SAVES),
+            bookkeeping: 0,
         })
     }
 
@@ -133,7 +147,9 @@ impl Holds {
         limits: Bounds,
         current: u64,
     ) -> Attempt<u64> {
-        let messages = limits.events.saturating_add(LEDGER_ALLOWANCE + self.saves);
+        let most = limits.events.saturating_mul(10).max(MOST_BOOKKEEPING);
+        let others = self.bookkeeping.min(most) + self.saves;
+        let messages = limits.events.saturating_add(others);
         let by_count = state.last_seq.saturating_sub(messages);
         let by_count = if by_count < state.first_seq {
             current

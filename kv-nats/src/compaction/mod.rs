@@ -3,6 +3,7 @@
 //! A round raises the horizon in the [`Ledger`], takes a census of the messages up to it, and
 //! removes all but each live key's last. Any client may run one, and any may stop at any point.
 
+mod background;
 mod census;
 mod copying;
 mod horizon;
@@ -12,64 +13,26 @@ mod round;
 mod sweep;
 mod upgrade;
 
+pub(crate) use background::run_in_background;
 pub(crate) use ledger::Ledger;
 pub(crate) use room::retry_with_room;
 
 use crate::conversion;
 use crate::jetstream::{Attempt, unavailable};
 use crate::shard::Shard;
-use crate::streams::{Part, Streams};
+use crate::streams::Streams;
 use census::Census;
 use horizon::Bounds;
-use kv_core::{Error, ErrorKind, Maintenance, Reclaimed, Result};
+use kv_core::{Error, ErrorKind, Maintenance, Reclaimed, Result, Timestamp};
 use room::{Sacrifice, make_room};
 use round::{LONGEST_CLAIM, Occasion, Outcome, Round};
-use std::sync::Arc;
 use std::time::Duration;
 use sweep::{Removal, Sweep};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 const TICK: Duration = Duration::from_secs(1);
-/// A handle that writes nothing looks at its bucket once in this many ticks.
-const IDLE_TICKS: u32 = 10;
 /// How many rounds' worth of surplus can gather when every entry expires.
 const MASS_EXPIRY_BACKLOG: u64 = 4;
-
-/// Looks after one part's stream, for as long as the store is open.
-pub(crate) async fn run_in_background(streams: Arc<Streams>, part: Part) {
-    let (mut checked, mut idle_ticks) = (0, 0);
-    loop {
-        sleep(TICK).await;
-        idle_ticks += 1;
-        let outcome = async {
-            let Some(shard) = streams.shards().find(|it| it.stream.part == part) else {
-                if idle_ticks >= IDLE_TICKS {
-                    idle_ticks = 0;
-                    streams.holding(part, streams.cluster.deadline()).await?;
-                    streams.convert(conversion::Occasion::Unasked).await?;
-                }
-                return Ok(());
-            };
-            shard.keep_current(shard.deadline()).await?;
-            if part == Part::Scopes {
-                streams.note_restart(shard.deadline()).await?;
-                conversion::tidy(&streams, conversion::Occasion::Unasked).await?;
-            }
-            Ledger::own_up(shard).await?;
-            if shard.newest() == checked && idle_ticks < IDLE_TICKS {
-                return Ok(());
-            }
-            (checked, idle_ticks) = (shard.refresh(shard.deadline()).await?.1.state.last_seq, 0);
-            compact_if_due(&streams, shard, Occasion::Background).await
-        };
-        if let Err(error) = outcome.await.map_err(Error::from) {
-            tracing::debug!(target: "kv_nats", %error, "compaction stopped");
-            if !error.is_transient() {
-                sleep(TICK * IDLE_TICKS).await;
-            }
-        }
-    }
-}
 
 /// Does a bounded share of the work if it is long overdue, as it is where no process lives long.
 pub(crate) async fn help_while_opening(streams: &Streams, until: Instant) {
@@ -116,7 +79,7 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
                     let last_resort = Occasion::Full(Sacrifice::Expiries, None);
                     make_room(streams, last_resort, &mut done).await;
                 }
-                expired => expired?,
+                expired => drop(expired?),
             }
         }
         let dropped = drops_history.then_some((Bounds::NONE, Bounds::NONE));
@@ -130,7 +93,8 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
     Ok(done)
 }
 
-async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<()> {
+/// Gives the next deadline.
+async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<Option<Timestamp>> {
     let now = shard.now(shard.deadline()).await?;
     let (facts, info) = shard.refresh(shard.deadline()).await?;
     let census = Census::take(shard, 1..=info.state.last_seq, now, None).await?;
@@ -141,7 +105,8 @@ async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<()> {
         occasion: Occasion::Asked,
         stop_at: None,
     };
-    sweep.run(&census, Removal::Never, done).await.map(drop)
+    sweep.run(&census, Removal::Never, done).await?;
+    Ok(census.when_overdue(0, now))
 }
 
 /// Runs a round, to the stream's own bounds unless others are given: those of the history, and of

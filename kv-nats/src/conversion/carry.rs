@@ -28,6 +28,8 @@ pub(super) struct Carrier<'a> {
     through: u64,
     /// The copy has every event that follows this sequence of the source.
     whole_after: u64,
+    /// How far the server's count of the target's messages is below their sequences.
+    miscount: u64,
 }
 
 struct Parcel {
@@ -56,9 +58,20 @@ impl<'a> Carrier<'a> {
             target,
             birth,
             end,
+            miscount: 0,
             through: moved.map_or(0, |it| it.source),
             whole_after: moved.map_or(0, |it| it.whole_after),
         }))
+    }
+
+    /// NATS 2.9 counts from zero after the purge that moved the stream's start, until it restarts.
+    /// With the wrong count, every write fails.
+    pub(super) fn count_from_birth(&mut self) {
+        self.miscount = self.birth.first - 1;
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.end
     }
 
     /// Copies what the source has by now.
@@ -171,15 +184,14 @@ impl<'a> Carrier<'a> {
     }
 
     async fn store(&mut self, parcels: Vec<Parcel>) -> Attempt<bool> {
-        let target = self.target;
-        let writes =
-            stream::iter(parcels.into_iter().zip(self.end..)).map(|(it, end)| async move {
-                let mut headers = it.headers;
-                headers.insert(NATS_EXPECTED_LAST_SEQUENCE, end.to_string());
-                let (headers, until) = (|| Some(headers.clone()), target.deadline());
-                let stream = &target.stream;
-                stream.publish(&it.subject, headers, &it.value, until).await
-            });
+        let (target, count) = (self.target, self.end.saturating_sub(self.miscount));
+        let writes = stream::iter(parcels.into_iter().zip(count..)).map(|(it, end)| async move {
+            let mut headers = it.headers;
+            headers.insert(NATS_EXPECTED_LAST_SEQUENCE, end.to_string());
+            let (headers, until) = (|| Some(headers.clone()), target.deadline());
+            let stream = &target.stream;
+            stream.publish(&it.subject, headers, &it.value, until).await
+        });
         let mut writes = writes.buffered(WRITES_AT_ONCE).boxed();
         while let Some(published) = writes.try_next().await? {
             match published {

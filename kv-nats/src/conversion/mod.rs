@@ -16,7 +16,7 @@ pub(crate) use inheritance::Inheritance;
 pub(crate) use stragglers::{fence_lock, tidy};
 
 use crate::facts::Facts;
-use crate::jetstream::{Attempt, Fault};
+use crate::jetstream::{Attempt, Fault, unavailable};
 use crate::label::{self, Birth, FORMAT, Label};
 use crate::shard::Shard;
 use crate::subject::SCOPED;
@@ -29,6 +29,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 const NOTICE: Duration = Duration::from_secs(2);
 /// Another handle is still converting if it stores anything in this time.
 const RIVAL_PAUSE: Duration = Duration::from_millis(200);
+const MOST_IDLE_TRIES: u32 = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
@@ -57,8 +58,19 @@ pub(crate) async fn run(
         let message = "an earlier try failed: make room on the server, and run `kv maintain`";
         return Err(Error::new(ErrorKind::Full, message).into());
     }
-    let mut noticed = None;
+    let (mut noticed, mut end, mut idle_tries) = (None, 0, 0);
     while let Some(mut carrier) = Carrier::resume(cluster, own, birth).await? {
+        idle_tries = if carrier.end() == end {
+            idle_tries + 1
+        } else {
+            0
+        };
+        end = carrier.end();
+        if idle_tries > MOST_IDLE_TRIES {
+            return Err(unavailable("NATS does not take the copies of format 1's entries").into());
+        } else if own.facts().server < [2, 10, 0] && idle_tries % 2 == 1 {
+            carrier.count_from_birth();
+        }
         let attempt = async {
             if noticed.is_none() {
                 if !carrier.catch_up().await? {

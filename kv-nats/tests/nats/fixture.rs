@@ -1,8 +1,9 @@
 //! `fixtures/format-1` holds the files of a compacted bucket in format 1, as NATS 2.9 stored them.
 //! Every later release must read it, so it is never written again.
 
+use crate::format_1::{entries, events, format};
 use crate::setup::*;
-use kv_core::{Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
+use kv_core::{Access, Cursor, EventKind, Filter, HistoryLimits, OldValue, ScopeSet};
 use kv_lock::{Lease, Lock, Release, Renewal};
 use kv_testbed::Nats;
 use std::fs;
@@ -27,10 +28,18 @@ fn start_restored() -> Nats {
 }
 
 #[tokio::test]
-async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
+async fn a_bucket_in_format_1_is_read_whole_before_and_after_its_conversion_and_can_be_written() {
     let server = start_restored();
+    let cursor: Cursor = saved("cursor").parse().unwrap();
+    let reader = open_with(server.url(), patient().access(Access::ReadOnly)).await;
+    let before = (entries(&reader).await, events(&reader, Some(&cursor)).await);
+    assert_eq!(format(&reader).await, 1);
+
     let store = open(server.url()).await;
+    let after = (entries(&store).await, events(&store, Some(&cursor)).await);
+    assert_eq!(after, before);
     let info = store.info().await.unwrap();
+    assert_eq!(info.format_version, Some(2));
     assert_eq!(info.history, Some(HistoryLimits::new(16, 64 << 20)));
     assert_eq!(info.details["horizon"], "4");
 
@@ -56,7 +65,6 @@ async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
     assert_eq!(timed.expires_at(), Some(deadline));
     assert_eq!(count.expires_at(), "2100-01-01T00:00:00Z".parse().ok());
 
-    let cursor: Cursor = saved("cursor").parse().unwrap();
     let filter = Filter::all().key("brief");
     let mut watch = store.watch_from(filter, &cursor).await.unwrap();
     expect(&mut watch, EventKind::Added, "brief", OldValue::Absent).await;

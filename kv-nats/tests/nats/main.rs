@@ -2,11 +2,14 @@
 
 mod compaction;
 mod connecting;
+mod conversion;
 mod copies;
 mod crashes;
 mod damage;
 mod fixture;
 mod foreign;
+mod format_1;
+mod growth;
 mod interop;
 mod listing;
 mod losses;
@@ -16,6 +19,8 @@ mod refusals;
 mod replicas;
 mod resending;
 mod setup;
+mod stock_tools;
+mod stragglers;
 mod streams;
 mod two_leaders;
 mod watching;

@@ -1,0 +1,138 @@
+//! Storage comes back, and bursts cost no more than their size.
+
+use crate::setup::*;
+use crate::streams::*;
+use kv_core::{
+    ErrorKind, EventKind, Filter, HistoryLimits, Maintenance, OldValue, Scope, ScopedStore, Store,
+};
+use kv_testbed::Nats;
+
+/// Fills the server with entries that are overdue at once, in a way that makes no room meanwhile.
+async fn fill_with_overdue(server: &Nats, prefix: &str) {
+    let (context, mut headers) = (
+        jetstream(server).await,
+        kv_nats::async_nats::HeaderMap::new(),
+    );
+    headers.insert("KV-TTL-Ms", "1");
+    for number in 0.. {
+        let subject = format!("{prefix}{number}");
+        let sent = context.publish_with_headers(subject, headers.clone(), "1".into());
+        if sent.await.unwrap().await.is_err() {
+            return assert!(number > 200);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_is_full_of_overdue_entries_recovers_by_a_write_or_by_maintain() {
+    let server = start_recent(Nats::builder().storage_limit(64 << 10));
+    let store = open(server.url()).await;
+    let scopes = [store.cluster(), orders(&store)];
+    for scope in &scopes {
+        scope.put("kept", "1").await.unwrap();
+    }
+    for (prefix, is_asked) in [("$KV.kv.", false), ("$KV.kv=scopes.=_kv.e.1.", true)] {
+        fill_with_overdue(&server, prefix).await;
+        let mut watch = store.watch(Filter::all().key("unwritten")).await.unwrap();
+        let_a_moment_pass(&store).await;
+        if is_asked {
+            assert!(maintain(&store).await.expired > 200);
+            assert!(scopes_state(&server, "bytes") < 40 << 10);
+        } else {
+            let scope = orders(&store);
+            each(400, async |n| scope.put(&n.to_string(), "1").await).await;
+        }
+        // No watch misses the expiries in silence.
+        assert_fails(next(&mut watch).await, ErrorKind::Lagged, "");
+    }
+    for scope in &scopes {
+        assert_eq!(text(scope, "kept").await.unwrap(), "1");
+    }
+    exercise(&store).await;
+}
+
+async fn expire_many_scopes(store: &Store) {
+    each(1000, async |number| {
+        let run = store.scope(Scope::execution(number.to_string())?);
+        run.put("step", "1").ttl(MOMENT).await
+    })
+    .await;
+    let_a_moment_pass(store).await;
+}
+
+#[tokio::test]
+async fn the_history_gives_way_where_it_would_keep_more_markers_than_its_bound_in_bytes() {
+    let server = start_recent(Nats::builder());
+    let options = patient().history(HistoryLimits::new(100, 50_000));
+    let store = open_with(server.url() + "?sync_interval=always", options).await;
+    orders(&store).put("anchor", "1").await.unwrap();
+    expire_many_scopes(&store).await;
+    maintain(&store).await;
+    assert!(scopes_state(&server, "bytes") < 50_000);
+    assert_eq!(
+        store.scopes().await.unwrap(),
+        [orders(&store).scope().clone()]
+    );
+}
+
+#[tokio::test]
+async fn a_watch_asks_the_server_nothing_about_a_burst_of_new_keys() {
+    let server = Nats::builder().proxied().start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    scope.put("old", "1").ttl(MOMENT).await.unwrap();
+    let mut watch = scope.watch("").await.unwrap();
+    // The watch has read what exists by the time that it expires this.
+    expect(&mut watch, EventKind::Expired, "old", known("1")).await;
+
+    let options = kv_nats::async_nats::ConnectOptions::new().connection_timeout(PATIENCE);
+    let writer = options.connect(server.address().to_string()).await.unwrap();
+    let before = server.proxy().unwrap().bytes_to_server();
+    for number in (0..3000).chain([0]) {
+        writer
+            .publish(format!("$KV.kv.{number}"), "1".into())
+            .await
+            .unwrap();
+    }
+    for number in 0..3000 {
+        expect(
+            &mut watch,
+            EventKind::Added,
+            &number.to_string(),
+            OldValue::Absent,
+        )
+        .await;
+    }
+    expect(&mut watch, EventKind::Updated, "0", known("1")).await;
+    assert!(server.proxy().unwrap().bytes_to_server() - before < 30_000);
+}
+
+async fn leave_a_past_value(scope: &ScopedStore) {
+    for (key, value) in [("kept", "secret"), ("kept", "1"), ("gone", "secret")] {
+        scope.put(key, value).await.unwrap();
+    }
+    scope.delete("gone").await.unwrap();
+}
+
+#[tokio::test]
+async fn dropping_the_history_leaves_no_past_value_in_either_stream() {
+    let (server, store) = start().await;
+    leave_a_past_value(&store.cluster()).await;
+    leave_a_past_value(&orders(&store)).await;
+    store.maintain(Maintenance::DropHistory).await.unwrap();
+    for name in ["KV_kv", "KVS_kv"] {
+        let stream = jetstream(&server).await.get_stream(name).await.unwrap();
+        let (state, mut values) = (&stream.cached_info().state, Vec::new());
+        for sequence in state.first_sequence..=state.last_sequence {
+            let message = stream.get_raw_message(sequence).await;
+            values.extend(message.map(|it| it.payload));
+        }
+        assert!(values.contains(&"1".into()) && !values.contains(&"secret".into()));
+    }
+
+    let (server, _) = start_foreign(|it| it.history = 5).await;
+    let dropped = open(server.url())
+        .await
+        .maintain(Maintenance::DropHistory)
+        .await;
+    assert_fails(dropped, ErrorKind::Unsupported, "--upgrade");
+}
