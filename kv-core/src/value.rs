@@ -13,17 +13,25 @@ pub struct Value(Buffer);
 #[derive(Clone)]
 enum Buffer {
     Bytes(Bytes),
-    /// Unlike `Bytes`, this is made with one allocation and cloned with none.
-    Shared(Arc<[u8]>),
+    /// Unlike `Bytes`, this is made with one allocation and cloned with none. The value starts
+    /// at the offset.
+    Shared(Arc<[u8]>, usize),
 }
 
 impl Value {
+    /// The bytes from `start` on, without a copy, for a backend that keeps a header before them.
+    #[inline]
+    pub fn tail_of(bytes: Arc<[u8]>, start: usize) -> Self {
+        let start = start.min(bytes.len());
+        Self(Buffer::Shared(bytes, start))
+    }
+
     /// The bytes.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
             Buffer::Bytes(bytes) => bytes,
-            Buffer::Shared(bytes) => bytes,
+            Buffer::Shared(bytes, start) => &bytes[*start..],
         }
     }
 
@@ -97,7 +105,7 @@ impl From<String> for Value {
 impl From<&[u8]> for Value {
     #[inline]
     fn from(bytes: &[u8]) -> Self {
-        Self(Buffer::Shared(bytes.into()))
+        Self(Buffer::Shared(bytes.into(), 0))
     }
 }
 
@@ -129,7 +137,7 @@ impl From<Value> for Bytes {
     fn from(value: Value) -> Self {
         match value.0 {
             Buffer::Bytes(bytes) => bytes,
-            Buffer::Shared(bytes) => Bytes::from_owner(bytes),
+            Buffer::Shared(bytes, start) => Bytes::from_owner(bytes).slice(start..),
         }
     }
 }

@@ -1,6 +1,5 @@
 use crate::bucket::Bucket;
 use crate::ledger::Ledger;
-use crate::table::address;
 use futures::stream::{BoxStream, poll_fn};
 use kv_core::backend::{
     Backend, Committed, Direction, Hub, Page, Publisher, Reply, Scan, Subscription, Transaction,
@@ -33,7 +32,7 @@ impl Memory {
 
 impl Backend for Memory {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
-        Reply::ready(Ok(self.bucket.get(&address(scope, key))))
+        Reply::ready(Ok(self.bucket.get(scope, key)))
     }
 
     fn commit<'a>(
@@ -53,7 +52,8 @@ impl Backend for Memory {
                 .addresses(&range, scan.direction(), PAGE);
             let items = addresses.iter().filter_map(|address| {
                 let (scope, key) = scan.split(address).filter(|it| scan.matches_key(it.1))?;
-                Some(Item::new(scope, key, bucket.get(address)?))
+                let entry = bucket.get(&scope, key)?;
+                Some(Item::new(scope, key, entry))
             });
             let rest = addresses.get(PAGE - 1).map(|last| {
                 match scan.direction() {

@@ -35,15 +35,17 @@ impl Bucket {
         })
     }
 
-    pub(crate) fn get(&self, address: &[u8]) -> Option<Entry> {
+    pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Entry> {
         let is_overdue = |it: &Entry| it.expires_at().is_some_and(|due| due <= self.clock.now());
-        let entry = self.table.get(address);
+        let entry = self.table.get(scope, key);
         if !entry.as_ref().is_some_and(is_overdue) && !self.table.is_mid_commit() {
             return entry;
         }
         // A writer may be halfway through a commit, or renewing the entry as of a moment ago.
         let _writers = self.ledger.lock();
-        self.table.get(address).filter(|entry| !is_overdue(entry))
+        self.table
+            .get(scope, key)
+            .filter(|entry| !is_overdue(entry))
     }
 
     pub(crate) fn commit(&self, scope: &Scope, transaction: &Transaction<'_>) -> Result<Committed> {

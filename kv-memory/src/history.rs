@@ -22,13 +22,19 @@ pub(crate) struct History {
     holds: BTreeMap<u64, usize>,
 }
 
-struct Event {
-    kind: EventKind,
-    revision: Revision,
-    time: Timestamp,
+/// All of an event but its address and values.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    pub(crate) kind: EventKind,
+    pub(crate) revision: Revision,
+    pub(crate) time: Timestamp,
     /// The new deadline or, for an expired key, the one that passed.
-    deadline: Option<Timestamp>,
-    continues_commit: bool,
+    pub(crate) deadline: Option<Timestamp>,
+    pub(crate) continues_commit: bool,
+}
+
+struct Event {
+    facts: Facts,
     /// Where its address, new value and old value start, and where they end.
     bounds: [u64; 4],
 }
@@ -74,23 +80,40 @@ impl History {
         Position::new(self.epoch, sequence, 0)
     }
 
-    pub(crate) fn append(&mut self, address: &[u8], edit: &Edit<'_>) {
-        let (new, old) = (bytes_of(edit.new.as_ref()), bytes_of(edit.old));
-        self.trim(1, address.len() + new.len() + old.len());
-        let mut bounds = [self.trimmed_bytes + self.ring.len() as u64; 4];
-        for (end, part) in bounds[1..].iter_mut().zip([address, new, old]) {
-            self.ring.extend(part);
-            *end = self.trimmed_bytes + self.ring.len() as u64;
-        }
+    pub(crate) fn append_edit(&mut self, scope: &Scope, edit: &Edit<'_>) {
         let expired = edit.old.filter(|_| edit.kind == EventKind::Expired);
-        self.events.push_back(Event {
+        let facts = Facts {
             kind: edit.kind,
             revision: edit.revision,
             time: edit.time,
             deadline: edit.new.as_ref().or(expired).and_then(Entry::expires_at),
             continues_commit: edit.continues,
-            bounds,
-        });
+        };
+        self.append(
+            scope,
+            edit.key,
+            facts,
+            bytes_of(edit.new.as_ref()),
+            bytes_of(edit.old),
+        );
+    }
+
+    pub(crate) fn append(
+        &mut self,
+        scope: &Scope,
+        key: &str,
+        facts: Facts,
+        new: &[u8],
+        old: &[u8],
+    ) {
+        self.trim(1, scope.encoded().len() + key.len() + new.len() + old.len());
+        let mut bounds = [self.trimmed_bytes + self.ring.len() as u64; 4];
+        self.ring.extend(scope.encoded());
+        for (end, part) in bounds[1..].iter_mut().zip([key.as_bytes(), new, old]) {
+            self.ring.extend(part);
+            *end = self.trimmed_bytes + self.ring.len() as u64;
+        }
+        self.events.push_back(Event { facts, bounds });
     }
 
     /// Notes an edit of a checkpoint.
@@ -154,7 +177,7 @@ impl History {
             } else {
                 page.pass_over(self.position(sequence), scope, key);
             }
-            if event.continues_commit {
+            if event.facts.continues_commit {
                 page.continue_commit();
             }
             if bytes >= PAGE_BYTES {
@@ -165,14 +188,15 @@ impl History {
     }
 
     fn change(&self, event: &Event, scope: Scope, key: &str) -> Change {
-        let Event {
+        let Facts {
+            kind,
             revision,
             time,
             deadline,
             ..
-        } = *event;
-        let old = (event.kind != EventKind::Added).then(|| Value::from(self.part(event, 2)));
-        match event.kind {
+        } = event.facts;
+        let old = (kind != EventKind::Added).then(|| Value::from(self.part(event, 2)));
+        match kind {
             EventKind::Added | EventKind::Updated => {
                 let entry = Entry::new(self.part(event, 1).into(), revision, time, deadline);
                 Change::written(scope, key, entry, old.into())

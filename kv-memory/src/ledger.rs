@@ -1,7 +1,13 @@
-use crate::history::History;
-use crate::table::{Address, Table, address};
-use kv_core::backend::{Committed, Direction, Edit, LogPage, Publisher, Transaction, checkpoints};
-use kv_core::{Entry, Error, ErrorKind, HistoryLimits, Result, Revision, Scope, Timestamp};
+use crate::history::{Facts, History};
+use crate::record::{Record, Stamp};
+use crate::table::{Slot, Table};
+use kv_core::backend::{
+    Action, Committed, Direction, Edit, Effect, LogPage, NewValue, Publisher, Step, Transaction,
+    checkpoints,
+};
+use kv_core::{
+    Entry, Error, ErrorKind, EventKind, HistoryLimits, Result, Revision, Scope, Timestamp,
+};
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
@@ -9,13 +15,16 @@ use std::ops::{Bound, Range};
 /// About what the table and the indexes spend on an entry.
 const ENTRY_OVERHEAD: usize = 240;
 
+/// An entry's [encoded](Scope::encoded) scope, and then its key.
+type Address = Box<[u8]>;
+
 /// Everything that needs one order across keys. Whoever holds its lock is the only writer.
 pub(crate) struct Ledger {
     pub(crate) history: History,
     publisher: Publisher,
     revision: u64,
     addresses: BTreeSet<Address>,
-    deadlines: BTreeMap<(Timestamp, Revision), Address>,
+    deadlines: BTreeMap<(Timestamp, Revision), Slot>,
     bytes: usize,
     max_bytes: Option<usize>,
     /// The most entries since the table last shrank.
@@ -47,27 +56,84 @@ impl Ledger {
         transaction: &Transaction<'_>,
         now: Timestamp,
     ) -> Result<Committed> {
+        if let [step] = transaction.steps()
+            && let Some(committed) = self.overwrite(table, scope, step, now)
+        {
+            return Ok(committed);
+        }
         let mut stored = SmallVec::<[_; 1]>::new();
         for step in transaction.steps() {
-            stored.push(table.get(&address(scope, &step.key)));
+            stored.push(table.get(scope, &step.key));
         }
-        let mut plan = transaction.plan(&stored, now, || self.next_revision(now))?;
+        let plan = transaction.plan(&stored, now, || self.next_revision(now))?;
         self.admit(scope, &plan.edits)?;
-        self.make(table, scope, &mut plan.edits);
+        self.make(table, scope, &plan.edits);
         Ok(plan.answer)
+    }
+
+    /// Makes a lone put or increment of a live key with one lookup, in place. That takes a third
+    /// off its time. It gives `None` for whatever needs a plan, and has then changed nothing.
+    fn overwrite(
+        &mut self,
+        table: &Table,
+        scope: &Scope,
+        step: &Step<'_>,
+        now: Timestamp,
+    ) -> Option<Committed> {
+        let is_plain = matches!(step.write.action, Action::Put(_) | Action::Add(_)) && !step.reads;
+        if !is_plain
+            || self.max_bytes.is_some()
+            || self.publisher.has_watches()
+            || checkpoints::is_scope(scope)
+        {
+            return None;
+        }
+        let slot = table.slot(scope, &step.key);
+        table.with_record(slot, scope, &step.key, |record| {
+            let current = Some(record.live_at(now)?);
+            let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {
+                return None;
+            };
+            let revision = self.next_revision(now);
+            let outcome = value.outcome(revision);
+            let mut digits = itoa::Buffer::new();
+            let new = match value {
+                NewValue::Count(count) => digits.format(count).as_bytes(),
+                _ => step.write.action.value()?,
+            };
+            let facts = Facts {
+                kind: EventKind::Updated,
+                revision,
+                time: now,
+                deadline: expires_at,
+                continues_commit: false,
+            };
+            self.history
+                .append(scope, &step.key, facts, new, record.value());
+            self.bytes = self.bytes + new.len() - record.value().len();
+            let stamp = Stamp {
+                revision,
+                written_at: now,
+                expires_at,
+            };
+            self.move_deadline(slot, Some(record.stamp()), Some(stamp));
+            record.rewrite(stamp, new);
+            Some(outcome.into())
+        })
     }
 
     /// Removes up to `most` overdue entries, and counts them.
     pub(crate) fn sweep(&mut self, table: &Table, now: Timestamp, most: usize) -> usize {
         let mut removed = 0;
         while removed < most
-            && let Some(((deadline, _), address)) = self.deadlines.first_key_value()
-            && *deadline <= now
-            && let (address, Some(old)) = (address.clone(), table.get(address))
-            && let Some((scope, key)) = Scope::split_address(&address)
+            && let Some((&(deadline, revision), &slot)) = self.deadlines.first_key_value()
+            && deadline <= now
+            && let Some(record) = table.record(slot, revision)
+            && let Some((scope, key)) = Scope::split_address(record.address())
         {
+            let old = record.to_entry();
             let expiry = Edit::expiry(key, &old, self.next_revision(now), now);
-            self.make(table, &scope, &mut [expiry]);
+            self.make(table, &scope, &[expiry]);
             removed += 1;
         }
         removed
@@ -134,7 +200,7 @@ impl Ledger {
         Err(Error::new(ErrorKind::Full, message))
     }
 
-    fn make(&mut self, table: &Table, scope: &Scope, edits: &mut [Edit<'_>]) {
+    fn make(&mut self, table: &Table, scope: &Scope, edits: &[Edit<'_>]) {
         let (start, is_checkpoint) = (self.history.head(), checkpoints::is_scope(scope));
         let has_several = edits.len() > 1;
         if has_several {
@@ -143,10 +209,14 @@ impl Ledger {
         let mut page =
             (!is_checkpoint && self.publisher.has_watches()).then(|| LogPage::new(start));
         for edit in edits {
-            let address = address(scope, edit.key);
+            let slot = table.slot(scope, edit.key);
+            let new = (edit.new.as_ref())
+                .map(|new| Record::new(scope, edit.key, Stamp::of(new), new.value()));
+            table.replace(slot, edit.old.map(Entry::revision), new);
+            self.index(table, scope, edit, slot);
             match is_checkpoint {
                 true => self.history.move_hold(edit),
-                false => self.history.append(&address, edit),
+                false => self.history.append_edit(scope, edit),
             }
             if let Some(page) = &mut page {
                 page.push(self.history.head(), edit.to_change(scope));
@@ -155,7 +225,6 @@ impl Ledger {
                 }
             }
             self.bytes = bytes_after(self.bytes, scope, edit);
-            self.store(table, &address, edit.old, edit.new.take());
         }
         if has_several {
             table.set_mid_commit(false);
@@ -165,29 +234,29 @@ impl Ledger {
         }
     }
 
-    fn store(&mut self, table: &Table, address: &[u8], old: Option<&Entry>, new: Option<Entry>) {
-        let due =
-            |entry: Option<&Entry>| entry.and_then(|it| Some((it.expires_at()?, it.revision())));
-        let mut shared = due(old).and_then(|due| self.deadlines.remove(&due));
-        let mut share = || shared.get_or_insert_with(|| address.into()).clone();
-        if let Some(due) = due(new.as_ref()) {
-            self.deadlines.insert(due, share());
+    fn move_deadline(&mut self, slot: Slot, old: Option<Stamp>, new: Option<Stamp>) {
+        let due = |stamp: Stamp| Some((stamp.expires_at?, stamp.revision));
+        if let Some(due) = old.and_then(due) {
+            self.deadlines.remove(&due);
         }
-        match (old, new) {
-            (Some(_), Some(new)) => table.replace(address, new),
-            (None, Some(new)) => {
-                self.addresses.insert(share());
-                self.peak = self.peak.max(self.addresses.len());
-                table.insert(share(), new);
+        if let Some(due) = new.and_then(due) {
+            self.deadlines.insert(due, slot);
+        }
+    }
+
+    fn index(&mut self, table: &Table, scope: &Scope, edit: &Edit<'_>, slot: Slot) {
+        let new = edit.new.as_ref();
+        self.move_deadline(slot, edit.old.map(Stamp::of), new.map(Stamp::of));
+        let address = || Address::from([scope.encoded(), edit.key.as_bytes()].concat());
+        if new.is_none() {
+            self.addresses.remove(&address());
+            if self.peak > 64 && self.addresses.len() < self.peak / 4 {
+                self.peak = self.addresses.len();
+                table.shrink();
             }
-            (_, None) => {
-                self.addresses.remove(address);
-                table.remove(address);
-                if self.peak > 64 && self.addresses.len() < self.peak / 4 {
-                    self.peak = self.addresses.len();
-                    table.shrink();
-                }
-            }
+        } else if edit.old.is_none() {
+            self.addresses.insert(address());
+            self.peak = self.peak.max(self.addresses.len());
         }
     }
 }

@@ -26,6 +26,7 @@ mod builder;
 mod clock;
 mod history;
 mod ledger;
+mod record;
 mod table;
 
 pub use builder::Builder;

@@ -1,4 +1,6 @@
-use kv_core::{HistoryLimits, OldValue, Options};
+use futures::TryStreamExt;
+use kv_core::{Filter, HistoryLimits, Maintenance, OldValue, Options};
+use std::time::Duration;
 
 #[tokio::test]
 async fn a_rewrite_never_changes_what_a_reader_holds() {
@@ -36,4 +38,53 @@ async fn small_and_large_events_replay_unchanged_while_the_history_wraps() {
         old = OldValue::Known(value.into());
     }
     assert!((10..40).contains(&crate::detail(&store, "events").await));
+}
+
+/// A store with a watch plans every write, and one without overwrites in place.
+#[tokio::test(start_paused = true)]
+async fn writes_in_place_leave_what_planned_writes_do() {
+    let (planned, in_place) = (kv_memory::open(), kv_memory::open());
+    let _watch = planned.watch(Filter::all()).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let (key, choice) = (random.u8(..3).to_string(), random.u8(..7));
+        let (value, ttl) = (
+            random.u8(..30).to_string(),
+            Duration::from_millis(random.u64(1..9)),
+        );
+        for cluster in [planned.cluster(), in_place.cluster()] {
+            let _refused = match choice {
+                0 => cluster.put(&key, &value).await.map(drop),
+                1 => cluster.put(&key, &value).ttl(ttl).await.map(drop),
+                2 => cluster.put(&key, "text").keep_ttl().await.map(drop),
+                3 => cluster.put(&key, &value).if_absent().await.map(drop),
+                4 => cluster.increment(&key).await.map(drop),
+                _ => cluster.increment(&key).ttl_if_new(ttl).await.map(drop),
+            };
+        }
+        tokio::time::advance(Duration::from_millis(1)).await;
+    }
+
+    let mut states = Vec::new();
+    for store in [planned, in_place] {
+        store.maintain(Maintenance::Routine).await.unwrap();
+        let outline = store.replay(Filter::all(), None).map_ok(|it| {
+            let ttl = it
+                .expires_at()
+                .map(|due| due.saturating_duration_since(it.time()));
+            (
+                it.kind(),
+                it.key().to_owned(),
+                it.value().cloned(),
+                it.old_value().clone(),
+                ttl,
+            )
+        });
+        let mut events: Vec<_> = outline.try_collect().await.unwrap();
+        // The two sweepers may each run before or after a write to another key.
+        events.sort_by(|one, other| one.1.cmp(&other.1));
+        assert!(events.len() > 1000);
+        states.push((events, store.info().await.unwrap().details));
+    }
+    assert_eq!(states[0], states[1]);
 }
