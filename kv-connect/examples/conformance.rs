@@ -4,7 +4,7 @@
 
 use kv_conformance::Fixture;
 use kv_connect::{BackendKind, Builder};
-use kv_core::{Bucket, Error, Options, Result, StoreId};
+use kv_core::{Bucket, Error, ErrorKind, Options, Result, StoreId};
 use std::env;
 use std::process::ExitCode;
 
@@ -35,6 +35,17 @@ async fn fixture() -> Result<Fixture> {
 
     // A wrong URL or password is then one quick error, and not a slow one from every test.
     let probe = Bucket::new(format!("conformance-{}", StoreId::random()))?;
-    open(Options::new().bucket(probe)).await?.destroy().await?;
-    Ok(Fixture::new(kind.to_string(), open))
+    let store = open(Options::new().bucket(probe)).await?;
+    let several = store.cluster().get_many(["a", "b"]).await;
+    store.destroy().await?;
+
+    // Only an older NATS server may refuse several keys, perhaps behind `kv serve`.
+    let may_refuse = matches!(kind, BackendKind::Nats | BackendKind::Http);
+    let fixture = Fixture::new(kind.to_string(), open);
+    Ok(match several {
+        Err(it) if may_refuse && it.kind() == ErrorKind::Unsupported => {
+            fixture.refuses_several_keys()
+        }
+        _ => fixture,
+    })
 }

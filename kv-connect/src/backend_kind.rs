@@ -2,7 +2,7 @@ use kv_core::{Error, Result};
 use std::fmt;
 
 const FORMS: &str = "memory:, sqlite:PATH, redis://, rediss://, redis+unix://, redis+cluster://, \
-                     redis+sentinel://, nats://, tls://, http:// or https://";
+                     redis+sentinel://, nats://, tls://, ws://, wss://, http:// or https://";
 
 /// The backend that a URL names. It displays as the name of its cargo feature.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ impl BackendKind {
             (_, "memory") => Ok(Self::Memory),
             (_, "sqlite") => Ok(Self::Sqlite),
             ("redis" | "rediss", _) => Ok(Self::Redis),
-            (_, "nats" | "tls") => Ok(Self::Nats),
+            (_, "nats" | "tls" | "ws" | "wss") => Ok(Self::Nats),
             (_, "http" | "https") => Ok(Self::Http),
             // Without the slashes, what comes before a colon may be a user or a token.
             _ if rest.starts_with("//") && scheme.len() <= 32 && scheme.chars().all(in_scheme) => {

@@ -114,6 +114,8 @@ impl Builder {
             BackendKind::Sqlite => self.opening.sqlite().buckets().await,
             #[cfg(feature = "redis")]
             BackendKind::Redis => self.opening.redis().buckets().await,
+            #[cfg(feature = "nats")]
+            BackendKind::Nats => self.opening.nats().buckets().await,
             #[cfg(feature = "http")]
             BackendKind::Http => self.opening.http().buckets().await,
             #[allow(unreachable_patterns, reason = "every feature may be on")]

@@ -15,6 +15,9 @@ pub struct Info {
     pub format_version: Option<u32>,
     /// The bounds on event history that the bucket holds, if it is ours to trim.
     pub history: Option<HistoryLimits>,
+    /// The server's own limit on a value, if it tells one. The store's
+    /// [own](crate::Options::max_value_bytes) applies too.
+    pub max_value_bytes: Option<usize>,
     /// Ways in which this deployment can lose data or grow without bound.
     pub warnings: Vec<String>,
     /// Further facts for people, by name. The names differ between backends.
@@ -30,6 +33,7 @@ impl Info {
             server_version: None,
             format_version: None,
             history: None,
+            max_value_bytes: None,
             warnings: Vec::new(),
             details: BTreeMap::new(),
         }

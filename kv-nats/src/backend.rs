@@ -1,16 +1,18 @@
 //! The [`Backend`] that a store calls.
 
+use crate::commit::Commit;
 use crate::events::Events;
 use crate::jetstream::{Attempt, outcome_unknown};
-use crate::shard::Shard;
 use crate::streams::{Part, Streams};
 use crate::task::Task;
 use crate::{compaction, conversion, listing, report, subject};
 use futures::stream::BoxStream;
-use kv_core::backend::{Backend, Committed, Disruption, Reply, Scan, Subscription, Transaction};
+use kv_core::backend::{
+    Backend, Committed, ConnectionMonitor, Disruption, Reply, Scan, Subscription, Transaction,
+};
 use kv_core::{
-    Cursor, Entry, Error, ErrorKind, Filter, Info, Item, Maintenance, Reclaimed, Revision, Scope,
-    StoreId, Timestamp,
+    Cursor, Entry, Error, Filter, Info, Item, Maintenance, Reclaimed, Revision, Scope, StoreId,
+    Timestamp,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -34,18 +36,22 @@ impl Nats {
     }
 
     /// Carries out a transaction in its scope's stream, unless it finds no room.
-    async fn try_commit(
-        &self,
+    async fn try_commit<'a>(
+        &'a self,
         scope: &Scope,
-        transaction: &Transaction<'_>,
+        commit: &Commit<'a>,
         until: Instant,
     ) -> Attempt<Committed> {
         let (streams, part) = (&*self.streams, Part::of(scope.kind()));
+        let transaction = commit.transaction;
         let shard = match transaction.writes() {
             true => Some(streams.accepting(part, until).await?),
             false => streams.holding(part, until).await?,
         };
         let Some(shard) = shard else {
+            if transaction.steps().len() > 1 {
+                streams.cluster.require_sound_batches()?;
+            }
             let nothing = vec![None; transaction.steps().len()];
             let plan = transaction.plan(&nothing, Timestamp::from_micros(0), || Revision::new(0));
             return Ok(plan?.answer);
@@ -57,7 +63,7 @@ impl Nats {
                     conversion::fence_lock(streams, scope, &step.key, until).await?;
                 }
             }
-            commit_in(shard, scope, transaction, until).await
+            commit.run(shard, until).await
         };
         let committed = shard.serve(until, request).await?;
         // No lock may rest on the answer until it is known whether the server restarted meanwhile.
@@ -71,21 +77,6 @@ impl Nats {
         }
         Ok(committed)
     }
-}
-
-async fn commit_in(
-    shard: &Shard,
-    scope: &Scope,
-    transaction: &Transaction<'_>,
-    until: Instant,
-) -> Attempt<Committed> {
-    let [step] = transaction.steps() else {
-        let message = "on NATS, a transaction takes one key: several need atomic batches, which \
-                       this release does not use; nothing was written";
-        return Err(Error::new(ErrorKind::Unsupported, message).into());
-    };
-    let subject = subject::of_key(scope, &step.key);
-    shard.commit(&subject, step, until).await
 }
 
 impl Backend for Nats {
@@ -109,13 +100,21 @@ impl Backend for Nats {
     ) -> Reply<'a, Committed> {
         Reply::later(async move {
             let (streams, until) = (&self.streams, self.streams.cluster.deadline());
-            let commit = || self.try_commit(scope, &transaction, until);
-            Ok(match commit().await {
+            let keys = transaction.steps().iter();
+            let subjects = Vec::from_iter(keys.map(|step| subject::of_key(scope, &step.key)));
+            let subjects = Vec::from_iter(subjects.iter().map(String::as_str));
+            let commit = Commit::new(&transaction, &subjects);
+            let attempt = || self.try_commit(scope, &commit, until);
+            match attempt().await {
                 Err(fault) if fault.is_full() => {
-                    Box::pin(compaction::retry_with_room(streams, commit, fault, until)).await
+                    let retried = compaction::retry_with_room(streams, attempt, fault, until);
+                    match Box::pin(retried).await {
+                        Err(fault) => Err(Box::pin(commit.give_up(fault.into(), until)).await),
+                        Ok(committed) => Ok(committed),
+                    }
                 }
-                outcome => outcome,
-            }?)
+                outcome => Ok(outcome?),
+            }
         })
     }
 
@@ -137,6 +136,15 @@ impl Backend for Nats {
 
     fn disruptions(&self, scope: &Scope) -> Vec<Disruption> {
         self.streams.disruptions(Part::of(scope.kind()))
+    }
+
+    fn ping(&self) -> Reply<'_, ()> {
+        let cluster = &self.streams.cluster;
+        Reply::later(async { Ok(cluster.stream.ping(cluster.deadline()).await?) })
+    }
+
+    fn connection(&self) -> Option<&ConnectionMonitor> {
+        Some(&self.streams.cluster.stream.link.monitor)
     }
 
     fn info(&self) -> Reply<'_, Info> {

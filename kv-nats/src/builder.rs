@@ -2,20 +2,33 @@
 
 use crate::backend::Nats;
 use crate::compaction;
-use crate::dialer::Dialer;
+use crate::dialer::{Dialer, flag, is_subject_character};
 use crate::jetstream::Stream;
 use crate::link::Link;
-use crate::settings::Settings;
-use crate::streams::Streams;
+use crate::settings::{Settings, Shape};
+use crate::streams::{Part, Streams};
 use async_nats::Client;
 use kv_core::backend::StoreUrl;
-use kv_core::{Error, Options, Result, Store};
+use kv_core::{Bucket, Error, Options, Result, Store};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
+const PARAMETERS: [&str; 11] = [
+    "bucket",
+    "ca",
+    "cert",
+    "domain",
+    "inbox_prefix",
+    "key",
+    "max_bytes",
+    "read_only",
+    "replicas",
+    "sync_interval",
+    "tls_first",
+];
 const MAX_REPLICAS: u8 = 5;
 const DEFAULT_SYNC_INTERVAL: Duration = Duration::from_secs(120);
 
@@ -33,7 +46,6 @@ pub async fn open(url: impl AsRef<str>) -> Result<Store> {
 /// let store = kv_nats::Builder::new("tls://nats1:4222,nats2:4222,nats3:4222")
 ///     .options(Options::new().bucket(Bucket::new("billing")?))
 ///     .credentials_file("worker.creds")
-///     .replicas(3)
 ///     .open()
 ///     .await?;
 /// # Ok(()) }
@@ -57,17 +69,21 @@ enum Server {
 }
 
 impl Builder {
-    /// Connects to `nats://[USER:PASSWORD@|TOKEN@]HOST[:PORT],…`, or the same with `tls://`. A URL
-    /// without a scheme is taken as `nats://`.
+    /// Connects to `nats://[USER:PASSWORD@|TOKEN@]HOST[:PORT],…`, or the same with `tls://`, `ws://`
+    /// or `wss://`. A URL without a scheme is taken as `nats://`.
     ///
     /// | Parameter | Meaning |
     /// |---|---|
+    /// | `bucket=NAME` | The bucket, unless [`Self::options`] names one |
     /// | `replicas=N` | See [`Self::replicas`] |
+    /// | `max_bytes=N` | The size limit of a new bucket's streams, for an account that requires one |
     /// | `domain=NAME` | See [`Self::domain`] |
     /// | `sync_interval=always`, or such as `2m` | See [`Self::sync_interval`] |
     /// | `read_only=true` | See [`Self::read_only`] |
     /// | `ca=PATH` | Requires TLS, and trusts the certificates in this PEM file |
     /// | `cert=PATH&key=PATH` | Requires TLS, and presents the client certificate in these PEM files |
+    /// | `tls_first=true` | Starts TLS at once, for a server with `handshake_first` |
+    /// | `inbox_prefix=SUBJECT` | Where answers come, for a user who may not subscribe to `_INBOX.>` |
     pub fn new(url: impl AsRef<str>) -> Self {
         let url = url.as_ref().trim();
         Self::with(Server::Url(match url.contains("://") {
@@ -79,7 +95,7 @@ impl Builder {
     /// Uses a client that is already connected, for settings that a URL cannot give.
     ///
     /// The server's refusals for lack of permission reach only that client's own event callback,
-    /// so here they show as timeouts.
+    /// so here they show as timeouts. If its user may not write, set [`Self::read_only`].
     pub fn from_client(client: Client) -> Self {
         Self::with(Server::Client(client))
     }
@@ -102,14 +118,15 @@ impl Builder {
         self
     }
 
-    /// Logs in with a `.creds` file, or a JSON file of the form `{"nkey":{"seed":"S…"}}`.
+    /// Logs in with a `.creds` file, a file that has a user's nkey seed, or a JSON file of the form
+    /// `{"nkey":{"seed":"S…"}}`.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials_file = Some(path.into());
         self
     }
 
-    /// How many servers hold a new bucket, from 1 (the default) to 5. An existing bucket stays as
-    /// it is.
+    /// How many servers hold a new bucket, from 1 to 5. The default is 3 on a cluster. An existing
+    /// bucket stays as it is.
     pub fn replicas(mut self, replicas: u8) -> Self {
         self.replicas = Some(replicas);
         self
@@ -130,7 +147,8 @@ impl Builder {
     }
 
     /// Whether to never write: not for callers, who get [`ReadOnly`](kv_core::ErrorKind::ReadOnly),
-    /// and not to create the bucket, compact it or record an expiry.
+    /// and not to create the bucket, compact it, record an expiry or confirm a read. With
+    /// replicas, reads can then be some seconds old after a change of leader.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = Some(read_only);
         self
@@ -138,66 +156,87 @@ impl Builder {
 
     /// Connects, and opens the bucket, creating it if it is missing.
     pub async fn open(self) -> Result<Store> {
-        let (options, name) = (&self.options, self.options.get_bucket());
-        let url = match &self.server {
-            Server::Url(url) => Some(url.clone()?),
-            Server::Client(_) => None,
-        };
-        let (replicas, domain) = self.placement(url.as_ref())?;
-        let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url.as_ref()), Ok)?;
-        let read_only = (self.read_only).map_or_else(|| read_only(url.as_ref()), Ok)?;
+        let url = self.url()?;
+        let bucket = url.map(StoreUrl::bucket).transpose()?.flatten();
+        let options = self.options.clone().or_bucket(bucket);
+        let (name, domain, shape) = (
+            options.get_bucket(),
+            self.chosen_domain(url)?,
+            self.shape(url)?,
+        );
+        let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url), Ok)?;
+        let in_url = || url.map_or(Ok(false), |url| flag(url, "read_only"));
+        let read_only = self.read_only.map_or_else(in_url, Ok)?;
         let until = Instant::now() + options.backend_timeout();
-        let topics = Stream::advisory_topics(name);
-        let link = match (self.server, self.credentials_file) {
-            (Server::Url(url), file) => {
-                let dialer = Dialer::new(url?, file, options.get_timeout())?;
-                Link::dial(dialer, topics, until).await?
-            }
-            (Server::Client(client), None) => Link::adopt(client, topics).await?,
-            (Server::Client(_), Some(_)) => {
-                let message = "a client that is already connected takes no credentials file";
-                return Err(Error::invalid(message));
-            }
-        };
+        let link = Box::pin(self.link(Stream::advisory_topics(name), until)).await?;
         let context = format!("cannot open the bucket {name} through {}", link.name);
-        let settings = Settings::new(options, replicas, read_only, sync_interval);
+        let settings = Settings::new(&options, shape, read_only, sync_interval);
         let opened = Box::pin(Streams::open(link, name, domain, settings, until));
         let streams = opened.await.map_err(|error| error.context(context))?;
         Box::pin(compaction::help_while_opening(&streams, until)).await;
-        Ok(Store::new(Arc::new(Nats::start(streams)), self.options))
+        Ok(Store::new(Arc::new(Nats::start(streams)), options))
     }
 
-    /// The replicas and the domain. A setter wins over the URL.
-    fn placement(&self, url: Option<&StoreUrl>) -> Result<(u8, Option<String>)> {
-        url.map_or(Ok(()), |url| {
-            url.allow_parameters(&[
-                "ca",
-                "cert",
-                "domain",
-                "key",
-                "read_only",
-                "replicas",
-                "sync_interval",
-            ])
-        })?;
-        let parameter = |name| url.and_then(|url| url.parameter(name));
-        let replicas = self
-            .replicas
-            .or_else(|| parameter("replicas").map_or(Some(1), |it| it.parse().ok()));
-        let replicas = replicas
-            .filter(|it| (1..=MAX_REPLICAS).contains(it))
-            .ok_or_else(|| {
-                Error::invalid(format!(
-                    "replicas must be a number from 1 to {MAX_REPLICAS}"
-                ))
-            })?;
-        let domain = self.domain.as_deref().or(parameter("domain"));
-        let is_special = |c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c);
-        if domain.is_some_and(|it| it.is_empty() || it.len() > 255 || it.contains(is_special)) {
+    /// The key-value buckets of the account, in order, whoever made them. It creates nothing.
+    pub async fn buckets(self) -> Result<Vec<Bucket>> {
+        let domain = self.chosen_domain(self.url()?)?;
+        let until = Instant::now() + self.options.backend_timeout();
+        let link = Box::pin(self.link(Vec::new(), until)).await?;
+        let context = format!("cannot list the buckets of {}", link.name);
+        let any = Stream::new(link.into(), &Bucket::default(), Part::Cluster, domain);
+        let buckets = any.buckets(until).await;
+        buckets.map_err(|fault| Error::from(fault).context(context))
+    }
+
+    fn url(&self) -> Result<Option<&StoreUrl>> {
+        let Server::Url(url) = &self.server else {
+            return Ok(None);
+        };
+        let url = url.as_ref().map_err(Error::clone)?;
+        url.allow_parameters(&PARAMETERS).map(|()| Some(url))
+    }
+
+    async fn link(&self, advisory_topics: Vec<String>, until: Instant) -> Result<Link> {
+        match (self.server.clone(), self.credentials_file.clone()) {
+            (Server::Url(url), file) => {
+                let dialer = Dialer::new(url?, file, self.options.get_timeout())?;
+                Link::dial(dialer, advisory_topics, until).await
+            }
+            (Server::Client(client), None) => Link::adopt(client, advisory_topics).await,
+            (Server::Client(_), Some(_)) => {
+                let message = "a client that is already connected takes no credentials file";
+                Err(Error::invalid(message))
+            }
+        }
+    }
+
+    /// A setter wins over the URL.
+    fn shape(&self, url: Option<&StoreUrl>) -> Result<Shape> {
+        let parameter = |name| url?.parameter(name);
+        // What is no number is refused as 0 is.
+        let replicas = (self.replicas).or(parameter("replicas").map(|it| it.parse().unwrap_or(0)));
+        let max_bytes = parameter("max_bytes").map(|it| it.parse().unwrap_or(0));
+        if replicas.is_some_and(|it| !(1..=MAX_REPLICAS).contains(&it)) {
+            let message = format!("replicas must be a number from 1 to {MAX_REPLICAS}");
+            return Err(Error::invalid(message));
+        } else if max_bytes.is_some_and(|it| !(1..=i64::MAX as u64).contains(&it)) {
+            return Err(Error::invalid("max_bytes must be a number above 0"));
+        }
+        Ok(Shape {
+            replicas,
+            max_bytes,
+        })
+    }
+
+    fn chosen_domain(&self, url: Option<&StoreUrl>) -> Result<Option<String>> {
+        let domain = (self.domain.as_deref()).or(url.and_then(|url| url.parameter("domain")));
+        let is_word =
+            |it: &str| (1..=255).contains(&it.len()) && it.chars().all(is_subject_character);
+        if domain.is_some_and(|it| !is_word(it)) {
             let message = "a JetStream domain is one word of up to 255 bytes, without . * or >";
             return Err(Error::invalid(message));
         }
-        Ok((replicas, domain.map(str::to_owned)))
+        Ok(domain.map(str::to_owned))
     }
 }
 
@@ -208,12 +247,6 @@ fn sync_interval(url: Option<&StoreUrl>) -> Result<Duration> {
         Some(text) => kv_core::parse_duration(text)
             .map_err(|error| error.context("sync_interval must be always, or a duration")),
     }
-}
-
-fn read_only(url: Option<&StoreUrl>) -> Result<bool> {
-    let text = url.and_then(|url| url.parameter("read_only"));
-    let parsed = text.map_or(Ok(false), |text| text.to_ascii_lowercase().parse());
-    parsed.map_err(|_| Error::invalid("read_only must be true or false"))
 }
 
 impl fmt::Debug for Server {

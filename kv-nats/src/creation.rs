@@ -1,14 +1,18 @@
 //! Creating a stream whose sequences start high, so that revisions and fencing tokens go on rising
 //! after a wipe, or a move from another store.
 
-use crate::facts::{check_replication, parse_version};
+use crate::facts::{Facts, check_replication, parse_version};
 use crate::jetstream::{Attempt, Fault, Stream, StreamInfo};
 use crate::label::Label;
 use crate::link::pause;
+use crate::settings::Shape;
 use crate::shard::Shard;
-use kv_core::Timestamp;
+use kv_core::{Error, ErrorKind, Timestamp};
 use std::time::SystemTime;
 use tokio::time::Instant;
+
+/// On a cluster, so that no one server's loss costs a write.
+const DEFAULT_REPLICAS: u8 = 3;
 
 /// The first sequence of a stream that is created now. A server tells its time only of a stream
 /// that exists, so this is the client's.
@@ -20,11 +24,68 @@ pub(crate) fn first_sequence() -> u64 {
 pub(crate) async fn create(
     stream: &Stream,
     label: Label,
-    replicas: u8,
+    shape: Shape,
     until: Instant,
 ) -> Attempt<StreamInfo> {
-    check_replication(replicas, parse_version(&stream.link.server_version()))?;
+    let create = |replicas| create_with(stream, label, replicas, shape.max_bytes, until);
+    let greeting = stream.link.current().client.server_info();
+    // Through a leaf, only a try tells whether the hub is a cluster.
+    let is_alone = greeting.jetstream && greeting.cluster.is_none() && stream.domain.is_none();
+    if let Some(replicas) = shape.replicas.or(is_alone.then_some(1)) {
+        return create(replicas).await;
+    }
+    match create(DEFAULT_REPLICAS).await {
+        Err(Fault::Refused(refusal)) if refusal.needs_a_cluster() => create(1).await,
+        Err(Fault::Refused(refusal)) if refusal.is_about_placement() => {
+            let cause = Error::from(Fault::Refused(refusal));
+            let message = format!(
+                "a new bucket on a cluster gets {DEFAULT_REPLICAS} replicas, unless the URL accepts \
+                 fewer, as with replicas=1: {cause}"
+            );
+            Err(Error::new(ErrorKind::Unsupported, message).into())
+        }
+        created => created,
+    }
+}
+
+/// Creates a bucket's second stream, with at least the replicas of its first.
+pub(crate) async fn create_beside(
+    first: &Facts,
+    stream: &Stream,
+    label: Label,
+    shape: Shape,
+    until: Instant,
+) -> Attempt<StreamInfo> {
+    let replicas = shape.replicas.unwrap_or(1).max(first.config.num_replicas);
+    let create = |max_bytes| create_with(stream, label, replicas, max_bytes, until);
+    match (
+        create(shape.max_bytes).await,
+        u64::try_from(first.config.max_bytes),
+    ) {
+        (Err(Fault::Refused(it)), Ok(size @ 1..)) if it.needs_max_bytes() => {
+            create(Some(size)).await
+        }
+        (created, _) => created,
+    }
+}
+
+async fn create_with(
+    stream: &Stream,
+    label: Label,
+    replicas: u8,
+    max_bytes: Option<u64>,
+    until: Instant,
+) -> Attempt<StreamInfo> {
+    let server = parse_version(&stream.link.server_version());
+    check_replication(replicas, server)?;
     let mut config = label.new_config(&stream.name, &stream.prefix, replicas);
+    if let Some(max_bytes) = max_bytes {
+        if server < [2, 10, 0] {
+            let message = "at max_bytes, NATS 2.9 discards live entries: upgrade it, or set none";
+            return Err(Error::new(ErrorKind::Unsupported, message).into());
+        }
+        config["max_bytes"] = max_bytes.into();
+    }
     config["first_seq"] = (label.birth.map_or_else(first_sequence, |it| it.first)).into();
     let mut attempt = 3;
     loop {

@@ -15,16 +15,21 @@ pub(crate) fn from_url(url: &StoreUrl) -> ConnectOptions {
     }
 }
 
-/// Adds the login in a `.creds` file, or in a JSON file with an nkey seed.
+/// Adds the login in a `.creds` file, or an nkey seed that stands alone or in JSON.
 pub(crate) async fn add_file(options: ConnectOptions, path: &Path) -> Result<ConnectOptions> {
     let file = SecretFile::new("credentials", path);
     let text = file.read().await?;
     // Parsers' messages may quote the secret.
     let options = match serde_json::from_str::<serde_json::Value>(&text) {
         Ok(json) => (json["nkey"]["seed"].as_str()).map(|seed| options.nkey(seed.trim().into())),
-        Err(_) => options.credentials(&text).ok(),
+        Err(_) if text.contains("JWT-----") => options.credentials(&text).ok(),
+        Err(_) => (text
+            .lines()
+            .map(str::trim)
+            .find(|line| line.starts_with("SU")))
+        .map(|seed| options.nkey(seed.into())),
     };
     options.ok_or_else(|| {
-        file.refuse(r#"it must be a .creds file, or JSON of the form {"nkey":{"seed":"S…"}}"#)
+        file.refuse(r#"it must be a .creds file, a user's nkey seed, or JSON of the form {"nkey":{"seed":"S…"}}"#)
     })
 }

@@ -20,7 +20,8 @@ pub(crate) struct Config {
     subjects: Vec<String>,
     retention: String,
     discard: String,
-    allow_direct: bool,
+    pub(crate) allow_direct: bool,
+    pub(crate) allow_atomic: bool,
     max_age: u64,
     max_msgs: i64,
     metadata: BTreeMap<String, String>,
@@ -113,6 +114,21 @@ impl Facts {
         self.birth().map_or(self.id, |birth| birth.bucket)
     }
 
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.config.num_replicas > 1
+    }
+
+    /// Whether a write that fails is refused without a word to the replicas, so that only one which
+    /// is stored can prove who leads.
+    pub(crate) fn stores_barriers(&self) -> bool {
+        self.server >= [2, 11, 0]
+    }
+
+    /// Whether the server has atomic batches, and the fixes for their checks and their recovery.
+    pub(crate) fn has_sound_batches(&self) -> bool {
+        self.server >= [2, 14, 4] || ([2, 12, 14]..[2, 13, 0]).contains(&self.server)
+    }
+
     /// The age at which the server removes any message.
     pub(crate) fn max_age(&self) -> Option<Duration> {
         (self.config.max_age > 0).then(|| Duration::from_nanos(self.config.max_age))
@@ -180,7 +196,7 @@ pub(crate) fn check_replication(replicas: u8, server: Version) -> Result<()> {
     let [major, minor, patch] = server;
     let message = format!(
         "NATS {major}.{minor}.{patch} loses compare-and-swap writes to replicated buckets: \
-         upgrade it to 2.9.21 or later, or use one replica"
+         upgrade it to 2.9.21 or later, or use one replica, with replicas=1 in the URL"
     );
     Err(Error::new(ErrorKind::Unsupported, message))
 }

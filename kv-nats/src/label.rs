@@ -131,6 +131,7 @@ impl Label {
             "num_replicas": replicas,
             "discard": "new",
             "allow_direct": true,
+            "allow_atomic": true,
             "allow_rollup_hdrs": true,
         });
         self.apply_to(&mut config);

@@ -23,6 +23,7 @@
 mod backend;
 mod builder;
 mod clock;
+mod commit;
 mod compaction;
 mod conversion;
 mod creation;
@@ -31,12 +32,14 @@ mod dialer;
 mod entries;
 mod events;
 mod facts;
+mod fresh;
 mod jetstream;
 mod label;
 mod lanes;
 mod link;
 mod listing;
 mod pace;
+mod reading;
 mod record;
 mod report;
 mod restarts;
@@ -47,6 +50,7 @@ mod streams;
 mod subject;
 mod swap;
 mod task;
+mod tears;
 
 /// The driver, in the version that [`Builder::from_client`] takes.
 pub use async_nats;

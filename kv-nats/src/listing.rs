@@ -63,7 +63,10 @@ impl Shard {
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Attempt<Names> {
         let mut addresses = BTreeSet::new();
-        let state = match self.names_in_one_reply(filter).await? {
+        // A leader that was replaced, and lacks the latest names, has not got this far.
+        let barrier = self.barrier(self.deadline()).await?;
+        let reply = self.names_in_one_reply(filter).await?;
+        let state = match reply.filter(|state| state.last_seq >= barrier) {
             Some(mut state) => {
                 for full in std::mem::take(&mut state.subjects).into_keys() {
                     let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
@@ -115,7 +118,7 @@ impl Shard {
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Result<Option<Vec<Item>>> {
         let patience = Instant::now() + self.settings.timeout / 4;
-        let Some(batch) = self.stream.last_of_each(filter, patience).await else {
+        let Some(batch) = self.stream.last_of_each(&[filter], patience).await else {
             return Ok(None);
         };
         let found = batch.into_iter().filter_map(|message| {
@@ -125,7 +128,8 @@ impl Shard {
         found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let until = self.deadline();
         let items = found.into_iter().map(async |(address, record)| {
-            let entry = self.settle(&address.subject, Some(record), until).await;
+            let last = self.see_through(Some(record), until).await?;
+            let entry = self.settle(&address.subject, last, until).await;
             address.listed(entry)
         });
         let items = try_join_all(items.collect::<Vec<_>>()).await?;

@@ -1,9 +1,10 @@
 //! What one message of the stream says: its headers, read and written.
 
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
-use async_nats::{HeaderMap, HeaderName};
+use async_nats::{HeaderMap, HeaderName, Message};
 use bytes::Bytes;
 use kv_core::{Entry, Error, ErrorKind, Result, Revision, Timestamp, Ttl};
+use std::num::ParseIntError;
 use std::time::Duration;
 
 const OPERATION: &str = "KV-Operation";
@@ -11,8 +12,14 @@ const SERVER_MARKER: &str = "Nats-Marker-Reason";
 const TTL: &str = "KV-TTL-Ms";
 const DEADLINE: &str = "KV-Deadline-Us";
 const WRITE: &str = "KV-Write";
+const SERVER_TTL: &str = "Nats-TTL";
 const COPY: &str = "KV-Copy";
 const MOVED: &str = "KV-Moved";
+const COMMIT: &str = "KV-Commit";
+const FOLLOWS: &str = "Nats-Expected-Last-Subject-Sequence";
+const WATCHED: &str = "Nats-Expected-Last-Subject-Sequence-Subject";
+/// No stream gets this far.
+const IMPOSSIBLE_SEQUENCE: u64 = 1 << 62;
 
 /// A stored message.
 #[derive(Debug, Clone)]
@@ -24,6 +31,28 @@ pub(crate) struct Record {
     /// Only our own compare-and-swap writes have one.
     pub(crate) stamp: Option<Stamp>,
     pub(crate) moved: Option<Moved>,
+    /// The message that any client's compare-and-swap expected before it.
+    pub(crate) follows: Option<u64>,
+    pub(crate) batch: Option<Membership>,
+    /// Set on what a key holds if its newest message is void.
+    pub(crate) cover: Option<Cover>,
+}
+
+/// Marks a write of a transaction of several keys.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Membership {
+    /// That of every [`Stamp`] in the batch.
+    pub(crate) id: u64,
+    /// The sequence of the batch's last write.
+    pub(crate) closer: u64,
+}
+
+/// A [torn](crate::tears) write that follows a message.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cover {
+    pub(crate) sequence: u64,
+    /// Its batch, if that may yet be completed.
+    pub(crate) stalled_batch: Option<u64>,
 }
 
 /// Marks a message that a conversion from format 1 copied out of the stock bucket.
@@ -80,6 +109,10 @@ pub(crate) enum State {
 }
 
 impl State {
+    fn ending(deadline: Result<Timestamp, ParseIntError>) -> Self {
+        deadline.map_or(Self::Damaged, |deadline| Self::Value(Some(deadline)))
+    }
+
     pub(crate) fn has_value(self) -> bool {
         matches!(self, Self::Value(_) | Self::Damaged)
     }
@@ -147,6 +180,10 @@ pub(crate) enum Life {
 }
 
 impl Life {
+    pub(crate) fn until(deadline: Option<Timestamp>) -> Self {
+        deadline.map_or(Self::Forever, Self::Until)
+    }
+
     /// The headers of a write without a condition.
     pub(crate) fn headers(self) -> Option<HeaderMap> {
         let (name, value) = match self {
@@ -163,23 +200,53 @@ impl Life {
     /// The headers of a write that must directly follow the key's message `after`, or be its
     /// first if that is zero.
     pub(crate) fn swap_headers(self, after: u64, stamp: Stamp) -> HeaderMap {
-        let id = stamp.id;
-        let text = match stamp.met {
+        let mut headers = self.headers().unwrap_or_default();
+        stamp.add_to(&mut headers);
+        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
+        headers
+    }
+}
+
+impl Stamp {
+    pub(crate) fn add_to(self, headers: &mut HeaderMap) {
+        let id = self.id;
+        let text = match self.met {
             Met::Nothing => format!("{id:x}"),
             Met::Live { sequence } | Met::Original { sequence, .. } => format!("{id:x} {sequence}"),
             Met::Overdue { sequence, deadline } => {
                 format!("{id:x} {sequence} {}", deadline.as_micros())
             }
         };
-        let mut headers = self.headers().unwrap_or_default();
         headers.insert(HeaderName::from_static(WRITE), text);
-        if let Met::Original { origin, .. } = stamp.met {
+        if let Met::Original { origin, .. } = self.met {
             let text = format!("{} {}", origin.revision.get(), origin.time.as_micros());
             headers.insert(HeaderName::from_static(COPY), text);
         }
-        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
-        headers
     }
+}
+
+/// Marks a write as `distance` messages before its batch's last, and perhaps sets its time.
+pub(crate) fn add_membership(headers: &mut HeaderMap, distance: u64, time: Option<Timestamp>) {
+    let text = match time {
+        Some(time) => format!("{distance} {}", time.as_micros()),
+        None => distance.to_string(),
+    };
+    headers.insert(HeaderName::from_static(COMMIT), text);
+}
+
+/// The headers of a marker that is stored only if `after` is the last message of another subject.
+pub(crate) fn watching_headers(full_subject: &str, after: u64) -> HeaderMap {
+    let mut headers = Life::Ended.headers().unwrap_or_default();
+    headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
+    headers.insert(HeaderName::from_static(WATCHED), full_subject);
+    headers
+}
+
+/// The headers of a message that is never stored, since it expects a sequence that none has.
+pub(crate) fn impossible_headers(expectation: HeaderName) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(expectation, IMPOSSIBLE_SEQUENCE.to_string());
+    headers
 }
 
 impl Record {
@@ -190,18 +257,19 @@ impl Record {
         value: Bytes,
     ) -> Self {
         let (mut removal, mut state, mut stamp) = (None, State::Value(None), None);
-        let (mut origin, mut moved) = (None, None);
+        let (mut origin, mut moved, mut follows, mut commit) = (None, None, None, None);
+        let mut ttl = None;
         for (name, text) in headers {
-            let deadline = |read: &dyn Fn(u64) -> Timestamp| {
-                (text.parse()).map_or(State::Damaged, |number| State::Value(Some(read(number))))
-            };
             match (name, text) {
                 (SERVER_MARKER, "MaxAge") => removal = Some(State::AgedOut),
                 (SERVER_MARKER, _) => removal = Some(State::Purged),
                 (OPERATION, "PURGE") => removal = removal.or(Some(State::Purged)),
                 (OPERATION, "DEL") => removal = removal.or(Some(State::Marker)),
-                (TTL, _) => state = deadline(&|ms| time.saturating_add(Duration::from_millis(ms))),
-                (DEADLINE, _) => state = deadline(&Timestamp::from_micros),
+                (TTL, _) => ttl = Some(text.parse().map(Duration::from_millis)),
+                (SERVER_TTL, _) => ttl = parse_server_ttl(text).map(Ok).or(ttl),
+                (DEADLINE, _) => state = State::ending(text.parse().map(Timestamp::from_micros)),
+                (FOLLOWS, _) => follows = text.parse().ok(),
+                (COMMIT, _) => commit = parse_membership(text),
                 (WRITE, _) => stamp = parse_stamp(text),
                 (COPY, _) => origin = parse_origin(text),
                 (MOVED, _) => moved = Moved::parse(text),
@@ -217,6 +285,14 @@ impl Record {
                 origin,
             };
         }
+        let time = commit.and_then(|(_, time)| time).unwrap_or(time);
+        if let Some(ttl) = ttl {
+            state = State::ending(ttl.map(|ttl| time.saturating_add(ttl)));
+        }
+        let batch = stamp.zip(commit).map(|(stamp, (distance, _))| Membership {
+            id: stamp.id,
+            closer: sequence.saturating_add(distance.into()),
+        });
         Self {
             sequence,
             time: moved.map_or(time, |it| it.origin.time),
@@ -224,6 +300,42 @@ impl Record {
             value,
             stamp,
             moved,
+            follows,
+            batch,
+            cover: None,
+        }
+    }
+
+    /// A message of which no more is known.
+    pub(crate) fn blank(sequence: u64, state: State, value: Bytes) -> Self {
+        let plain = Self::new(
+            sequence,
+            Timestamp::from_micros(0),
+            std::iter::empty(),
+            value,
+        );
+        Self { state, ..plain }
+    }
+
+    /// The sequence that a swap of this message's key must expect.
+    pub(crate) fn newest_sequence(&self) -> u64 {
+        self.cover.map_or(self.sequence, |cover| cover.sequence)
+    }
+
+    pub(crate) fn stalled_batch(&self) -> Option<u64> {
+        self.cover?.stalled_batch
+    }
+
+    /// Its batch, if more of that must follow for it to count.
+    pub(crate) fn unproven_batch(&self) -> Option<Membership> {
+        self.batch.filter(|batch| batch.closer > self.sequence)
+    }
+
+    /// What a copy of this message meets.
+    pub(crate) fn as_original(&self) -> Met {
+        Met::Original {
+            sequence: self.sequence,
+            origin: self.origin(),
         }
     }
 
@@ -281,6 +393,25 @@ impl Record {
 pub(crate) fn header_pairs(headers: Option<&HeaderMap>) -> impl Iterator<Item = (&str, &str)> {
     let headers = headers.into_iter().flat_map(HeaderMap::iter);
     headers.filter_map(|(name, values)| Some((name.as_ref(), values.last()?.as_str())))
+}
+
+pub(crate) fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
+    header_pairs(message.headers.as_ref()).find_map(|(name, text)| (name == wanted).then_some(text))
+}
+
+/// Seconds, or a duration such as `1m30s`. Zero and `never` are no TTL.
+fn parse_server_ttl(text: &str) -> Option<Duration> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    let ttl = seconds.or_else(|| humantime::parse_duration(text).ok())?;
+    // The server keeps whole seconds.
+    (ttl.as_secs() > 0).then(|| Duration::from_secs(ttl.as_secs()))
+}
+
+fn parse_membership(text: &str) -> Option<(u16, Option<Timestamp>)> {
+    let mut words = text.split(' ');
+    let distance = words.next()?.parse().ok()?;
+    let micros = words.next().map(str::parse).transpose().ok()?;
+    Some((distance, micros.map(Timestamp::from_micros)))
 }
 
 fn parse_stamp(text: &str) -> Option<Stamp> {

@@ -34,6 +34,11 @@ pub(crate) async fn describe(streams: &Streams, until: Instant) -> Attempt<Info>
     info.server_version = Some(cluster.stream.link.server_version());
     info.format_version = Some(if is_in_place { 1 } else { FORMAT });
     info.history = facts.label.map(|label| label.history);
+    let max_payload = cluster.stream.link.current().client.max_payload();
+    let max_message = usize::try_from(facts.config.max_msg_size)
+        .ok()
+        .filter(|it| *it > 0);
+    info.max_value_bytes = Some(max_payload.min(max_message.unwrap_or(max_payload)));
     info.warnings = warnings(&facts, cluster.settings.sync_interval);
     let obstacle = streams.obstacle().filter(|_| is_in_place);
     let exposed = |cause| format!("stock tools can still remove scopes and locks: {cause}");

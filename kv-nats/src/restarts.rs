@@ -3,13 +3,11 @@
 //! A server does not tell a client how long it has been up, but it has a new id after each start.
 //! The first handle to see a new one stores it, and that message dates the restart for all.
 
-use crate::entries::cannot_write;
 use crate::jetstream::Attempt;
 use crate::label::Birth;
 use crate::record::{Life, Met};
 use crate::shard::Shard;
 use crate::subject::BOOT;
-use kv_core::Error;
 use kv_core::backend::{Cause, Disruption};
 use parking_lot::Mutex;
 use std::time::Duration;
@@ -63,9 +61,9 @@ async fn time_since(
         };
         let (after, value) = (last.map_or(0, |it| it.sequence), text.clone().into());
         let swap = shard.swap(BOOT, after, Met::Nothing, Life::Forever, &value, until);
-        match swap.await.map_err(Error::from) {
+        match swap.await {
             Ok(None) => {}
-            Err(error) if !cannot_write(&error) => return Err(error.into()),
+            Err(fault) if !fault.bars_writing() => return Err(fault),
             Ok(Some(_)) | Err(_) => return Ok((*text == restarted).then_some(Duration::ZERO)),
         }
     }

@@ -12,13 +12,20 @@ pub(crate) struct Settings {
     /// The bounds that this handle was asked to store.
     pub(crate) wanted_history: Option<HistoryLimits>,
     pub(crate) sync_interval: Duration,
-    pub(crate) replicas: u8,
+    pub(crate) shape: Shape,
+}
+
+/// What was asked for of a new stream.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) replicas: Option<u8>,
+    pub(crate) max_bytes: Option<u64>,
 }
 
 impl Settings {
     pub(crate) fn new(
         options: &Options,
-        replicas: u8,
+        shape: Shape,
         read_only: bool,
         sync_interval: Duration,
     ) -> Self {
@@ -28,7 +35,7 @@ impl Settings {
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),
             sync_interval,
-            replicas,
+            shape,
         }
     }
 

@@ -2,13 +2,14 @@
 
 use crate::clock::{Asked, ServerClock};
 use crate::facts::Facts;
-use crate::jetstream::{Attempt, Fault, Lookup, Stream, StreamInfo};
+use crate::fresh::Barriers;
+use crate::jetstream::{Attempt, Fault, Stream, StreamInfo};
 use crate::label::Label;
 use crate::lanes::Lanes;
 use crate::link::Generation;
 use crate::pace::Pace;
-use crate::record::Record;
 use crate::settings::Settings;
+use crate::tears::WholeBatches;
 use kv_core::backend::{Cause, Disruption};
 use kv_core::{Error, ErrorKind, Result, Timestamp};
 use parking_lot::{Mutex, RwLock};
@@ -28,6 +29,8 @@ pub(crate) struct Shard {
     pub(crate) clock: ServerClock,
     pub(crate) lanes: Lanes,
     pub(crate) pace: Pace,
+    pub(crate) barriers: Barriers,
+    pub(crate) whole_batches: WholeBatches,
     /// Held during a purge, which holds up every request that is queued behind it.
     pub(crate) purging: tokio::sync::Mutex<()>,
     /// Set from when overdue entries go without markers until watches have been told.
@@ -85,6 +88,8 @@ impl Shard {
             clock: ServerClock::new(info.ts.map(|time| moment.asked.answered(time))),
             lanes: Lanes::default(),
             pace: Pace::default(),
+            barriers: Barriers::default(),
+            whole_batches: WholeBatches::default(),
             purging: tokio::sync::Mutex::default(),
             owes_lapse: AtomicBool::new(false),
             trouble: Mutex::default(),
@@ -245,16 +250,6 @@ impl Shard {
             self.reconfigure(until, change).await?;
         }
         Ok(())
-    }
-
-    /// A subject's newest message.
-    pub(crate) async fn last(&self, subject: &str, until: Instant) -> Attempt<Option<Record>> {
-        self.read(Lookup::Last(subject), until).await
-    }
-
-    pub(crate) async fn read(&self, lookup: Lookup<'_>, until: Instant) -> Attempt<Option<Record>> {
-        let route = self.seen.read().facts.route;
-        self.stream.read(lookup, route, until).await
     }
 
     pub(crate) fn generation(&self) -> Generation {

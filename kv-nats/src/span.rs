@@ -39,7 +39,8 @@ impl<'a> Span<'a> {
     /// The headers of every message under a filter. It reads on to the stream's present end, where
     /// a key is found whose message was replaced and removed meanwhile.
     pub(crate) async fn all_under(shard: &'a Shard, filter: &'a str) -> Attempt<Self> {
-        let last = shard.refresh(shard.deadline()).await?.1.state.last_seq;
+        let end = shard.refresh(shard.deadline()).await?.1.state.last_seq;
+        let last = end.max(shard.newest());
         Ok(Self {
             is_open: true,
             ..Self::new(shard, 1..=last).under(filter)

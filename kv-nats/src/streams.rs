@@ -88,7 +88,7 @@ impl Streams {
             }
             Err(Fault::NoBucket) => {
                 let label = Label::new(settings.wanted_history.unwrap_or_default(), None);
-                creation::create(&stream, label, settings.replicas, until).await?
+                creation::create(&stream, label, settings.shape, until).await?
             }
             info => info?,
         };
@@ -243,8 +243,7 @@ impl Streams {
         let settings = &self.cluster.settings;
         let history = (settings.wanted_history).or(facts.label.map(|label| label.history));
         let label = Label::new(history.unwrap_or_default(), Some(birth));
-        let replicas = settings.replicas.max(facts.config.num_replicas);
-        creation::create(&self.own_stream, label, replicas, until).await?;
+        creation::create_beside(&facts, &self.own_stream, label, settings.shape, until).await?;
         self.open_own(until).await
     }
 

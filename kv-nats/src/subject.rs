@@ -20,6 +20,10 @@ pub(crate) const CONVERSION: &str = "=_kv.conversion";
 pub(crate) const LAPSE: &str = "=_kv.lapse";
 /// Holds the server's latest run. See [`crate::restarts`].
 pub(crate) const BOOT: &str = "=_kv.boot";
+/// Has the writes that confirm reads. See [`crate::fresh`].
+pub(crate) const BARRIER: &str = "=_kv.barrier";
+/// Has the messages of a transaction that change no key.
+pub(crate) const COMMIT: &str = "=_kv.commit";
 /// A filter for the keys of every scope but the cluster's.
 pub(crate) const SCOPED: &str = "=_kv.*.>";
 

@@ -1,7 +1,8 @@
 //! The contract, on one server and on three replicas.
 
 use kv_conformance::Fixture;
-use kv_testbed::{Nats, NatsCluster};
+use kv_testbed::{Binary, Nats, NatsCluster};
+use std::fmt::Debug;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
@@ -15,16 +16,26 @@ static CLUSTER: LazyLock<NatsCluster> =
     LazyLock::new(|| NatsCluster::start().expect("a NATS cluster"));
 
 fn main() -> ExitCode {
+    let one = Fixture::new("nats", |options| {
+        kv_nats::Builder::new(SERVER.url()).options(options).open()
+    });
+    let three = Fixture::new("nats-cluster", |options| {
+        kv_nats::Builder::new(CLUSTER.url()).options(options).open()
+    });
     kv_conformance::run([
-        Fixture::new("nats", |options| {
-            kv_nats::Builder::new(SERVER.url()).options(options).open()
-        })
-        .secret(PASSWORD)
-        .refuses_several_keys(),
-        Fixture::new("nats-cluster", |options| {
-            let builder = kv_nats::Builder::new(CLUSTER.url()).replicas(3);
-            builder.options(options).open()
-        })
-        .refuses_several_keys(),
+        on(Binary::nats(), one.secret(PASSWORD)),
+        on(Binary::nats_for_clusters(), three),
     ])
+}
+
+/// `KV_NATS_SERVER` can name a server without atomic batches, which must then refuse them.
+fn on(binary: Result<Binary, impl Debug>, fixture: Fixture) -> Fixture {
+    match binary
+        .expect("a NATS server")
+        .version()
+        .has_atomic_batches()
+    {
+        true => fixture,
+        false => fixture.refuses_several_keys(),
+    }
 }

@@ -32,9 +32,11 @@ impl Info {
             .with("instance", instance.scope().id())
             .with("store_id", exists.then(|| store.id().to_string()))
             .with("now", info.now);
+        let own_limit = store.options().get_max_value_bytes();
+        let value_bytes = own_limit.min(info.max_value_bytes.unwrap_or(own_limit));
         let limits = Record::of("key_bytes", MAX_KEY_BYTES)
             .with("id_bytes", MAX_ID_BYTES)
-            .with("value_bytes", store.options().get_max_value_bytes())
+            .with("value_bytes", value_bytes)
             .with("history_events", info.history.map(HistoryLimits::events))
             .with("history_bytes", info.history.map(HistoryLimits::bytes));
         if output.is_json() {

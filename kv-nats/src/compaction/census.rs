@@ -24,6 +24,14 @@ pub(super) struct Keeper {
     has_value: bool,
 }
 
+/// What a census is taken for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Expiry,
+    /// What shows that a transaction tore may go too, so the tear is mended first.
+    Removal,
+}
+
 pub(super) struct Census {
     /// What was read, which is less than what was asked for if time ran out.
     pub(super) range: RangeInclusive<u64>,
@@ -40,6 +48,7 @@ impl Census {
     pub(super) async fn take(
         shard: &Shard,
         range: RangeInclusive<u64>,
+        purpose: Purpose,
         now: Timestamp,
         stop_at: Option<Instant>,
     ) -> Attempt<Self> {
@@ -49,7 +58,11 @@ impl Census {
         let mut originals = HashMap::new();
         let (mut messages, mut bytes, mut flushed) = (0, 0, None);
         let mut span = Span::new(shard, range.clone());
-        while let Some(batch) = span.next().await? {
+        while let Some(mut batch) = span.next().await? {
+            match purpose {
+                Purpose::Expiry => shard.void_tears(&mut batch).await.map(drop)?,
+                Purpose::Removal => shard.mend_tears(&mut batch).await?,
+            }
             for message in batch {
                 let hash = hashers.each_ref().map(|it| it.hash_one(&message.subject));
                 let keeper = Keeper {

@@ -6,11 +6,10 @@
 use super::census::Census;
 use super::horizon::Bounds;
 use super::sweep::Sweep;
-use crate::entries::cannot_write;
 use crate::jetstream::Attempt;
-use crate::record::{Life, Met, Record, State};
+use crate::record::{Life, State};
 use futures::{StreamExt, TryStreamExt, stream};
-use kv_core::{Error, Timestamp};
+use kv_core::Timestamp;
 use std::collections::HashSet;
 
 const COPIES_AT_ONCE: usize = 32;
@@ -51,7 +50,7 @@ impl Sweep<'_> {
     /// Gives the time by which the message's copy is on disk, unless it can have none.
     async fn copy(&self, sequence: u64) -> Attempt<Option<Timestamp>> {
         let (shard, until) = (self.shard, self.shard.deadline());
-        let Some(subject) = shard.stream.subject_at(sequence, until).await? else {
+        let Some(subject) = shard.subject_at(sequence, until).await? else {
             return Ok(None);
         };
         let Some(last) = shard.last(&subject, until).await? else {
@@ -62,29 +61,22 @@ impl Sweep<'_> {
                 let is_its_copy = last.copy_of() == Some(sequence);
                 return Ok(is_its_copy.then(|| shard.flushed_by(last.time)));
             }
-            State::Value(deadline) => deadline.map_or(Life::Forever, Life::Until),
+            State::Value(deadline) => Life::until(deadline),
             _ => return Ok(None),
         };
         self.check_stream().await?;
         let swap = shard.swap(
             &subject,
             sequence,
-            original(&last),
+            last.as_original(),
             life,
             &last.value,
             until,
         );
-        match swap.await.map_err(Error::from) {
+        match swap.await {
             Ok(stored) => Ok(stored.map(|_| shard.flushed_by(self.now))),
-            Err(error) if cannot_write(&error) => Ok(None),
-            Err(error) => Err(error.into()),
+            Err(fault) if fault.bars_writing() => Ok(None),
+            Err(fault) => Err(fault),
         }
-    }
-}
-
-fn original(record: &Record) -> Met {
-    Met::Original {
-        sequence: record.sequence,
-        origin: record.origin(),
     }
 }

@@ -21,7 +21,7 @@ use crate::conversion;
 use crate::jetstream::{Attempt, unavailable};
 use crate::shard::Shard;
 use crate::streams::Streams;
-use census::Census;
+use census::{Census, Purpose};
 use horizon::Bounds;
 use kv_core::{Error, ErrorKind, Maintenance, Reclaimed, Result, Timestamp};
 use room::{Sacrifice, make_room};
@@ -97,7 +97,7 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
 async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<Option<Timestamp>> {
     let now = shard.now(shard.deadline()).await?;
     let (facts, info) = shard.refresh(shard.deadline()).await?;
-    let census = Census::take(shard, 1..=info.state.last_seq, now, None).await?;
+    let census = Census::take(shard, 1..=info.state.last_seq, Purpose::Expiry, now, None).await?;
     let sweep = Sweep {
         shard,
         id: facts.id,

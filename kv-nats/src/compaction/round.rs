@@ -1,6 +1,6 @@
 //! One round: raise the horizon, take a census, sweep, and record how far that got.
 
-use super::census::Census;
+use super::census::{Census, Purpose};
 use super::horizon::{Bounds, Holds};
 use super::ledger::LEAST_SURPLUS;
 use super::room::Sacrifice;
@@ -97,7 +97,14 @@ impl Round<'_> {
         );
         let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
         let started = Instant::now();
-        let mut census = Census::take(shard, start..=ledger.horizon, now, stop_at).await?;
+        let mut census = Census::take(
+            shard,
+            start..=ledger.horizon,
+            Purpose::Removal,
+            now,
+            stop_at,
+        )
+        .await?;
         // However long the census took, most of a round goes to the work that it was taken for.
         let allowed = match self.occasion {
             Occasion::Asked | Occasion::Full(_, None) => None,

@@ -203,7 +203,7 @@ impl Inquiry {
 
     /// The subject's first message from a sequence that is no later than ours.
     async fn first_from(&self, shard: &Shard, sequence: u64) -> Attempt<Option<Record>> {
-        let read = || shard.read(Lookup::From(&self.subject, sequence), shard.deadline());
+        let read = || shard.first_whole(&self.subject, sequence, shard.deadline());
         let found = read().await?;
         if found.is_some() || !shard.facts().clustered {
             return Ok(found);

@@ -5,7 +5,7 @@ use super::position;
 use super::previous::{Before, Inquiry, Recent};
 use super::stream_log::StreamLog;
 use crate::compaction::Ledger;
-use crate::jetstream::{Attempt, Delivery, Feed, Payloads};
+use crate::jetstream::{Attempt, Delivery, Feed, Payloads, unavailable};
 use crate::record::{Record, State};
 use crate::shard::Shard;
 use crate::streams::Part;
@@ -75,7 +75,11 @@ impl Reader {
                 feed
             }
         };
-        let deliveries = feed.next().await?;
+        let mut deliveries = feed.next().await?;
+        let is_decided = shard.void_tears(&mut deliveries).await?;
+        if !is_decided && deliveries.is_empty() {
+            return Err(unavailable("the stream ends with an unfinished transaction").into());
+        }
         if deliveries.is_empty() {
             let head = self.check_stream(log).await?;
             let missing = first..head.sequence() + 1;
@@ -108,7 +112,7 @@ impl Reader {
                 return Err(gaps::explain(log, first).await);
             }
         }
-        self.feed = Some(feed);
+        self.feed = is_decided.then_some(feed);
         Ok(())
     }
 
@@ -136,12 +140,12 @@ impl Reader {
         let (mut bytes, mut first_searched) = (0, None);
         while bytes < PAGE_BYTES && !self.backlog.is_empty() {
             let items = self.take_items(log);
-            let answers = items.iter().filter_map(|(_, item)| match item {
+            let answers = items.iter().filter_map(|(_, item, _)| match item {
                 Item::Wanted(inquiry) => Some(inquiry.answer(log)),
                 _ => None,
             });
             let mut answers = try_join_all(answers.collect::<Vec<_>>()).await?.into_iter();
-            for (end, item) in items {
+            for (end, item, continues) in items {
                 match item {
                     Item::NoEvent => {}
                     Item::Unwanted(scope, key) => page.pass_over(end, scope, key),
@@ -159,6 +163,9 @@ impl Reader {
                     }
                 }
                 page.skip_to(end);
+                if continues {
+                    page.continue_commit();
+                }
             }
         }
         // A search proves nothing if compaction may have removed what it looked for.
@@ -169,17 +176,20 @@ impl Reader {
         Ok(page)
     }
 
-    /// Takes messages from the backlog, each with the position after it.
-    fn take_items(&mut self, log: &StreamLog) -> Vec<(Position, Item)> {
+    /// Takes messages from the backlog, each with the position after it and whether the next one
+    /// belongs to the same commit.
+    fn take_items(&mut self, log: &StreamLog) -> Vec<(Position, Item, bool)> {
         let (mut items, mut wanted) = (Vec::new(), 0);
         while wanted < LOOKUPS_AT_ONCE
             && let Some(delivery) = self.backlog.pop_front()
         {
             let previous = position::passed(self.position);
             self.position = position::after(self.position.epoch(), &delivery.record);
+            let continues = delivery.record.unproven_batch().is_some();
             let item = self.classify(log, delivery, previous);
             wanted += usize::from(matches!(item, Item::Wanted(_)));
-            items.push((self.position, item));
+            let continues = continues && !matches!(item, Item::NoEvent);
+            items.push((self.position, item, continues));
         }
         items
     }

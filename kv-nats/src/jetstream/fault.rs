@@ -39,6 +39,12 @@ impl Refusal {
         matches!(self.err_code, 10071 | 10164)
     }
 
+    /// The sequence that a failed compare-and-swap met, if the server names it.
+    pub(crate) fn found_sequence(&self) -> Option<u64> {
+        let (_, sequence) = self.description.split_once("wrong last sequence: ")?;
+        sequence.parse().ok()
+    }
+
     pub(crate) fn is_no_message(&self) -> bool {
         let text = &self.description;
         let gone = text.contains("not found") || text.contains("no message found");
@@ -49,13 +55,39 @@ impl Refusal {
         self.err_code == 10058
     }
 
+    pub(crate) fn needs_a_cluster(&self) -> bool {
+        self.err_code == 10074
+    }
+
+    pub(crate) fn needs_max_bytes(&self) -> bool {
+        self.err_code == 10113
+    }
+
+    /// The cluster has too few servers for a new stream, or the account no tier for so many.
+    pub(crate) fn is_about_placement(&self) -> bool {
+        matches!(self.err_code, 10005 | 10120) && !self.is_temporary()
+    }
+
+    pub(super) fn is_past_max_consumers(&self) -> bool {
+        self.err_code == 10026
+    }
+
+    pub(super) fn is_past_inactive_threshold(&self) -> bool {
+        self.err_code == 10153
+    }
+
+    pub(crate) fn needs_allow_atomic(&self) -> bool {
+        self.err_code == 10174
+    }
+
     pub(crate) fn is_too_large(&self) -> bool {
         self.err_code == 10054
     }
 
-    /// The request was turned away unprocessed, and may be sent again.
+    /// The request was turned away unprocessed, and may be sent again. That includes a batch that
+    /// lost a message (10176), and one of too many (10210).
     pub(crate) fn is_temporary(&self) -> bool {
-        matches!(self.err_code, 10008 | 10009 | 10118)
+        matches!(self.err_code, 10008 | 10009 | 10118 | 10176 | 10210)
             || self.code == 429
             || self.description.contains("not leader")
             || (self.err_code == 10005 && self.description.contains("peer offline"))
@@ -66,6 +98,31 @@ impl Refusal {
             || (self.err_code == 10077 && self.description.starts_with("maximum"))
     }
 
+    fn meaning(&self) -> (ErrorKind, &'static str) {
+        match self.err_code {
+            _ if self.is_full() => (ErrorKind::Full, "the NATS account or bucket is full"),
+            10039 | 10076 => (ErrorKind::Unsupported, "JetStream is switched off"),
+            10074 => (ErrorKind::InvalidInput, "replicas need a NATS cluster"),
+            10109 => (ErrorKind::ReadOnly, "the bucket is sealed"),
+            10026 => (
+                ErrorKind::Unsupported,
+                "raise the stream's or the account's max_consumers",
+            ),
+            10113 => (
+                ErrorKind::Unsupported,
+                "give a new bucket its size, with max_bytes=BYTES in the URL",
+            ),
+            10174 => (
+                ErrorKind::Unavailable,
+                "someone has switched off the bucket's allow_atomic",
+            ),
+            _ if self.is_temporary() || self.code >= 500 => {
+                (ErrorKind::Unavailable, "NATS cannot serve this now")
+            }
+            _ => (ErrorKind::Other, "NATS refused the request"),
+        }
+    }
+
     /// Whether a write that got this answer may have been stored all the same.
     pub(crate) fn is_inconclusive(&self) -> bool {
         self.code >= 500 && !self.is_temporary() && !self.is_full()
@@ -73,13 +130,35 @@ impl Refusal {
 }
 
 impl Fault {
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoBucket => ErrorKind::Corrupt,
+            Self::Refused(refusal) => refusal.meaning().0,
+            Self::Failed(error) => error.kind(),
+        }
+    }
+
     /// Whether the account, the server or the bucket has no room.
     pub(crate) fn is_full(&self) -> bool {
-        match self {
-            Self::NoBucket => false,
-            Self::Refused(refusal) => refusal.is_full(),
-            Self::Failed(error) => error.kind() == ErrorKind::Full,
-        }
+        self.kind() == ErrorKind::Full
+    }
+
+    /// Whether nothing was written, and another try may succeed.
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.is_temporary() || self.kind() == ErrorKind::OutcomeUnknown
+    }
+
+    /// Whether this handle is unable to store even a marker, however often it tries.
+    pub(crate) fn bars_writing(&self) -> bool {
+        use ErrorKind::{Full, InvalidInput, PermissionDenied, ReadOnly};
+        matches!(
+            self.kind(),
+            ReadOnly | PermissionDenied | Full | InvalidInput
+        )
     }
 }
 
@@ -100,18 +179,7 @@ impl From<Fault> for Error {
             }
             Fault::Refused(refusal) => refusal,
         };
-        let (kind, lead) = match refusal.err_code {
-            _ if refusal.is_full() => (ErrorKind::Full, "the NATS account or bucket is full"),
-            10039 | 10076 => (ErrorKind::Unsupported, "JetStream is switched off"),
-            10074 => (ErrorKind::InvalidInput, "replicas need a NATS cluster"),
-            10109 => (ErrorKind::ReadOnly, "the bucket is sealed"),
-            // Too many consumers: those of ended watches go within seconds.
-            10026 => (ErrorKind::Unavailable, "NATS cannot serve this now"),
-            _ if refusal.is_temporary() || refusal.code >= 500 => {
-                (ErrorKind::Unavailable, "NATS cannot serve this now")
-            }
-            _ => (ErrorKind::Other, "NATS refused the request"),
-        };
+        let (kind, lead) = refusal.meaning();
         let (description, code) = (refusal.description, refusal.err_code);
         Self::new(kind, format!("{lead}: {description} (error {code})"))
     }

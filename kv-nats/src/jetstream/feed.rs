@@ -2,18 +2,22 @@
 //!
 //! A feed is never repaired. After any doubt it fails, and its owner starts another from the
 //! sequence that it knows it has reached.
+//!
+//! It pulls. For a user who has only the rights of stock clients, the server pushes.
 
-use super::{Attempt, Stream, unavailable, unreadable};
-use crate::link::{Generation, Session, Silence, closed};
-use crate::record::{Record, header_pairs};
-use async_nats::{Message, Subject, Subscriber};
-use futures::{FutureExt, StreamExt};
-use kv_core::{Result, Timestamp};
+use super::{Attempt, Fault, Stream, unavailable, unreadable};
+use crate::link::{Inbox, Silence};
+use crate::record::{Record, header, header_pairs};
+use async_nats::{Message, Subject};
+use bytes::Bytes;
+use kv_core::backend::Backoff;
+use kv_core::{ErrorKind, Result, Timestamp};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 const PULL_MESSAGES: usize = 2048;
 const PULL_BYTES: usize = 4 << 20;
@@ -42,18 +46,25 @@ pub(crate) struct Delivery {
 }
 
 pub(crate) struct Feed {
-    session: Arc<Session>,
-    generation: Generation,
-    inbox: Subject,
-    messages: Subscriber,
-    pull_subject: Subject,
+    inbox: Inbox,
+    /// `None` if the server pushes.
+    pull_subject: Option<Subject>,
+    pushes: Arc<AtomicBool>,
     delete_subject: Subject,
     prefix: String,
     delivered: u64,
+    /// How many messages a pull may ask for.
+    pull_size: usize,
     /// How many more messages the open pull may bring.
     expected: usize,
     /// The server's time when it made the consumer.
     pub(crate) created: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Consumer {
+    created: Timestamp,
+    config: Value,
 }
 
 impl Stream {
@@ -75,26 +86,18 @@ impl Stream {
         payloads: Payloads,
         until: Instant,
     ) -> Attempt<Feed> {
-        #[derive(Deserialize)]
-        struct Consumer {
-            created: Timestamp,
-        }
-
-        let session = self.link.connected(until).await?;
-        let inbox = Subject::from(session.client.new_inbox());
-        let name = format!("kv-{}", inbox.rsplit('.').next().unwrap_or_default());
+        let (inbox, pushes) = (self.link.inbox(until).await?, self.pushes.load(Relaxed));
+        let name = format!("kv-{}", inbox.token());
         let subject = |operation| format!("{}.CONSUMER.{operation}.{}.{name}", self.api, self.name);
-        let messages = session.client.subscribe(inbox.clone()).await;
         // It exists before the consumer does, so that a cancelled request is cleaned up too.
         let mut feed = Feed {
-            generation: session.generation(),
-            session,
             inbox,
-            messages: messages.map_err(|_| closed())?,
-            pull_subject: subject("MSG.NEXT").into(),
+            pull_subject: (!pushes).then(|| subject("MSG.NEXT").into()),
+            pushes: self.pushes.clone(),
             delete_subject: subject("DELETE").into(),
             prefix: self.prefix.clone(),
             delivered: 0,
+            pull_size: PULL_MESSAGES,
             expected: 0,
             created: Timestamp::from_micros(0),
         };
@@ -111,9 +114,46 @@ impl Stream {
         if filter != ">" {
             request["config"]["filter_subject"] = [&self.prefix, filter].concat().into();
         }
-        let created = self.call_at::<Consumer>(subject("CREATE").into(), &request, until);
-        feed.created = created.await?.created;
+        if pushes {
+            request["config"]["deliver_subject"] = feed.inbox.subject.as_str().into();
+            request["config"]["flow_control"] = true.into();
+            request["config"]["idle_heartbeat"] = (PULL_TIME.as_nanos() as u64).into();
+        }
+        let consumer = self.create_consumer(subject("CREATE").into(), request, until);
+        let consumer = consumer.await?;
+        feed.created = consumer.created;
+        if let Some(most @ 1..) = consumer.config["max_batch"].as_u64() {
+            feed.pull_size = PULL_MESSAGES.min(most as usize);
+        }
         Ok(feed)
+    }
+
+    async fn create_consumer(
+        &self,
+        subject: Subject,
+        mut request: Value,
+        until: Instant,
+    ) -> Attempt<Consumer> {
+        let mut backoff = Backoff::for_outage();
+        loop {
+            let refusal = match self.call_at(subject.clone(), &request, until).await {
+                Err(Fault::Refused(refusal)) => refusal,
+                created => return created,
+            };
+            let (threshold, pause) = (
+                &mut request["config"]["inactive_threshold"],
+                backoff.next_pause(),
+            );
+            if refusal.is_past_inactive_threshold() && *threshold != 0 {
+                // The stream's own then applies.
+                *threshold = 0.into();
+            } else if refusal.is_past_max_consumers() && Instant::now() + pause * 3 < until {
+                // Those of ended watches go within seconds.
+                sleep(pause).await;
+            } else {
+                return Err(Fault::Refused(refusal));
+            }
+        }
     }
 }
 
@@ -124,46 +164,61 @@ impl Feed {
             self.pull().await?;
         }
         let until = Instant::now() + PULL_TIME + PULL_GRACE;
-        let first = self.messages.next();
-        let first = (self.session).wait(&self.pull_subject, self.generation, until, first);
-        let mut next = match first.await {
-            Ok(message) => Some(message.ok_or_else(closed)?),
-            Err(Silence::Refused(error)) => return Err(error),
+        let mut next = match self.inbox.next(until).await {
+            Ok(message) => Some(message),
+            Err(Silence::Refused(error))
+                if error.kind() == ErrorKind::PermissionDenied && self.pull_subject.is_some() =>
+            {
+                self.pushes.store(true, Relaxed);
+                return Err(unavailable("the NATS user may not pull from a consumer"));
+            }
+            Err(Silence::Refused(error) | Silence::Deaf(error)) => return Err(error),
             Err(_) => return Err(unavailable("the NATS consumer fell silent")),
         };
-        let mut deliveries = Vec::new();
+        let (mut deliveries, mut go_ahead) = (Vec::new(), None);
         while let Some(message) = next {
             match message.status.map(|status| status.as_u16()) {
                 None | Some(200) => deliveries.push(self.accept(message)?),
+                // A server that pushes waits for an answer now and then, and else sends heartbeats.
+                Some(100) => {
+                    let stalled = header(&message, "Nats-Consumer-Stalled").map(Subject::from);
+                    go_ahead = message.reply.or(stalled).or(go_ahead);
+                }
                 Some(404 | 408) => self.expected = 0,
                 Some(409) if (message.description.iter()).any(|it| ends_only_the_pull(it)) => {
                     self.expected = 0;
                 }
                 Some(_) => return Err(unavailable("the NATS consumer is gone")),
             }
-            let waiting = tokio::task::coop::unconstrained(self.messages.next());
-            next = waiting.now_or_never().flatten();
+            next = self.inbox.waiting();
         }
         // The server fetches the next messages while the caller works on these.
-        if self.expected == 0 && !deliveries.is_empty() {
+        if let Some(subject) = go_ahead {
+            self.inbox.refusal().map_or(Ok(()), Err)?;
+            self.post(subject, Bytes::new()).await?;
+        } else if self.expected == 0 && !deliveries.is_empty() {
             self.pull().await?;
         }
         Ok(deliveries)
     }
 
     async fn pull(&mut self) -> Result<()> {
-        let client = &self.session.client;
+        let Some(subject) = self.pull_subject.clone() else {
+            return Ok(());
+        };
         let request = json!({
-            "batch": PULL_MESSAGES,
-            "max_bytes": PULL_BYTES.max(client.max_payload() * 2),
+            "batch": self.pull_size,
+            "max_bytes": PULL_BYTES.max(self.inbox.session.client.max_payload() * 2),
             "expires": PULL_TIME.as_nanos() as u64,
         });
-        let (subject, inbox) = (self.pull_subject.clone(), self.inbox.clone());
-        let sent = client.publish_with_reply(subject, inbox, request.to_string().into());
-        let sent = tokio::time::timeout(PULL_GRACE, sent).await;
-        sent.ok().and_then(|sent| sent.ok()).ok_or_else(closed)?;
-        self.expected = PULL_MESSAGES;
+        self.post(subject, request.to_string().into()).await?;
+        self.expected = self.pull_size;
         Ok(())
+    }
+
+    async fn post(&mut self, subject: Subject, payload: Bytes) -> Result<()> {
+        let until = Instant::now() + PULL_GRACE;
+        Ok(self.inbox.post(subject, None, payload, until).await?)
     }
 
     fn accept(&mut self, message: Message) -> Result<Delivery> {
@@ -202,8 +257,6 @@ fn delivery_numbers(reply: &str) -> Option<[u64; 4]> {
 impl Drop for Feed {
     fn drop(&mut self) {
         // If this is not sent, the server removes the consumer a little later by itself.
-        let (subject, inbox) = (self.delete_subject.clone(), self.inbox.clone());
-        let sent = (self.session.client).publish_with_reply(subject, inbox, Default::default());
-        let _ = tokio::task::coop::unconstrained(sent).now_or_never();
+        self.inbox.post_now(self.delete_subject.clone(), None);
     }
 }

@@ -3,16 +3,18 @@
 //! The requests are made here, not through the driver's JetStream layer, which hides the server's
 //! time, some error codes, and whether a failed write was ever sent.
 
+mod atomic;
 mod batch;
 mod fault;
 mod feed;
 mod messages;
 
+pub(crate) use atomic::Outgoing;
 pub(crate) use fault::{Attempt, Fault, outcome_unknown, unavailable, unreadable};
 pub(crate) use feed::{Delivery, Feed, Payloads};
-pub(crate) use messages::{Lookup, Published, Route};
+pub(crate) use messages::{Glimpse, Lookup, Published, Route};
 
-use crate::link::{Link, Silence, pause};
+use crate::link::{BROKE, Link, Silence, pause};
 use crate::streams::Part;
 use async_nats::{Message, Subject};
 use bytes::Bytes;
@@ -23,10 +25,11 @@ use kv_core::{Bucket, Error, ErrorKind, Timestamp};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 /// A cluster drops requests without a word while it elects a leader, so they are repeated.
@@ -111,6 +114,9 @@ pub(crate) struct Stream {
     /// Whether the stream is known to be on a server outside any cluster.
     stands_alone: AtomicBool,
     has_replicas: AtomicBool,
+    /// Set once the user was not allowed to pull from a consumer.
+    pushes: Arc<AtomicBool>,
+    open_batches: Semaphore,
 }
 
 impl Stream {
@@ -146,6 +152,8 @@ impl Stream {
             has_answered: AtomicBool::new(part == Part::Scopes),
             stands_alone: AtomicBool::new(false),
             has_replicas: AtomicBool::new(false),
+            pushes: Arc::default(),
+            open_batches: Semaphore::new(atomic::OPEN_BATCHES),
         }
     }
 
@@ -204,6 +212,48 @@ impl Stream {
             }
         }
         Err(unavailable("the bucket's stream has no leader").into())
+    }
+
+    /// Makes one round trip to the stream, and waits for no more than one attempt to connect.
+    pub(crate) async fn ping(&self, until: Instant) -> Attempt<()> {
+        let subject = format!("{}.STREAM.INFO.{}", self.api, self.name).into();
+        let reply = loop {
+            let session = self.link.connected_soon(until).await?;
+            match session.request(&subject, None, Bytes::new(), until).await {
+                Err(Silence::Lost(BROKE)) if Instant::now() < until => {}
+                Err(Silence::Lost(cause)) => {
+                    self.link.monitor.disconnected(cause);
+                    return Err(unavailable(cause).into());
+                }
+                reply => break reply.map_err(Error::from)?,
+            }
+        };
+        self.link.monitor.connected();
+        parse_reply(&reply.payload).map(|IgnoredAny| ())
+    }
+
+    /// The buckets beside this stream, in order.
+    pub(crate) async fn buckets(&self, until: Instant) -> Attempt<Vec<Bucket>> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: usize,
+            streams: Option<Vec<String>>,
+        }
+
+        let (subject, mut names) = (format!("{}.STREAM.NAMES", self.api), Vec::new());
+        loop {
+            let request = json!({"subject": "$KV.*.>", "offset": names.len()});
+            let page: Page = self
+                .call_at(subject.clone().into(), &request, until)
+                .await?;
+            let (count, total) = (names.len(), page.total);
+            names.extend(page.streams.unwrap_or_default());
+            if names.len() >= total || names.len() == count {
+                break;
+            }
+        }
+        let buckets = (names.iter()).filter_map(|name| name.strip_prefix("KV_")?.parse().ok());
+        Ok(Vec::from_iter(BTreeSet::from_iter(buckets)))
     }
 
     /// Creates the stream, unless it exists.
@@ -268,16 +318,8 @@ impl Stream {
     ) -> Attempt<T> {
         self.link.connected(Instant::now()).await?;
         let subject = format!("{}.{operation}.{}", self.api, self.name).into();
-        match self
-            .link
-            .request(&subject, None, request.to_string().into(), until)
-            .await
-        {
-            Ok(reply) => parse_reply(&reply.payload),
-            Err(Silence::Refused(error)) => Err(error.into()),
-            Err(Silence::Lost(cause)) => Err(unavailable(cause).into()),
-            Err(Silence::NoResponders) => Err(unavailable("JetStream does not answer").into()),
-        }
+        let reply = (self.link).request(&subject, None, request.to_string().into(), until);
+        parse_reply(&reply.await.map_err(Error::from)?.payload)
     }
 
     async fn command(&self, operation: &str, request: &Value, until: Instant) -> Attempt<()> {
@@ -318,12 +360,11 @@ impl Stream {
                         reply => return reply,
                     }
                 }
-                Err(Silence::Refused(error)) => return Err(error.into()),
-                Err(Silence::Lost(cause)) => unavailable(cause).into(),
-                Err(Silence::NoResponders) if self.has_answered.load(Ordering::Relaxed) => {
-                    unavailable("JetStream does not answer").into()
+                Err(Silence::Refused(error) | Silence::Deaf(error)) => return Err(error.into()),
+                Err(Silence::NoResponders) if !self.has_answered.load(Ordering::Relaxed) => {
+                    return Err(self.no_jetstream().into());
                 }
-                Err(Silence::NoResponders) => return Err(self.no_jetstream().into()),
+                Err(silence) => Error::from(silence).into(),
             };
             attempt += 1;
             if !pause(attempt, until).await {

@@ -1,5 +1,5 @@
 use crate::setup::*;
-use kv_core::{ErrorKind, Options, Result, Store};
+use kv_core::{ConnectionState, ErrorKind, Options, Result, Store};
 use kv_nats::Builder;
 use kv_testbed::{Certificate, Nats, Port, Proxy};
 use std::fs;
@@ -63,7 +63,8 @@ async fn an_nkey_file_logs_in_however_it_was_saved() {
     let server = Nats::builder().nkey().start().unwrap();
     let json = nkey_json(&server);
     exercise(&open_with_file(&server, &json).await.unwrap()).await;
-    for saved in as_people_save_it(&json) {
+    let bare = server.nkey_seed().unwrap() + "\n";
+    for saved in [json, bare].map(|it| as_people_save_it(&it)).concat() {
         open_with_file(&server, saved).await.unwrap();
     }
 }
@@ -97,7 +98,7 @@ async fn a_credentials_file_that_cannot_be_used_is_explained_without_its_content
     let utf16 = utf16.encode_utf16().flat_map(u16::to_le_bytes);
     let cases: [(Vec<u8>, &str); 7] = [
         (Vec::new(), "must be a .creds file"),
-        (seed.clone().into(), "must be a .creds file"),
+        (seed[..40].into(), "seed"),
         (json.replace("nkey", "key").into(), "must be a .creds file"),
         (json.replace('}', "").into(), "must be a .creds file"),
         (json.replace(&seed, &seed[..40]).into(), "seed"),
@@ -152,9 +153,7 @@ async fn a_client_certificate_is_presented() {
     let server = Nats::builder().tls().start().unwrap();
     let file = |name| server.folder().join(name).display().to_string();
     let verify = format!("tls {{ verify: true, ca_file: {:?},", file("ca.pem"));
-    let settings = fs::read_to_string(file("nats.conf")).unwrap();
-    fs::write(file("nats.conf"), settings.replace("tls {", &verify)).unwrap();
-    server.restart().unwrap();
+    restart_with(&server, "tls {", &verify);
 
     assert!(builder(server.url()).open().await.is_err());
     let url = format!("{}&cert={}", server.url(), file("server.pem"));
@@ -236,6 +235,10 @@ async fn a_bad_url_is_refused_before_any_connection() {
         (format!("nats://{at}?replicas=many"), "from 1 to 5"),
         (format!("nats://{at}?read_only=maybe"), "true or false"),
         (format!("nats://{at}?sync_interval=2M"), "or a duration"),
+        (format!("nats://{at}?max_bytes=1G"), "a number"),
+        (format!("nats://{at}?inbox_prefix=a.>"), "without wildcards"),
+        (format!("nats://{at}?tls_first=yes"), "true or false"),
+        (format!("ws://{at}?tls_first=true"), "wss://"),
         (format!("nats://{at}?domain=a.b"), "one word"),
         (format!("nats://{at}?domain=a%0D%0APING"), "one word"),
     ] {
@@ -253,4 +256,77 @@ async fn dropping_the_last_handle_closes_its_connection() {
     assert_eq!(proxy.open_connections(), 1);
     drop(store);
     until("it is closed", async || proxy.open_connections() == 0).await;
+}
+
+#[tokio::test]
+async fn tls_first_suits_a_server_with_handshake_first_and_a_mismatch_is_named() {
+    let server = Nats::builder().tls().current().start().unwrap();
+    let tls_first = server.url() + "&tls_first=true";
+    let opened = builder(&tls_first).open().await;
+    assert_fails(opened, ErrorKind::InvalidInput, "no handshake_first");
+
+    restart_with(&server, "tls {", "tls { handshake_first: true,");
+    exercise(&open(tls_first).await).await;
+    let hurried = Builder::new(server.url()).options(Options::new().timeout(SHORT));
+    assert_fails(
+        hurried.open().await,
+        ErrorKind::InvalidInput,
+        "tls_first=true",
+    );
+}
+
+#[tokio::test]
+async fn websockets_work_with_and_without_tls() {
+    let (server, port) = (Nats::builder().tls().token("t").start(), Port::reserve());
+    let (server, port) = (server.unwrap(), port.unwrap());
+    let (at, ca) = (port.address(), server.ca_file().unwrap().display());
+    let plain = format!("websocket {{ listen: \"{at}\", no_tls: true }}\njetstream {{");
+    restart_with(&server, "jetstream {", &plain);
+    exercise(&open(format!("ws://t@{at}/behind/a/proxy")).await).await;
+
+    let secure = "tls { cert_file: server.pem, key_file: server.key, timeout: 30 }";
+    restart_with(&server, "no_tls: true", secure);
+    exercise(&open(format!("wss://t@{at}?ca={ca}")).await).await;
+    let untrusted = builder(format!("wss://t@{at}")).open().await;
+    assert_fails(untrusted, ErrorKind::PermissionDenied, "certificate");
+}
+
+#[tokio::test]
+async fn a_login_that_is_refused_on_reconnecting_is_named() {
+    let server = Nats::builder().user("worker", "right").start().unwrap();
+    let store = open(server.url()).await;
+    restart_with(&server, "right", "changed");
+    let is_named = async || store.ping().await.unwrap_err().kind() == ErrorKind::PermissionDenied;
+    until("the refusal is named", is_named).await;
+    let read = store.cluster().get("k").await;
+    assert_fails(read, ErrorKind::PermissionDenied, "credentials");
+
+    restart_with(&server, "changed", "right");
+    until("it is back", async || store.ping().await.is_ok()).await;
+    exercise(&store).await;
+}
+
+#[tokio::test]
+async fn an_outage_fails_a_ping_before_its_timeout_and_shows_in_the_connection() {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url(), Options::new().timeout(HOUR)).await;
+    let mut connection = store.connection();
+    store.ping().await.unwrap();
+    server.kill().unwrap();
+    let ping = tokio::time::timeout(PATIENCE, store.ping()).await.unwrap();
+    assert_fails(ping, ErrorKind::Unavailable, "connect");
+    assert_eq!(connection.changed().await, ConnectionState::Disconnected);
+    server.restart().unwrap();
+    assert_eq!(connection.changed().await, ConnectionState::Connected);
+}
+
+#[tokio::test]
+async fn buckets_are_named_in_the_url_and_listed_without_creating_one() {
+    let (server, _) = start_foreign(|_| {}).await;
+    let store = open(server.url() + "?bucket=billing").await;
+    let job = store.scope("execution:1".parse().unwrap());
+    job.put("k", "1").await.unwrap();
+    let listed = builder(server.url() + "?bucket=other").buckets().await;
+    let names = Vec::from_iter(listed.unwrap().iter().map(ToString::to_string));
+    assert_eq!(names, ["billing", "kv"]);
 }

@@ -1,9 +1,14 @@
 use crate::setup::*;
 use kv_core::{ErrorKind, EventKind, Maintenance, OldValue};
-use kv_testbed::Nats;
+use kv_testbed::{Nats, NatsBuilder};
+use serde_json::{Value, json};
 
 /// The two users that the manual describes, beside one who may do anything.
 fn start_with_users() -> (Nats, [String; 2]) {
+    start_with_users_in(Nats::builder())
+}
+
+fn start_with_users_in(settings: NatsBuilder) -> (Nats, [String; 2]) {
     let manual = include_str!("../../../docs/nats.md");
     let block = manual.split("```text\n").find(|it| it.starts_with("READS"));
     let permissions = block.unwrap().split("```").next().unwrap();
@@ -13,10 +18,23 @@ fn start_with_users() -> (Nats, [String; 2]) {
         { user: writer, password: x, permissions: $WRITES },
     ] }
     no_auth_user: admin";
-    let server = Nats::builder().config(permissions).config(users);
+    let server = settings.config(permissions).config(users);
     let server = server.start().unwrap();
     let urls = ["reader", "writer"].map(|user| format!("{user}:x@{}", server.address()));
     (server, urls)
+}
+
+/// A server with one restricted user, and that user's URL.
+fn start_with_user(publish: &[&str], subscribe: &str) -> (Nats, String) {
+    let permissions = json!({"publish": publish, "subscribe": subscribe});
+    let users: Value = json!({"timeout": 30, "users": [
+        {"user": "admin", "password": "x"},
+        {"user": "app", "password": "x", "permissions": permissions},
+    ]});
+    let settings = format!("authorization: {users}\nno_auth_user: admin");
+    let server = Nats::builder().config(settings).start().unwrap();
+    let url = format!("app:x@{}", server.address());
+    (server, url)
 }
 
 #[tokio::test]
@@ -71,4 +89,56 @@ async fn a_read_only_store_writes_nothing_at_all() {
     assert_fails(maintained, ErrorKind::ReadOnly, "read-only");
     assert_fails(store.destroy().await, ErrorKind::ReadOnly, "read-only");
     assert_eq!(nth(&server, "last_seq"), 1);
+}
+
+#[tokio::test]
+async fn the_documented_permissions_hold_with_a_domain_and_a_denial_is_named() {
+    let (_server, urls) = start_with_users_in(Nats::builder().domain("hub"));
+    let [reader, writer] = urls.map(|url| url + "?domain=hub");
+    let missing = builder(&reader).open().await;
+    assert_fails(missing, ErrorKind::PermissionDenied, "STREAM.CREATE");
+    exercise(&open(writer).await).await;
+    let put = open(reader).await.cluster().put("k", "1").await;
+    assert_fails(put, ErrorKind::PermissionDenied, "$KV.kv.k");
+}
+
+#[tokio::test]
+async fn a_user_confined_to_an_inbox_is_told_to_name_it() {
+    let (_server, url) = start_with_user(&[">"], "_INBOX_shop.>");
+    let opened = builder(&url).open().await;
+    assert_fails(opened, ErrorKind::PermissionDenied, "inbox_prefix=");
+    exercise(&open(url + "?inbox_prefix=_INBOX_shop").await).await;
+}
+
+#[tokio::test]
+async fn the_rights_of_a_stock_client_are_enough_to_watch_and_compaction_names_what_it_lacks() {
+    let stock_rights = [
+        "$KV.kv.>",
+        "$JS.API.STREAM.INFO.KV_kv",
+        "$JS.API.STREAM.MSG.GET.KV_kv",
+        "$JS.API.DIRECT.GET.KV_kv.>",
+        "$JS.API.CONSUMER.CREATE.KV_kv.>",
+        "$JS.API.CONSUMER.DELETE.KV_kv.>",
+        "$JS.FC.KV_kv.>",
+    ];
+    let (server, url) = start_with_user(&stock_rights, "_INBOX.>");
+    drop(open(server.url()).await);
+    let store = open(&url).await;
+    exercise(&store).await;
+
+    // More than the server pushes without a go-ahead.
+    let scope = store.cluster();
+    let mut watch = scope.watch("k").await.unwrap();
+    each(80, async |_| scope.put("k", vec![1; 100_000]).await).await;
+    for _ in 0..80 {
+        next(&mut watch).await.unwrap();
+    }
+
+    drop(open_with(server.url(), keeping(100)).await);
+    each(300, async |_| scope.put("k", "1").await).await;
+    let maintained = store.maintain(Maintenance::Routine).await;
+    assert_fails(maintained, ErrorKind::PermissionDenied, "may not publish");
+    each(300, async |_| scope.put("k", "1").await).await;
+    let is_told = async || warns(&store, "may not publish").await;
+    until("info says so", is_told).await;
 }

@@ -5,12 +5,13 @@ use futures::future::join_all;
 use kv_core::backend::Position;
 use kv_core::{Cursor, ErrorKind, EventKind, Filter, ScopedStore};
 use kv_testbed::{Nats, NatsCluster};
+use serde_json::json;
 
 const STREAM: &str = "KV_kv";
 
 /// A handle that starts out on each server.
 async fn open_on_each(cluster: &NatsCluster) -> Vec<ScopedStore> {
-    let open = async |node: &Nats| builder(node.url()).replicas(3).open().await.unwrap();
+    let open = async |node: &Nats| open(node.url()).await;
     let stores = join_all(cluster.nodes().iter().map(open)).await;
     assert!(stores.iter().all(|store| store.id() == stores[0].id()));
     stores.iter().map(|store| store.cluster()).collect()
@@ -21,7 +22,13 @@ async fn every_server_gives_the_latest_value_and_no_increment_is_lost() {
     let cluster = Nats::builder().user("worker", "secret").start_cluster();
     let cluster = cluster.unwrap();
     let scopes = open_on_each(&cluster).await;
-    assert_eq!(config(&cluster.nodes()[0])["num_replicas"], 3);
+    let job = scopes[0].store().scope("execution:1".parse().unwrap());
+    job.put("k", "1").await.unwrap();
+    let details = job.store().info().await.unwrap().details;
+    assert_eq!(
+        [&details["replicas"], &details["scopes_replicas"]],
+        ["3", "3"]
+    );
     for number in 0..150 {
         let value = number.to_string();
         scopes[number % 3].put("k", &value).await.unwrap();
@@ -38,7 +45,7 @@ async fn every_server_gives_the_latest_value_and_no_increment_is_lost() {
 #[tokio::test]
 async fn a_killed_leader_costs_no_event_and_brings_back_no_compacted_value() {
     let cluster = NatsCluster::start().unwrap();
-    let store = open_with(cluster.url() + "?replicas=3", keeping(20)).await;
+    let store = open_with(cluster.url(), keeping(20)).await;
     let scope = store.cluster();
     scope.put("anchor", "1").await.unwrap();
     each(60, async |n| scope.put(&format!("k{}", n % 9), "1").await).await;
@@ -70,7 +77,7 @@ async fn a_killed_leader_costs_no_event_and_brings_back_no_compacted_value() {
 #[tokio::test]
 async fn a_cursor_that_the_leader_has_yet_to_reach_lags_only_if_it_never_does() {
     let cluster = NatsCluster::start().unwrap();
-    let store = open(cluster.url() + "?replicas=3").await;
+    let store = open(cluster.url()).await;
     let scope = store.cluster();
     let last = scope.put("k", "1").await.unwrap().get();
     let ahead = |by| Cursor::from(Position::new(store.id(), last + by, 1));
@@ -90,7 +97,7 @@ async fn a_cursor_that_the_leader_has_yet_to_reach_lags_only_if_it_never_does() 
 #[tokio::test]
 async fn without_a_majority_no_write_is_acknowledged() {
     let cluster = NatsCluster::start().unwrap();
-    drop(open(cluster.url() + "?replicas=3").await);
+    drop(open(cluster.url()).await);
     let leader = cluster.stream_leader(STREAM).unwrap();
     let scope = open_with(leader.url(), patient().timeout(SHORT))
         .await
@@ -104,5 +111,61 @@ async fn without_a_majority_no_write_is_acknowledged() {
             kind,
             ErrorKind::OutcomeUnknown | ErrorKind::Unavailable
         ));
+    }
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_gives_no_old_answer() {
+    let cluster = Nats::builder().proxied().start_cluster().unwrap();
+    let store = open(cluster.url()).await;
+    let old = store.cluster().put("k", "old").await.unwrap();
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let hurried = patient().timeout(SHORT);
+    let stranded = open_with(leader.address().to_string(), hurried).await;
+    let stranded = stranded.cluster();
+    for route in cluster.routes_of(leader) {
+        route.blackhole();
+    }
+
+    // Whether or not it has been replaced yet, it cannot know.
+    let answers = tokio::join!(
+        async { stranded.get("k").await.map(drop) },
+        async { stranded.get("absent").await.map(drop) },
+        async { stranded.delete("absent").await.map(drop) },
+        async { stranded.put("k", "new").if_absent().await.map(drop) },
+        async { stranded.transaction().check("k", old).await.map(drop) },
+        async { stranded.keys("absent").to_vec().await.map(drop) },
+    );
+    for answer in <[_; 6]>::from(answers) {
+        assert_fails(answer, ErrorKind::Unavailable, "");
+    }
+}
+
+#[tokio::test]
+async fn reads_spend_no_history_and_need_neither_direct_gets_nor_room() {
+    let cluster = NatsCluster::start().unwrap();
+    let (store, node) = (
+        open_with(cluster.url(), keeping(5)).await,
+        &cluster.nodes()[0],
+    );
+    let scope = store.cluster();
+    let start = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    scope.put("k", "1").await.unwrap();
+    for _ in 0..150 {
+        assert_eq!(text(&scope, "k").await.unwrap(), "1");
+    }
+    maintain(&store).await;
+    assert_eq!(resume(&store, &start).await.unwrap().key(), "k");
+
+    for (setting, value) in [
+        ("allow_direct", json!(false)),
+        ("max_bytes", json!(state(node, "bytes") + 4096)),
+    ] {
+        configure(node, setting, value);
+        let scope = open(cluster.url()).await.cluster();
+        for _ in 0..20 {
+            assert_eq!(text(&scope, "k").await.unwrap(), "1");
+            assert_eq!(text(&scope, "absent").await, None);
+        }
     }
 }

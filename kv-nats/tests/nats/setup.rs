@@ -105,6 +105,15 @@ pub(crate) fn start_recent(settings: kv_testbed::NatsBuilder) -> Nats {
     settings.launch(binary.unwrap()).unwrap()
 }
 
+/// Restarts a server with this text of its configuration replaced.
+pub(crate) fn restart_with(server: &Nats, old: &str, new: &str) {
+    let file = server.folder().join("nats.conf");
+    let config = std::fs::read_to_string(&file).unwrap();
+    assert!(config.contains(old), "{config}");
+    std::fs::write(file, config.replacen(old, new, 1)).unwrap();
+    server.restart().unwrap();
+}
+
 /// Stores any message in the default bucket's stream.
 pub(crate) async fn publish(server: &Nats, subject: &str, headers: &[(&str, &str)], body: &str) {
     let mut map = HeaderMap::new();

@@ -28,7 +28,7 @@ fn passing_troubles() -> [Value; 2] {
 
 async fn start_replicated(settings: NatsBuilder) -> NatsCluster {
     let cluster = settings.proxied().start_cluster().unwrap();
-    drop(open(cluster.url() + "?replicas=3").await);
+    drop(open(cluster.url()).await);
     cluster
 }
 
@@ -190,4 +190,78 @@ async fn a_replaced_leader_that_never_had_the_key_does_not_pass_it_off_as_emptie
     let increment = refusing(&cluster, follower, conflict, increment);
     let count = answering(follower, "$JS.API.STREAM.>", from_the_past, increment).await;
     assert_eq!(count.unwrap(), 6);
+}
+
+#[tokio::test]
+async fn a_write_that_one_leader_has_no_room_for_and_another_stores_is_applied_once() {
+    let cluster = start_replicated(Nats::builder()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
+    let mut watch = scope.watch("k").await.unwrap();
+    for route in cluster.routes_of(leader) {
+        route.delay(SLOW);
+    }
+    let full = json!({"error": {"code": 400, "err_code": 10002, "description": "no room"}});
+    let writes = async {
+        assert_eq!(scope.increment("k").await.unwrap(), 1);
+        assert_eq!(scope.increment("k").await.unwrap(), 2);
+        assert_fails(scope.put("k", "3").await, ErrorKind::OutcomeUnknown, "room");
+    };
+    answering(leader, "$KV.kv.k", |_| Some(full.clone()), writes).await;
+    scope.put("k", "4").await.unwrap();
+    for count in 1..=4 {
+        let event = next(&mut watch).await.unwrap();
+        assert_eq!(event.value().unwrap(), &count.to_string());
+    }
+}
+
+/// The rival's write takes the place of the swap's, so the stream cannot tell that it was stored.
+#[tokio::test]
+async fn a_disputed_swap_that_is_overwritten_in_a_bucket_without_history_is_in_doubt() {
+    let cluster = start_replicated(Nats::builder()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    configure(leader, "max_msgs_per_subject", 1);
+    let scope = open_on(leader).await;
+    scope.put("k", "1").await.unwrap();
+    for route in cluster.routes_of(leader) {
+        route.delay(SLOW);
+    }
+    let (old_leader, mut heard) = listen(leader, "$KV.kv.k").await;
+    let refuse = async {
+        let swap = heard.next().await.unwrap();
+        old_leader.publish("$KV.kv.k", "100".into()).await.unwrap();
+        let refusal = json!({"error": conflicts()[1]}).to_string();
+        let reply = old_leader.publish(swap.reply.unwrap(), refusal.into());
+        reply.await.unwrap();
+    };
+    let (count, ()) = tokio::join!(scope.increment("k").into_future(), refuse);
+    match count {
+        Ok(count) => assert_eq!(count, 2),
+        doubt => drop(assert_fails(doubt, ErrorKind::OutcomeUnknown, "conflict")),
+    }
+    until("the rival's is stored", async || {
+        text(&scope, "k").await.unwrap() == "100"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_transaction_that_one_leader_refuses_and_another_stores_is_applied_once() {
+    let cluster = start_replicated(Nats::builder().current()).await;
+    let leader = cluster.stream_leader(STREAM).unwrap();
+    let scope = open_on(leader).await;
+    for route in cluster.routes_of(leader) {
+        route.delay(SLOW / 2);
+    }
+    for (count, refusal) in (1..).zip(conflicts().into_iter().chain(passing_troubles())) {
+        let both = scope
+            .transaction()
+            .check_absent("x")
+            .increment("a")
+            .increment("b");
+        let refuse = |_: &str| Some(json!({"error": refusal}));
+        let both = answering(leader, "$KV.kv.b", refuse, both.into_future()).await;
+        assert_eq!(both.unwrap().applied().unwrap().count("a"), Some(count));
+    }
+    assert_eq!(text(&scope, "b").await.unwrap(), "4");
 }

@@ -139,7 +139,9 @@ impl Deployment {
         match self {
             Self::RedisSentinel(sentinel) => sentinel.wait_until_settled(),
             Self::RedisCluster(cluster) => cluster.wait_until_settled(),
-            Self::NatsCluster(cluster) => cluster.wait_until_current(&stream(bucket)),
+            Self::NatsCluster(cluster) => streams(bucket)
+                .iter()
+                .try_for_each(|stream| cluster.wait_until_current(stream)),
             _ => Ok(()),
         }
     }
@@ -161,13 +163,13 @@ impl Deployment {
                     }
                 }
                 Server::Nats(nats) => {
-                    let subject = format!("$JS.API.STREAM.INFO.{}", stream(bucket));
-                    let state = &nats.request(&subject, "")?["state"];
-                    let number = |name| state[name].as_u64().context("the stream has no state");
-                    return Ok(ServerUsage {
-                        bytes: number("bytes")?,
-                        consumers: number("consumer_count")?,
-                    });
+                    for stream in streams(bucket) {
+                        let info = nats.request(&format!("$JS.API.STREAM.INFO.{stream}"), "")?;
+                        let number = |name| info["state"][name].as_u64().context("it has no state");
+                        usage.bytes += number("bytes")?;
+                        usage.consumers += number("consumer_count")?;
+                    }
+                    break;
                 }
             }
         }
@@ -178,13 +180,13 @@ impl Deployment {
 /// What a bucket takes up on its servers.
 #[derive(Default)]
 pub(crate) struct ServerUsage {
-    /// In Redis's memory, in NATS's stream, or in SQLite's files.
+    /// In Redis's memory, in NATS's streams, or in SQLite's files.
     pub(crate) bytes: u64,
     /// NATS's consumers.
     pub(crate) consumers: u64,
 }
 
-/// The NATS stream that holds a bucket.
-pub(crate) fn stream(bucket: &str) -> String {
-    format!("KV_{bucket}")
+/// The NATS streams that hold a bucket's cluster scope, and its others.
+pub(crate) fn streams(bucket: &str) -> [String; 2] {
+    [format!("KV_{bucket}"), format!("KVS_{bucket}")]
 }

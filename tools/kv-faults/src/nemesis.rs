@@ -12,7 +12,7 @@ use crate::client::MUTEX;
 use crate::client::keys::Family;
 use crate::clock::{TICK, until_next_tick};
 use crate::crew::Crew;
-use crate::deployment::{CLIENTS, Deployment, stream};
+use crate::deployment::{CLIENTS, Deployment, streams};
 
 /// Something that goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,11 +51,11 @@ pub enum Fault {
     Switchover,
     /// A slot in use moves to another Cluster node, one key at a time.
     MigrateSlot,
-    /// The stream's leader gets SIGKILL, and is restarted once another has been elected.
+    /// A stream's leader gets SIGKILL, and is restarted once another has been elected.
     KillLeader,
-    /// The stream's leader gets SIGSTOP, and wakes once another has been elected.
+    /// A stream's leader gets SIGSTOP, and wakes once another has been elected.
     FreezeLeader,
-    /// The stream's leader is cut off from its peers, but not its clients, until it is replaced.
+    /// A stream's leader is cut off from its peers, but not its clients, until it is replaced.
     IsolateLeader,
     /// A server of a replicated stream comes back with an empty disk.
     WipeNode,
@@ -74,6 +74,8 @@ impl Nemesis<'_> {
     pub(crate) fn strike(&mut self, fault: Fault, crew: &mut Crew<'_>) -> Result<()> {
         let lasting = Duration::from_millis(self.rng.u64(100..1800));
         let client = self.rng.usize(..CLIENTS);
+        let streams = streams(self.bucket);
+        let stream = &streams[self.rng.usize(..streams.len())];
         // Early in a burst, when requests are in flight.
         sleep(until_next_tick() + Duration::from_micros(self.rng.u64(500..5000)));
         match (fault, self.deployment) {
@@ -133,7 +135,10 @@ impl Nemesis<'_> {
                 after_lagging(replica, lasting, || cluster.fail_over(slot))?.restart()
             }
             (Fault::WipeNode, Deployment::NatsCluster(cluster)) => {
-                let node = (self.rng.choice(cluster.nodes())).context("there is no server")?;
+                let node = match self.rng.choice(cluster.nodes()) {
+                    Some(any) if self.rng.bool() => any,
+                    _ => cluster.stream_leader(stream)?,
+                };
                 node.wipe()?;
                 sleep(lasting);
                 node.restart()
@@ -141,22 +146,22 @@ impl Nemesis<'_> {
             (Fault::Switchover, Deployment::RedisSentinel(sentinel)) => switch_over(sentinel),
             (Fault::MigrateSlot, Deployment::RedisCluster(cluster)) => self.migrate(cluster),
             (Fault::KillLeader, Deployment::NatsCluster(cluster)) => {
-                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                let leader = cluster.stream_leader(stream)?;
                 leader.kill()?;
-                cluster.stream_leader(&stream(self.bucket))?;
+                cluster.stream_leader(stream)?;
                 leader.restart()
             }
             (Fault::FreezeLeader, Deployment::NatsCluster(cluster)) => {
-                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                let leader = cluster.stream_leader(stream)?;
                 leader.pause()?;
-                self.await_successor(cluster, leader)?;
+                await_successor(cluster, stream, leader)?;
                 leader.resume()
             }
             (Fault::IsolateLeader, Deployment::NatsCluster(cluster)) => {
-                let leader = cluster.stream_leader(&stream(self.bucket))?;
+                let leader = cluster.stream_leader(stream)?;
                 let routes = cluster.routes_of(leader);
                 routes.iter().for_each(|route| route.blackhole());
-                self.await_successor(cluster, leader)?;
+                await_successor(cluster, stream, leader)?;
                 if self.rng.bool() {
                     routes.iter().for_each(|route| route.reset());
                 }
@@ -215,17 +220,17 @@ impl Nemesis<'_> {
         let pause = Duration::from_millis(self.rng.u64(..300));
         cluster.migrate_slot(slot, || sleep(pause))
     }
+}
 
-    fn await_successor(&self, cluster: &NatsCluster, old: &Nats) -> Result<()> {
-        wait_for("another leader", || {
-            let leader = cluster.stream_leader(&stream(self.bucket))?;
-            ensure!(leader.id() != old.id(), "the old one is still named");
-            Ok(())
-        })?;
-        // Time for the others to write what the old leader will not know of.
-        sleep(5 * TICK);
+fn await_successor(cluster: &NatsCluster, stream: &str, old: &Nats) -> Result<()> {
+    wait_for("another leader", || {
+        let leader = cluster.stream_leader(stream)?;
+        ensure!(leader.id() != old.id(), "the old one is still named");
         Ok(())
-    }
+    })?;
+    // Time for the others to write what the old leader will not know of.
+    sleep(5 * TICK);
+    Ok(())
 }
 
 /// Cuts a replica off from its primary for a while before `promote`.

@@ -23,7 +23,7 @@ pub enum Target {
     RedisCluster,
     /// One NATS server that syncs every write
     Nats,
-    /// Three such NATS servers, and a bucket with three replicas
+    /// A cluster of three such NATS servers
     NatsCluster,
 }
 
@@ -55,8 +55,7 @@ impl Target {
             (Self::Redis | Self::RedisStock | Self::RedisSentinel, _) => "?durability=none",
             (Self::RedisCluster, Safety::On) => "?shards=4",
             (Self::RedisCluster, Safety::Off) => "?shards=4&durability=none",
-            (Self::Nats, _) => "?sync_interval=always",
-            (Self::NatsCluster, Safety::On) => "?replicas=3&sync_interval=always",
+            (Self::Nats, _) | (Self::NatsCluster, Safety::On) => "?sync_interval=always",
             (Self::NatsCluster, Safety::Off) => "?replicas=1&sync_interval=always",
         }
     }

@@ -23,6 +23,11 @@ impl Version {
         Self([major, minor, patch])
     }
 
+    /// Whether this release of NATS has atomic batches that transactions can rest on.
+    pub fn has_atomic_batches(self) -> bool {
+        self >= Self::new(2, 14, 4) || (Self::new(2, 12, 14)..Self::new(2, 13, 0)).contains(&self)
+    }
+
     /// Finds the version in what `--version` prints.
     fn find_in(text: &str) -> Option<Self> {
         text.split(|c: char| !c.is_ascii_digit() && c != '.')

@@ -21,7 +21,7 @@ impl Backend {
         Ok(match scheme.to_ascii_lowercase().as_str() {
             "memory" => Self::Memory,
             "sqlite" => Self::Sqlite,
-            "nats" | "tls" => Self::Nats,
+            "nats" | "tls" | "ws" | "wss" => Self::Nats,
             "http" | "https" => Self::Http,
             "redis+cluster" | "rediss+cluster" => Self::RedisCluster,
             scheme if scheme.starts_with("redis") => Self::Redis,

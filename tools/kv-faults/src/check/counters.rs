@@ -1,11 +1,10 @@
 //! Every count lies between the acknowledged increments and those plus the unknown ones.
 
-use super::linearizable::may_be_stale;
 use super::{Rule, Violation};
-use crate::history::{Lifetime, Operation, Request, Response, Strike};
+use crate::history::{Lifetime, Operation, Request, Response};
 
 /// Checks one key, if it is a counter that never expires.
-pub(super) fn check(operations: &[&Operation], strikes: &[Strike]) -> Vec<Violation> {
+pub(super) fn check(operations: &[&Operation]) -> Vec<Violation> {
     let increment = Request::Increment(Lifetime::Keep);
     let writes = || operations.iter().filter(|it| it.request != Request::Get);
     if writes().any(|write| write.request != increment) {
@@ -33,7 +32,7 @@ pub(super) fn check(operations: &[&Operation], strikes: &[Strike]) -> Vec<Violat
         if count > most {
             let evidence = format!("at most {most} increments can precede {operation}");
             found.push(Rule::AtMostOnce.broken(evidence));
-        } else if count < least && !may_be_stale(operation, strikes) {
+        } else if count < least {
             let evidence = format!("at least {least} increments precede {operation}");
             found.push(Rule::Durable.broken(evidence));
         }

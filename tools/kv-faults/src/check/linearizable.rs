@@ -7,11 +7,8 @@ use porcupine_rs::{CheckResult, Model, check_operations_info_timeout, check_oper
 
 use super::model::{self, Key, Skew};
 use super::{Rule, Violation};
+use crate::Moment;
 use crate::history::{Operation, Strike};
-use crate::{Fault, Moment};
-
-/// How long a NATS leader that was cut off may take to learn that it has been replaced.
-const DEPOSED_LEADER_GRACE: Duration = Duration::from_secs(10);
 
 /// A write with an unknown outcome never returns, so it can be ordered anywhere after its call.
 /// A last step, `None`, follows every answered operation; a write ordered after that never happened.
@@ -43,24 +40,7 @@ pub(super) fn check(
 ) -> Option<Violation> {
     let mut operations = operations.to_vec();
     operations.retain(|operation| operation.response.is_answer() || operation.may_have_written());
-    let violation = search(&operations, strikes, limit)?;
-
-    let all = operations.len();
-    operations.retain(|operation| !may_be_stale(operation, strikes));
-    if operations.len() == all || violation.rule == Rule::Undecided {
-        return Some(violation);
-    }
-    search(&operations, strikes, limit).or(Some(Rule::FreshReads.broken(violation.evidence)))
-}
-
-/// Whether this only read, at a time when a deposed leader could have answered it.
-pub(super) fn may_be_stale(operation: &Operation, strikes: &[Strike]) -> bool {
-    !operation.may_have_written()
-        && strikes.iter().any(|strike| {
-            matches!(strike.fault, Fault::FreezeLeader | Fault::IsolateLeader)
-                && strike.began <= operation.returned
-                && operation.called <= strike.healed + DEPOSED_LEADER_GRACE
-        })
+    search(&operations, strikes, limit)
 }
 
 fn search(operations: &[&Operation], strikes: &[Strike], limit: Duration) -> Option<Violation> {

@@ -24,8 +24,6 @@ use crate::history::{History, Operation};
 pub enum Rule {
     /// Each key's operations, its expiries among them, fit one order that respects real time.
     Linearizable,
-    /// The same, for the reads made while a deposed NATS leader could still answer.
-    FreshReads,
     /// The search for an order ran out of time, so nothing is known.
     Undecided,
     /// A scope's writes have distinct revisions, which rise with time.
@@ -54,7 +52,6 @@ impl Rule {
     /// Whether the rule is documented as not kept, given whether the user has given the writes up.
     fn is_waived(self, writes_given_up: bool) -> bool {
         match self {
-            Self::FreshReads => true,
             Self::Linearizable | Self::Durable => writes_given_up,
             Self::Undecided
             | Self::Exclusion
@@ -136,7 +133,7 @@ pub fn check_within(history: &History, limit: Duration) -> Verdict {
     };
     for operations in history.by_key().values() {
         let found = (linearizable::check(operations, &history.strikes, limit).into_iter())
-            .chain(counters::check(operations, &history.strikes))
+            .chain(counters::check(operations))
             .chain(writes::check_values(operations));
         verdict.add(found, operations.iter().any(meets_a_loss));
     }

@@ -33,10 +33,9 @@ fn play_everywhere(seed: u64) -> Vec<Tally> {
         let tally = played.unwrap_or_else(|error| panic!("{target}: {error:#}"));
         let work = [tally.operations, tally.events, tally.grants];
         assert!(work.iter().all(|&done| done > 0), "{target}: {tally:?}");
-        let is_nats = matches!(target, Target::Nats | Target::NatsCluster);
-        assert!(is_nats || tally.transactions > 0, "{target}: {tally:?}");
+        assert!(tally.transactions > 0, "{target}: {tally:?}");
         let gives_writes_up = matches!(target, Target::SqliteNormal | Target::RedisStock);
-        assert!(is_nats || gives_writes_up || tally.waived.is_empty());
+        assert!(gives_writes_up || tally.waived.is_empty());
         tally
     };
     thread::scope(|scope| {

@@ -261,7 +261,7 @@ fn a_step_of_the_clock_moves_only_the_deadlines_that_it_meets() {
 }
 
 #[test]
-fn a_deposed_leader_excuses_old_reads_for_a_while_but_no_write() {
+fn a_deposed_leader_excuses_neither_an_old_read_nor_a_write() {
     let frozen = |operations| {
         let mut history = history(operations);
         history.strikes.push(Strike {
@@ -272,10 +272,7 @@ fn a_deposed_leader_excuses_old_reads_for_a_while_but_no_write() {
         history
     };
     let stale = frozen(overwritten_then_read_at(200));
-    assert_eq!(broken(&stale), []);
-    assert_eq!(check(&stale).waived[0].rule, FreshReads);
-    let much_later = frozen(overwritten_then_read_at(60_000));
-    assert_eq!(broken(&much_later), [Linearizable]);
+    assert_eq!(broken(&stale), [Linearizable]);
 
     let mut operations = overwritten_then_read_at(200);
     let swap = put_if("c", Condition::At(Revision::new(1)));

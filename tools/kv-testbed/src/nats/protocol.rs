@@ -13,7 +13,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Connection(BufReader<TcpStream>);
 
 impl Connection {
-    /// Connects and reads the greeting, which is plain text even on a TLS server.
+    /// Connects and reads the greeting, which is plain text unless the server has `handshake_first`.
     pub(super) fn open(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(address).context("the NATS server is not listening")?;
         stream.set_read_timeout(Some(REPLY_TIMEOUT))?;

@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -94,7 +94,11 @@ impl Nats {
     /// Kills the server if it runs, starts it on the same port and folder, and waits until it
     /// accepts clients.
     pub fn restart(&self) -> Result<()> {
-        let ready = || Connection::open(self.address()).map(drop);
+        let config = std::fs::read_to_string(self.folder().join(CONFIG_FILE))?;
+        let ready = || match config.contains("handshake_first") {
+            true => Ok(TcpStream::connect(self.address()).map(drop)?),
+            false => Connection::open(self.address()).map(drop),
+        };
         self.process.launch(&["--config", CONFIG_FILE], ready)
     }
 
