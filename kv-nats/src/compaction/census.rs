@@ -130,6 +130,10 @@ impl Census {
         })
     }
 
+    pub(super) fn markers(&self) -> u64 {
+        self.keepers.iter().filter(|it| !it.has_value).count() as u64
+    }
+
     pub(super) fn marker_bytes(&self) -> u64 {
         let markers = self.keepers.iter().filter(|it| !it.has_value);
         markers.map(|it| u64::from(it.bytes) + MARKER_HEADERS).sum()

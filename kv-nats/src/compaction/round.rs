@@ -19,6 +19,8 @@ use tokio::time::Instant;
 const HURRIED_PASS: Duration = Duration::from_secs(1);
 /// A claim lapses by itself, in case its process has ended.
 pub(super) const LONGEST_CLAIM: Duration = Duration::from_secs(60);
+/// A purge of one subject goes through the whole stream, so more than these are avoided.
+const FEW_PURGES: u64 = 2000;
 /// History that costs too much is given up once the stream has been quiet for this long, by when
 /// live watches have read it.
 const QUIET: Duration = Duration::from_secs(30);
@@ -181,8 +183,12 @@ impl Round<'_> {
             sweep.copy_forward(census, self.limits).await?;
         }
         let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(..));
+        let is_needed = self.limits.events == 0 || !has_room;
         // A purge for each marker is slow, and needless where a cut is to come.
-        if self.facts.can_drop_markers() && (is_thorough || census.flushed.is_none()) {
+        if self.facts.can_drop_markers()
+            && (is_thorough || census.flushed.is_none())
+            && (!has_room || census.markers() <= FEW_PURGES)
+        {
             census.drop_markers();
         }
         if !is_whole {
@@ -195,7 +201,9 @@ impl Round<'_> {
         let surplus = census.messages.saturating_sub(cut + kept);
         let is_tolerable = surplus <= kept * 2
             && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes;
-        let removal = if surplus == 0 || (is_tolerable && !is_thorough) {
+        let is_cheap = self.facts.can_remove_singly() || surplus <= FEW_PURGES;
+        let is_wanted = !is_tolerable || is_needed || (is_thorough && is_cheap);
+        let removal = if surplus == 0 || !is_wanted {
             Removal::Never
         } else if self.facts.can_remove_singly() {
             Removal::Cheapest

@@ -83,7 +83,10 @@ impl Sweep<'_> {
             }
             // In stream order, so that the server works through one block at a time.
             let mut trails: Vec<_> = trails.into_iter().collect();
-            trails.sort_unstable_by_key(|(_, trail)| trail.surplus.first().copied());
+            trails.sort_unstable_by_key(|(_, trail)| {
+                let keeper = trail.keeper.map(|(sequence, _)| sequence);
+                trail.surplus.first().copied().or(keeper)
+            });
             let steps =
                 stream::iter(trails).map(|(subject, trail)| self.clear(subject, trail, removal));
             let mut steps = steps.buffer_unordered(REMOVALS_AT_ONCE);

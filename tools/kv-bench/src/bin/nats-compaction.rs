@@ -9,8 +9,9 @@ use kv_testbed::Nats;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// The bucket counts as settled once it has not changed for this long.
-const QUIET: Duration = Duration::from_secs(60);
+/// The bucket counts as settled once it has not changed for this long, which is more than a copy
+/// takes to be flushed by default.
+const QUIET: Duration = Duration::from_secs(180);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Runs a load on a new server, with the default history, and prints the bucket's size
@@ -54,7 +55,9 @@ async fn main() -> Result<()> {
     let url = format!("{}?sync_interval={sync_interval}", server.url());
     let store = open(&url).await?;
     // An old live entry is the hard case: the start of the stream cannot simply be cut off.
-    store.cluster().put("anchor", VALUE).await?;
+    for scope in [Scope::cluster(), Scope::workflow("old")?] {
+        store.scope(scope).put("anchor", VALUE).await?;
+    }
     let store = (!matches!(load, Load::BriefHandles)).then_some(store);
 
     let (started, mut peak) = (Instant::now(), Size::default());
@@ -138,12 +141,14 @@ async fn run(load: Load, count: u64, url: &str, store: Option<&Store>) -> Result
 
 /// Asked beside the store, so that measuring compacts nothing.
 async fn size(client: &async_nats::Client) -> Result<Size> {
-    let request = async_nats::Request::new().timeout(Some(QUIET));
-    let reply = client.send_request("$JS.API.STREAM.INFO.KV_kv", request);
-    let info: serde_json::Value = serde_json::from_slice(&reply.await?.payload)?;
-    let number = |name| anyhow::Ok(serde_json::from_value(info["state"][name].clone())?);
-    Ok(Size {
-        messages: number("messages")?,
-        bytes: number("bytes")?,
-    })
+    let mut size = Size::default();
+    for stream in ["KV_kv", "KVS_kv"] {
+        let request = async_nats::Request::new().timeout(Some(QUIET));
+        let reply = client.send_request(format!("$JS.API.STREAM.INFO.{stream}"), request);
+        let info: serde_json::Value = serde_json::from_slice(&reply.await?.payload)?;
+        let number = |name| anyhow::Ok(serde_json::from_value::<u64>(info["state"][name].clone())?);
+        size.messages += number("messages")?;
+        size.bytes += number("bytes")?;
+    }
+    Ok(size)
 }
