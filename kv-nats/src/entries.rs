@@ -2,7 +2,7 @@
 
 use crate::jetstream::{Attempt, Fault, Published, unavailable};
 use crate::link::pause;
-use crate::record::{Life, Met, Record};
+use crate::record::{Life, Met, Record, SERVER_TTL};
 use crate::shard::Shard;
 use async_nats::HeaderMap;
 use bytes::Bytes;
@@ -131,10 +131,25 @@ impl Shard {
         value: &Bytes,
         until: Instant,
     ) -> Attempt<Published> {
-        let max_age = self.facts().max_age();
-        if let Some(max_age) = max_age {
-            Box::pin(self.check_lifetime(life, max_age, until)).await?;
+        let facts = self.facts();
+        let lifetime = match facts.max_age().is_some() || facts.expires_messages() {
+            true => Box::pin(self.lifetime(life, until)).await?,
+            false => None,
+        };
+        // An entry must never vanish before its deadline.
+        if let Some(max_age) = facts.max_age().filter(|age| Some(*age) < lifetime) {
+            return Err(Fault::Failed(Error::invalid(format!(
+                "the TTL is longer than the bucket's max_age of {max_age:?}, at which the server \
+                 would remove the entry"
+            ))));
         }
+        // Stock clients know only the server's TTL, which is in whole seconds.
+        let seconds = (lifetime.filter(|_| facts.expires_messages())).map(|it| it.as_secs() + 2);
+        let headers = || {
+            let mut headers = headers()?;
+            seconds.inspect(|seconds| headers.insert(SERVER_TTL, seconds.to_string()));
+            Some(headers)
+        };
         let publish = self.stream.publish(subject, headers, value, until);
         self.track(publish, until).await
     }
@@ -166,22 +181,14 @@ impl Shard {
         }
     }
 
-    /// An entry must never vanish before its deadline.
-    async fn check_lifetime(&self, life: Life, max_age: Duration, until: Instant) -> Attempt<()> {
-        let lifetime = match life {
-            Life::For(ttl) => ttl.as_duration(),
+    async fn lifetime(&self, life: Life, until: Instant) -> Attempt<Option<Duration>> {
+        Ok(match life {
+            Life::For(ttl) => Some(ttl.as_duration()),
             Life::Until(deadline) => {
-                deadline.saturating_duration_since(self.estimate(until).await?)
+                Some(deadline.saturating_duration_since(self.estimate(until).await?))
             }
-            Life::Forever | Life::Ended => Duration::ZERO,
-        };
-        if lifetime <= max_age {
-            return Ok(());
-        }
-        Err(Fault::Failed(Error::invalid(format!(
-            "the TTL is longer than the bucket's max_age of {max_age:?}, at which the server would \
-             remove the entry"
-        ))))
+            Life::Forever | Life::Ended => None,
+        })
     }
 }
 

@@ -31,6 +31,7 @@ pub(crate) struct Config {
     pub(crate) max_msg_size: i64,
     pub(crate) max_bytes: i64,
     pub(crate) first_seq: u64,
+    subject_delete_marker_ttl: u64,
     deny_delete: bool,
 }
 
@@ -132,6 +133,12 @@ impl Facts {
     /// The age at which the server removes any message.
     pub(crate) fn max_age(&self) -> Option<Duration> {
         (self.config.max_age > 0).then(|| Duration::from_nanos(self.config.max_age))
+    }
+
+    /// Whether a message may be given the server's own TTL. With deeper history an older value
+    /// would come back, and without the server's marker a watch would miss the end.
+    pub(crate) fn expires_messages(&self) -> bool {
+        self.config.subject_delete_marker_ttl > 0 && self.config.max_msgs_per_subject == 1
     }
 
     /// Whether the server makes room by removing the oldest messages, live or not.

@@ -12,7 +12,7 @@ const SERVER_MARKER: &str = "Nats-Marker-Reason";
 const TTL: &str = "KV-TTL-Ms";
 const DEADLINE: &str = "KV-Deadline-Us";
 const WRITE: &str = "KV-Write";
-const SERVER_TTL: &str = "Nats-TTL";
+pub(crate) const SERVER_TTL: &str = "Nats-TTL";
 const COPY: &str = "KV-Copy";
 const MOVED: &str = "KV-Moved";
 const COMMIT: &str = "KV-Commit";
@@ -258,7 +258,7 @@ impl Record {
     ) -> Self {
         let (mut removal, mut state, mut stamp) = (None, State::Value(None), None);
         let (mut origin, mut moved, mut follows, mut commit) = (None, None, None, None);
-        let mut ttl = None;
+        let (mut ttl, mut server_ttl) = (None, None);
         for (name, text) in headers {
             match (name, text) {
                 (SERVER_MARKER, "MaxAge") => removal = Some(State::AgedOut),
@@ -266,7 +266,7 @@ impl Record {
                 (OPERATION, "PURGE") => removal = removal.or(Some(State::Purged)),
                 (OPERATION, "DEL") => removal = removal.or(Some(State::Marker)),
                 (TTL, _) => ttl = Some(text.parse().map(Duration::from_millis)),
-                (SERVER_TTL, _) => ttl = parse_server_ttl(text).map(Ok).or(ttl),
+                (SERVER_TTL, _) => server_ttl = parse_server_ttl(text).map(Ok),
                 (DEADLINE, _) => state = State::ending(text.parse().map(Timestamp::from_micros)),
                 (FOLLOWS, _) => follows = text.parse().ok(),
                 (COMMIT, _) => commit = parse_membership(text),
@@ -286,7 +286,7 @@ impl Record {
             };
         }
         let time = commit.and_then(|(_, time)| time).unwrap_or(time);
-        if let Some(ttl) = ttl {
+        if let Some(ttl) = ttl.or(server_ttl.filter(|_| state == State::Value(None))) {
             state = State::ending(ttl.map(|ttl| time.saturating_add(ttl)));
         }
         let batch = stamp.zip(commit).map(|(stamp, (distance, _))| Membership {
@@ -304,6 +304,15 @@ impl Record {
             batch,
             cover: None,
         }
+    }
+
+    /// With the deadline that a bucket's `max_age` gives it, if that is the sooner.
+    pub(crate) fn aging(mut self, max_age: Option<Duration>) -> Self {
+        if let (State::Value(deadline), Some(age)) = (&mut self.state, max_age) {
+            let removal = self.time.saturating_add(age);
+            *deadline = Some(deadline.map_or(removal, |own| own.min(removal)));
+        }
+        self
     }
 
     /// A message of which no more is known.

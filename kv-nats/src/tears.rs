@@ -36,6 +36,7 @@ impl Shard {
         newest: Option<Record>,
         until: Instant,
     ) -> Attempt<Option<Record>> {
+        let newest = newest.map(|it| it.aging(self.facts().max_age()));
         let Some(newest) = newest else {
             return Ok(None);
         };

@@ -171,6 +171,7 @@ impl<'a> Carrier<'a> {
     }
 
     fn parcel(&self, subject: String, record: Record) -> Parcel {
+        let record = record.aging(self.source.facts().max_age());
         let moved = Moved {
             source: self.through,
             whole_after: self.whole_after,

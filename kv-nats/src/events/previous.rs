@@ -17,7 +17,6 @@ const RECENT_VALUE_BYTES: usize = 8 << 20;
 pub(super) struct Seen {
     pub(super) sequence: u64,
     pub(super) state: State,
-    time: Timestamp,
     value: Option<Bytes>,
 }
 
@@ -26,7 +25,6 @@ impl Seen {
         Self {
             sequence: record.sequence,
             state: record.state,
-            time: record.time,
             value: None,
         }
     }
@@ -148,12 +146,12 @@ impl Inquiry {
         let stamped = self.record.stamp.map(|stamp| stamp.met);
         let met = match (stamped.filter(is_plausible), &previous) {
             (Some(met), _) => met,
-            (None, Some(previous)) => self.judge(previous, shard),
+            (None, Some(previous)) => self.judge(previous),
             (None, None) if self.is_known_new(log) => Met::Nothing,
             (None, None) => {
                 searched = true;
                 match Box::pin(self.find_predecessor(log)).await? {
-                    Predecessor::Found(found) => self.judge(previous.insert(found), shard),
+                    Predecessor::Found(found) => self.judge(previous.insert(found)),
                     Predecessor::None => Met::Nothing,
                     Predecessor::Unknown => {
                         let before = Before::Live(OldValue::Unknown);
@@ -217,17 +215,11 @@ impl Inquiry {
     }
 
     /// What a writer that did not look would have met.
-    fn judge(&self, previous: &Seen, shard: &Shard) -> Met {
+    fn judge(&self, previous: &Seen) -> Met {
         let (sequence, now) = (previous.sequence, self.record.time);
-        let max_age = shard
-            .facts()
-            .max_age()
-            .filter(|_| self.record.state.has_value());
-        let aged_out = max_age.is_some_and(|age| previous.time.saturating_add(age) <= now);
         match previous.state.deadline() {
             _ if !previous.state.has_value() => Met::Nothing,
             Some(deadline) if deadline <= now => Met::Overdue { sequence, deadline },
-            _ if aged_out => Met::Nothing,
             _ => Met::Live { sequence },
         }
     }
@@ -292,7 +284,9 @@ impl Inquiry {
         if !shard.facts().is_deep() && still_there().await?.is_none() {
             return Ok(Predecessor::Unknown);
         }
-        Ok(Predecessor::Found(Seen::of(&best)))
+        Ok(Predecessor::Found(Seen::of(
+            &best.aging(shard.facts().max_age()),
+        )))
     }
 
     /// The reader has seen nothing of this subject, so a survey that it has read on from holds.

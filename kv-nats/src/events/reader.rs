@@ -215,6 +215,7 @@ impl Reader {
             return Item::Unwanted(scope, key);
         }
         (log.deadlines).note(&subject, sequence, record.state.deadline());
+        let record = record.aging(log.shard.facts().max_age());
         let inquiry = self.recent.inquire(subject, scope, key, record);
         match inquiry.record.is_copy() {
             true => Item::NoEvent,
