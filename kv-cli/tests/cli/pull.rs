@@ -1,4 +1,5 @@
-use crate::harness::Kv;
+use crate::harness::{Kv, until};
+use rustix::process::Signal;
 use serde_json::json;
 
 /// Every path under the home but the store's, with each file's content and each link's target.
@@ -176,4 +177,18 @@ fn a_prune_takes_only_what_a_pull_could_have_made_and_makes_room_for_a_change_of
     );
     kv.ok("pull dir --prefix none/ --prune --allow-empty --no-ignore");
     assert_eq!(left(), ".gitignore .hidden empty out out/a\n");
+}
+
+#[test]
+fn an_interrupted_pull_writes_every_file_or_leaves_none() {
+    let kv = Kv::new();
+    (0..500).for_each(|n| kv.write(&format!("from/{n}"), "x"));
+    kv.ok("sync from --prefix p/");
+    std::fs::create_dir(kv.path("to")).unwrap();
+    let written = || std::fs::read_dir(kv.path("to")).unwrap().count();
+    let pull = kv.spawn("pull to --prefix p/");
+    until("the first file", || written() > 0);
+    pull.signal(Signal::TERM);
+    let ending = (pull.finish().code, written());
+    assert!([(143, 0), (0, 500)].contains(&ending), "{ending:?}");
 }

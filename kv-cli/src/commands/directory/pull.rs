@@ -2,11 +2,13 @@ use super::plan::{self, Plan};
 use super::report::{Report, Trial};
 use super::rules::{Rules, Selection};
 use super::staging::Staged;
-use crate::exit::{Failure, Outcome};
+use crate::exit::{Failure, Outcome, Status};
 use crate::output::{Output, shown_path};
 use crate::settings::Settings;
+use crate::signals::Interrupts;
 use crate::snapshot;
 use crate::spool::Spool;
+use futures::FutureExt;
 use kv_core::{Access, Scope, quote};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -50,7 +52,8 @@ impl Pull {
         let spool = snapshot::take(scoped.store(), scope.clone().into(), &self.prefix).await?;
         let plan = self.plan(&root, rules, &spool).map_err(untouched)?;
         if !self.trial.dry_run {
-            let staged = stage(&plan, &spool, scope).map_err(untouched)?;
+            let mut interrupts = Interrupts::catch()?;
+            let staged = stage(&plan, &spool, scope, &mut interrupts).map_err(untouched)?;
             let unfinished = "some files may have changed; run it again";
             apply(&root, &plan, staged).map_err(|failure| failure.and(unfinished))?;
         }
@@ -88,10 +91,19 @@ impl Pull {
     }
 }
 
-/// Writes every new content beside its place, so that a full disk or a closed folder changes nothing.
-fn stage(plan: &Plan, spool: &Spool, scope: &Scope) -> Outcome<Vec<Staged>> {
+/// Writes every new content beside its place, so that a full disk, a closed folder or a signal
+/// changes nothing and leaves nothing behind.
+fn stage(
+    plan: &Plan,
+    spool: &Spool,
+    scope: &Scope,
+    interrupts: &mut Interrupts,
+) -> Outcome<Vec<Staged>> {
     let mut staged = Vec::new();
     for (path, key) in plan.changed() {
+        if let Some(signal) = interrupts.next().now_or_never() {
+            return Err(Failure::quiet(Status::of_signal(signal.as_raw())));
+        }
         if let Some(entry) = spool.get(scope, key)? {
             staged.push(Staged::new(path, &entry.value).map_err(|cause| failed(path, cause))?);
         }
