@@ -10,7 +10,6 @@ use crate::output::Progress;
 use crate::spool::Spool;
 use futures::TryStreamExt;
 use kv_core::{Event, Filter, Result, ScopeSet, Store};
-use std::pin::pin;
 
 pub(crate) async fn take(store: &Store, scopes: ScopeSet, prefix: &str) -> Outcome<Spool> {
     let taken = gather(store, scopes, prefix).await.map_err(Failure::from);
@@ -39,7 +38,8 @@ async fn gather(store: &Store, scopes: ScopeSet, prefix: &str) -> Result<Spool> 
             }
         }
     }
-    let mut rest = pin!(store.replay(filter, Some(watch.cursor())));
+    let present = store.watch(filter).await?.cursor().clone();
+    let mut rest = watch.until(present);
     while let Some(event) = rest.try_next().await? {
         apply(&event, &spool)?;
     }

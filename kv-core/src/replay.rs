@@ -1,17 +1,18 @@
 //! Reading the history to its end.
 
 use crate::backend::Backoff;
-use crate::{
-    Cursor, Error, ErrorKind, Event, Filter, Result, Store, Update, Updates, Watch, meter,
-};
+use crate::{Cursor, ErrorKind, Event, Filter, Result, Store, Update, Updates, Watch, meter};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
+/// A watch that is getting on reports that more often than this.
+const SILENCE: Duration = Duration::from_secs(2);
+
 impl Store {
     /// The matching events after `cursor` or, without one, all that the history still has. Unlike
-    /// a watch, it ends once it has reached the present, and fails if the store falls silent.
+    /// a watch, it ends once it has reached the present, and fails in an outage.
     ///
     /// ```
     /// use futures::TryStreamExt;
@@ -38,7 +39,7 @@ impl Store {
                 Some(cursor) => store.watch_from(filter, &cursor).await?,
                 None => store.watch_from_oldest(filter).await?,
             };
-            Result::<_>::Ok(up_to(present, watch, store.options().get_timeout()))
+            Result::<_>::Ok(watch.until(present))
         };
         stream::once(started).try_flatten().boxed()
     }
@@ -59,24 +60,25 @@ impl Store {
     }
 }
 
-fn up_to(
-    present: Cursor,
-    watch: Watch,
-    request_timeout: Duration,
-) -> BoxStream<'static, Result<Event>> {
-    // A watch that is getting on reports that at least once a second.
-    let patience = request_timeout + Duration::from_secs(1);
-    let silent = |_| Error::new(ErrorKind::Unavailable, "the store has stopped answering");
-    let start = (watch.with_progress(), present, true);
-    let next = move |(mut updates, present, ends_commit): (Updates, Cursor, bool)| async move {
-        while !(ends_commit && updates.cursor().has_reached(&present)) {
-            let update = timeout(patience, updates.try_next()).await;
-            if let Some(Update::Event(event)) = update.map_err(silent)?? {
-                let rest = (updates, present, event.ends_commit());
-                return Ok(Some((event, rest)));
+impl Watch {
+    /// The watch's remaining events up to `end`, the cursor of a later watch with the same filter.
+    /// It gives whole commits, perhaps some past `end`, and fails in an outage.
+    pub fn until(self, end: Cursor) -> BoxStream<'static, Result<Event>> {
+        let next = async |(mut updates, end, ends_commit): (Updates, Cursor, bool)| {
+            while !(ends_commit && updates.cursor().has_reached(&end)) {
+                match timeout(SILENCE, updates.try_next()).await {
+                    Ok(update) => {
+                        if let Some(Update::Event(event)) = update? {
+                            let rest = (updates, end, event.ends_commit());
+                            return Ok(Some((event, rest)));
+                        }
+                    }
+                    // A watch would wait out an outage, but it may only be slow.
+                    Err(_) => updates.store.ping().await?,
+                }
             }
-        }
-        Ok(None)
-    };
-    stream::try_unfold(start, next).boxed()
+            Ok(None)
+        };
+        stream::try_unfold((self.with_progress(), end, true), next).boxed()
+    }
 }

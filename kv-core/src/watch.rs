@@ -44,7 +44,7 @@ impl Watch {
             cursor,
             stream: Some(stream),
             unfinished: VecDeque::new(),
-            _store: store,
+            store,
         })
     }
 
@@ -117,7 +117,7 @@ pub struct Updates {
     /// What a cancelled wait for a batch had gathered.
     unfinished: VecDeque<Event>,
     /// Keeps the backend's connections and sweeper alive.
-    _store: Store,
+    pub(crate) store: Store,
 }
 
 impl Updates {

@@ -90,11 +90,15 @@ async fn a_prefix_of_the_cluster_kind_reaches_the_backend() {
     assert_eq!(asked.unwrap_err().to_string(), format!("{wanted:?}"));
 }
 
-/// Its watches begin, and then hear nothing more.
+/// Its watches begin, and then nothing more is heard of it.
 #[derive(Debug)]
 struct CutOff;
 
 impl backend::Layer for CutOff {
+    fn ping<'a>(&'a self, _: &'a backend::Inner) -> Reply<'a, ()> {
+        Reply::later(pending())
+    }
+
     fn watch<'a>(
         &'a self,
         inner: &'a backend::Inner,
