@@ -3,7 +3,7 @@
 
 use crate::archive;
 use crate::exit::{Failure, Outcome};
-use kv_core::{Result, Scope, Store};
+use kv_core::{Info, Result, Scope, Store};
 use std::time::Duration;
 
 /// The longest wait for a store whose clock is behind the other's.
@@ -11,7 +11,11 @@ const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 /// No lock of this bucket has had a higher token.
 pub(crate) async fn highest(store: &Store) -> Result<u64> {
-    let watch = store.watch(archive::scopes()).await?;
+    let scopes = match is_nats(&store.info().await?) {
+        true => scratch()?.into(),
+        false => archive::scopes(),
+    };
+    let watch = store.watch(scopes).await?;
     let positions = watch.cursor().positions().iter();
     Ok(positions.map(|it| it.sequence()).max().unwrap_or(0))
 }
@@ -34,10 +38,19 @@ pub(crate) async fn require_above(floor: u64, store: &Store) -> Outcome<()> {
 /// Like [`require_above`], as far as that can be told without a write.
 pub(crate) async fn expect_above(floor: u64, store: &Store) -> Outcome<()> {
     let (highest, info) = (highest(store).await?, store.info().await?);
-    // A NATS stream starts at the time of its creation, and then only counts.
-    let by_clock =
-        (info.backend != "nats").then(|| info.now.saturating_add(CLOCK_SKEW).as_micros());
+    let follows_clock = !is_nats(&info) || highest == 0;
+    let by_clock = follows_clock.then(|| info.now.saturating_add(CLOCK_SKEW).as_micros());
     refuse_unless_above(floor, (highest + 1).max(by_clock.unwrap_or(0)))
+}
+
+/// There, every lock is in one stream, which the cluster scope is not in. It starts at the time of
+/// its first write, and then only counts.
+fn is_nats(info: &Info) -> bool {
+    info.details.get("serves").unwrap_or(&info.backend) == "nats"
+}
+
+fn scratch() -> Result<Scope> {
+    Scope::namespace("kv.import")
 }
 
 fn refuse_unless_above(floor: u64, next: u64) -> Outcome<()> {
@@ -52,7 +65,7 @@ fn refuse_unless_above(floor: u64, next: u64) -> Outcome<()> {
 }
 
 async fn next_revision(store: &Store) -> Result<u64> {
-    let scratch = store.scope(Scope::namespace("kv.import")?);
+    let scratch = store.scope(scratch()?);
     let probe = scratch.put("probe", "").ttl(Duration::from_secs(60));
     let revision = probe.await?;
     scratch.delete("probe").await?;

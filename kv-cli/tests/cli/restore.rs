@@ -149,14 +149,17 @@ fn a_prune_from_a_damaged_or_empty_export_changes_nothing_and_takes_what_has_exp
 
 #[test]
 fn a_dry_run_foresees_whether_lock_tokens_would_fall_on_every_backend() {
-    let targets = Kv::on_each_backend();
+    let mut targets = Vec::from(Kv::on_each_backend());
     for kv in &targets {
         kv.ok("lock check job");
     }
+    // One that has only ever used the cluster scope.
+    targets.push(Kv::on(NATS.url()));
+    targets[3].ok("watch --count 0");
     let source = Kv::new();
     source.ok("put k v");
     let future = json!({"format": "kv-export", "version": 1, "revision": 1_u64 << 52});
-    for export in [format!("{future}\n{{\"end\":true}}"), source.ok("export")] {
+    for export in [source.ok("export"), format!("{future}\n{{\"end\":true}}")] {
         for kv in &targets {
             let foreseen = kv.feed("import --dry-run", &export).code;
             kv.feed("import", &export).exits(foreseen);
