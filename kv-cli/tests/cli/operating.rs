@@ -1,8 +1,30 @@
 //! Finding out what a store holds, and keeping it in order.
 
 use crate::harness::{Kv, NATS, REDIS, columns};
-use kv_testbed::Proxy;
+use kv_testbed::{Nats, Proxy, Redis};
 use serde_json::json;
+
+#[test]
+fn buckets_are_listed_until_they_are_destroyed_on_every_backend() {
+    // Other tests make buckets on the shared servers.
+    let (redis, nats) = (Redis::start().unwrap(), Nats::start().unwrap());
+    for url in ["sqlite:a.db".to_owned(), redis.url(), nats.url()] {
+        let kv = Kv::new().with("KV_STORE", url);
+        assert_eq!(kv.ok("buckets"), "");
+        kv.ok("put k v --bucket two --scope workflow:w");
+        kv.ok("put k v --bucket one");
+        let listed = kv.run("buckets --json").exits(0).lines();
+        assert_eq!(listed, [json!({"bucket": "one"}), json!({"bucket": "two"})]);
+
+        kv.run("destroy --bucket two")
+            .fails(2, &["\"two\"", "--yes"]);
+        kv.run("destroy --bucket tow --yes")
+            .fails(2, &["no bucket"]);
+        let destroyed = kv.json(0, "destroy --bucket two --yes");
+        assert_eq!(destroyed, json!({"bucket": "two", "destroyed": true}));
+        assert_eq!(kv.ok("buckets") + &kv.ok("get k --bucket one"), "one\nv");
+    }
+}
 
 #[test]
 fn scopes_are_those_with_entries_but_for_locks_on_every_backend() {
@@ -80,6 +102,34 @@ fn a_wait_ends_with_that_exact_key_even_in_a_bucket_that_comes_later_on_every_ba
 }
 
 #[test]
+fn a_history_is_what_a_watch_printed_until_it_is_dropped_on_every_backend() {
+    for kv in Kv::on_each_backend() {
+        let watch = kv.spawn("watch k --json --count 4");
+        watch.stderr.await_text("watching");
+        for command in ["put k secret", "delete k", "put k new", "put kk other"] {
+            kv.ok(command);
+        }
+        let watched = watch.finish().exits(0).lines();
+        let fields = [
+            "kind",
+            "key",
+            "value",
+            "old_value",
+            "revision",
+            "ends_commit",
+        ];
+        let history = kv.run("history k --json").exits(0).lines();
+        assert_eq!(columns(&history, &fields), columns(&watched[..3], &fields));
+
+        kv.ok("maintain --drop-history");
+        assert_eq!(kv.ok("history k") + &kv.ok("get k"), "new");
+        let cursor = watched[0]["cursor"].as_str().unwrap();
+        kv.run(format!("watch --from {cursor}")).exits(74);
+        kv.shell("grep -rq secret .").exits(1);
+    }
+}
+
+#[test]
 fn new_bounds_are_shown_by_info_and_the_one_not_given_stays_on_every_backend() {
     for kv in Kv::on_each_backend() {
         kv.ok("put k v");
@@ -104,6 +154,39 @@ fn new_bounds_are_shown_by_info_and_the_one_not_given_stays_on_every_backend() {
         Kv::new()
             .run(format!("maintain {bad}"))
             .fails(2, &[&bad[..11]]);
+    }
+}
+
+#[test]
+fn a_checkpoint_shows_its_lag_and_is_moved_past_one_event_or_all_on_every_backend() {
+    for kv in Kv::on_each_backend() {
+        kv.ok("watch job. --checkpoint mailer --count 0");
+        for key in ["other", "job.1", "job.2", "job.3"] {
+            kv.ok(format!("put {key} v"));
+        }
+        let lag = || {
+            columns(
+                &[kv.json(0, "checkpoint list")],
+                &["name", "lost", "lag_events"],
+            )
+        };
+        assert_eq!(lag(), json!([["mailer", false, 3]]));
+        assert_eq!(kv.json(0, "checkpoint skip mailer")["key"], "job.1");
+        assert_eq!(
+            kv.json(0, "watch job. --checkpoint mailer --count 1")["key"],
+            "job.2"
+        );
+
+        kv.ok("maintain --drop-history");
+        assert_eq!(lag(), json!([["mailer", true, null]]));
+        for command in ["checkpoint skip", "watch job. --checkpoint"] {
+            kv.run(format!("{command} mailer"))
+                .fails(74, &["kv checkpoint reset"]);
+        }
+        kv.ok("checkpoint reset mailer");
+        assert_eq!(kv.ok("checkpoint list"), "mailer: up to date\n");
+        kv.run("checkpoint skip mailer").fails(1, &["up to date"]);
+        kv.run("checkpoint reset mailr").fails(2, &["mailr"]);
     }
 }
 

@@ -256,7 +256,9 @@ fn no_read_creates_a_bucket_and_an_export_of_a_missing_one_fails() {
             "lock list --all-namespaces",
             "lock check job --test-mode",
             "ping",
+            "buckets",
             "scopes",
+            "history k",
             "checkpoint list",
         ] {
             kv.ok(command);
