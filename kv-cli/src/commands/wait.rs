@@ -1,9 +1,9 @@
-use crate::exit::{Outcome, Status};
+use crate::exit::Outcome;
 use crate::output::Output;
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::backend::Backoff;
-use kv_core::{Access, Entry, Store, parse_duration};
+use kv_core::{Access, Entry, ErrorKind, Store, parse_duration};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -49,10 +49,11 @@ impl Wait {
             }
             // A missing bucket has no events to watch, and waiting is no reason to create it.
             backoff.pause().await;
-            match settings.connect(Access::ReadOnly).await {
-                Ok(opened) => *store = opened.ok(),
-                Err(failure) if failure.status() == Status::UNAVAILABLE => {}
-                Err(failure) => return Err(failure),
+            let options = settings.options()?.access(Access::ReadOnly);
+            match settings.builder()?.options(options).open().await {
+                Ok(opened) => *store = Some(opened),
+                Err(error) if error.kind() == ErrorKind::NotFound || error.is_transient() => {}
+                Err(error) => return Err(settings.blame(error)),
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Finding out what a store holds, and keeping it in order.
 
-use crate::harness::{Kv, NATS, REDIS, columns};
+use crate::harness::{Kv, NATS, REDIS, columns, until};
 use kv_testbed::{Nats, Proxy, Redis};
 use serde_json::json;
 
@@ -99,6 +99,18 @@ fn a_wait_ends_with_that_exact_key_even_in_a_bucket_that_comes_later_on_every_ba
         assert_eq!(late.finish().exits(0).stdout, b"\xffgo");
         assert_eq!(kv.run("wait ready --wait 0").exits(0).stdout, b"\xffgo");
     }
+}
+
+#[test]
+fn a_wait_for_a_missing_bucket_ends_when_the_store_refuses() {
+    let proxy = Proxy::start(REDIS.address()).unwrap();
+    let kv = Kv::on(REDIS.url_via(&proxy));
+    kv.write("user.json", r#"{"username": "default", "password": "any"}"#);
+    let waiting = kv.spawn("wait k --credentials user.json");
+    until("a second look", || proxy.total_connections() > 2);
+    kv.write("next.json", r#"{"username": "revoked", "password": "any"}"#);
+    std::fs::rename(kv.path("next.json"), kv.path("user.json")).unwrap();
+    waiting.finish().fails(69, &["authentication"]);
 }
 
 #[test]
