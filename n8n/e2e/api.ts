@@ -74,25 +74,39 @@ export class Api {
 	/** Creates and publishes a workflow, and gives its id. */
 	async publish(workflow: Workflow): Promise<string> {
 		const { id, versionId } = await this.create(workflow);
-		await this.rest('POST', `workflows/${id}/activate`, { versionId });
+		assert.equal(await this.activate(id, versionId), undefined);
 		return id;
+	}
+
+	/** Publishes a version of a workflow, and gives the error that the editor shows, if any. */
+	async activate(id: string, versionId: string): Promise<string | undefined> {
+		await this.rest('POST', `workflows/${id}/activate`, { versionId });
+		return await this.settled(id);
 	}
 
 	async unpublish(id: string): Promise<void> {
 		await this.rest('POST', `workflows/${id}/deactivate`, {});
+		await this.settled(id);
 	}
 
-	/** Calls a webhook, once it is registered. */
-	async call(path: string, body: object = {}) {
-		const headers = { 'Content-Type': 'application/json', Connection: 'close' };
-		const request = { method: 'POST', headers, body: JSON.stringify(body) };
-		return await until(`the webhook ${path}`, async () => {
-			const reply = await fetch(`${this.url}/webhook/${path}`, request);
-			const json = JSON.parse((await reply.text()) || '{}') as IDataObject;
-			return reply.status === 404
-				? undefined
-				: { status: reply.status, headers: reply.headers, json };
+	private async settled(id: string): Promise<string | undefined> {
+		type Publication = { status: string; triggers: Array<{ errorMessage: string | null }> };
+		const { triggers } = await until('the publication', async () => {
+			const publication = await this.rest<Publication>('GET', `workflows/${id}/publication-status`);
+			return publication.status === 'in_progress' ? undefined : publication;
 		});
+		return triggers.map(({ errorMessage }) => errorMessage).find(Boolean) ?? undefined;
+	}
+
+	/** Calls a published webhook. */
+	async call(path: string, body: object = {}) {
+		const reply = await fetch(`${this.url}/webhook/${path}`, {
+			method: 'POST',
+			headers: { 'Content-Type': 'application/json', Connection: 'close' },
+			body: JSON.stringify(body),
+		});
+		const json = JSON.parse((await reply.text()) || '{}') as IDataObject;
+		return { status: reply.status, headers: reply.headers, json };
 	}
 
 	/** A workflow's executions, oldest first, without their data. */

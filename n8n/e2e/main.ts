@@ -10,6 +10,7 @@ import { editor } from './checks/editor';
 import { examples } from './checks/examples';
 import { locks } from './checks/locks';
 import { migration } from './checks/migration';
+import { tool } from './checks/tool';
 import { triggers } from './checks/triggers';
 import { Deployment } from './deployment';
 import { setting } from './programs';
@@ -18,6 +19,7 @@ const [filter = ''] = process.argv.slice(2);
 const checks = Object.entries({
 	...examples,
 	...migration,
+	...tool,
 	...locks,
 	...triggers,
 	...editor,

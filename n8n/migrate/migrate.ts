@@ -75,6 +75,9 @@ function executeOnce({ node, changed }: Migration): void {
 }
 
 function storage({ parameters, leftToDo }: Migration): void {
+	leftToDo(
+		'If it is to handle every item, as some builds of the original do, switch Execute Once off.',
+	);
 	if (parameters.expire === false) {
 		leftToDo("Values in n8n's memory are not copied. Set those that must last again.");
 	}

@@ -16,7 +16,6 @@ export const triggers: Checks = {
 		serve,
 	}) => {
 		const id = await api.publish(chain('restarts', trigger('restarts.')));
-		await until('its checkpoint', async () => (await serve.kv('checkpoint', 'list')).includes(id));
 		let written = 0;
 		const write = async () => {
 			for (const last = written + 5; written < last; written++)
@@ -42,6 +41,23 @@ export const triggers: Checks = {
 			runs.map((run) => outputOf(run, 'Trigger')?.val),
 			counts,
 		);
+	},
+
+	'trigger: lost history is an error that names the way on': async ({ api, serve }) => {
+		const { id, versionId } = await api.create(chain('lost', trigger('lost.')));
+		await api.activate(id, versionId);
+		await api.unpublish(id);
+		await serve.kv('put', 'lost.first', 'x');
+		await serve.kv('maintain', '--drop-history');
+		const error = (await api.activate(id, versionId)) ?? '';
+		const [, command] = /Changes were missed.*"kv (checkpoint reset \S+)"/.exec(error) ?? [];
+		assert.ok(command, error);
+
+		await serve.kv(...command.split(' '));
+		assert.equal(await api.activate(id, versionId), undefined);
+		await serve.kv('put', 'lost.second', 'x');
+		const keys = (await api.finished(id, 1)).map((run) => outputOf(run, 'Trigger')?.key);
+		assert.deepEqual(keys, ['lost.second']);
 	},
 
 	'trigger: a test in the editor gets an event, and saves no checkpoint': async ({

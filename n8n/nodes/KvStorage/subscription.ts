@@ -123,7 +123,7 @@ export class Subscription {
 		const lost = 'Changes were missed, because the store no longer has them';
 		const options = { description: cause.message };
 		if (!this.survivesLoss) {
-			const advice = `set "If Events Are Lost" to go on, or run: kv checkpoint reset ${checkpoint}`;
+			const advice = `set "If Events Are Lost" to go on, or run "kv checkpoint reset ${checkpoint}", and publish again`;
 			throw new NodeOperationError(
 				context.getNode(),
 				`${lost}. To accept that, ${advice}`,

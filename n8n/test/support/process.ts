@@ -12,6 +12,7 @@ const POLL_MS = 50;
 
 const running = new Set<Program>();
 const folders: string[] = [];
+const givenPorts = new Set<number>();
 
 process.on('exit', () => {
 	for (const program of running) program.signal('SIGKILL');
@@ -86,7 +87,10 @@ export function temporaryFolder(): string {
 
 /** A free port, below those that clients get, so that it stays free while its server restarts. */
 export async function freePort(): Promise<number> {
-	const port = randomInt(5000, 10_000);
+	// Above the ports that fetch refuses, and below those of the Rust tests.
+	const port = randomInt(7400, 10_000);
+	if (givenPorts.has(port)) return await freePort();
+	givenPorts.add(port);
 	const server = createServer().listen(port, '127.0.0.1');
 	const isFree = await once(server, 'listening').then(Boolean, () => false);
 	server.close();
