@@ -173,7 +173,8 @@ describe('the lock nodes', { concurrency: true }, () => {
 		assert.equal(progress({ runData: parked }, [{ node: { name: 'Wait' } }]), 'running');
 		assert.equal(progress({ runData: { Wait } }, [{ node: { name: 'Wait' } }]), 'unknown');
 		assert.equal(progress({ runData: { Wait, Slow } }), 'ended');
-		assert.equal(progress({ error: { message: 'Bad request' } }), 'ended');
+		assert.equal(progress({ error: { message: 'Order cancelled' } }), 'ended');
+		assert.equal(progressIn({ ...record({}), executionData: undefined }), 'running');
 		assert.equal(progress({ error: { name: 'ManualExecutionCancelledError' } }), 'unknown');
 		assert.equal(progress({ runData: { Wait } }), 'unknown');
 		assert.equal(progress({ runData: { Wait } }, [{ node: { name: 'Sibling' } }]), 'unknown');

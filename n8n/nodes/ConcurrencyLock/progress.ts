@@ -12,6 +12,8 @@ interface Engine {
 /** n8n can mark an execution as crashed without touching its data, which then never shows an end. */
 const LONGEST_UNSEEN_RUN_MS = 24 * 60 * 60 * 1000;
 
+const CANCELLATION = /ExecutionCancelledError|execution was cancell?ed/;
+
 /** Follows an execution to its end, on whichever worker that comes. */
 export class ExecutionWatch {
 	private hasFinished = false;
@@ -65,10 +67,10 @@ export class ExecutionWatch {
 /** n8n gives a node the data of a saved execution, but not its status. */
 export function progressIn(record: IRunExecutionData, connections: IConnections = {}): Progress {
 	const { error } = record.resultData;
-	if (error) return /cancel/i.test(`${error.name} ${error.message}`) ? 'unknown' : 'ended';
+	if (error) return CANCELLATION.test(`${error.name} ${error.message}`) ? 'unknown' : 'ended';
 	if (record.waitTill) return 'running';
 	if (wasSavedMidNode(record, connections)) return 'unknown';
-	return record.executionData?.nodeExecutionStack.length ? 'running' : 'ended';
+	return record.executionData?.nodeExecutionStack.length === 0 ? 'ended' : 'running';
 }
 
 /**
