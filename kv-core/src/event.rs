@@ -1,5 +1,5 @@
 use crate::backend::Change;
-use crate::{Cursor, Error, Result, Revision, Scope, Timestamp, Value};
+use crate::{Cursor, Entry, Error, Result, Revision, Scope, Timestamp, Value};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -131,6 +131,17 @@ impl Event {
     /// The new value. Deleted and expired keys have none: see [`Self::old_value`].
     pub fn value(&self) -> Option<&Value> {
         self.change.value.as_ref()
+    }
+
+    /// What the key holds after the event. A deleted or expired key holds nothing.
+    pub fn entry(&self) -> Option<Entry> {
+        let value = self.value()?.clone();
+        Some(Entry::new(
+            value,
+            self.revision(),
+            self.time(),
+            self.expires_at(),
+        ))
     }
 
     /// What the key held before.

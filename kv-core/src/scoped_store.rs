@@ -43,7 +43,7 @@ impl ScopedStore {
     /// have a TTL setter of their own. So the state of a run that is killed goes away.
     ///
     /// That covers puts, increments, updates, reconciles and transactions, but not a transaction's
-    /// fence, which must outlast every former holder.
+    /// fence or a fenced value, which must outlast every former holder.
     pub fn with_default_ttl(&self, ttl: Duration) -> Result<Self> {
         let default_ttl = Some(Ttl::new(ttl)?);
         Ok(Self {

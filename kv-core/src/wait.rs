@@ -1,7 +1,7 @@
 //! Waiting for a key to exist.
 
 use crate::backend::Backoff;
-use crate::{Entry, ErrorKind, EventKind, Filter, Result, ScopedStore};
+use crate::{Entry, ErrorKind, Filter, Result, ScopedStore};
 
 impl ScopedStore {
     /// Gives the key's entry as soon as it exists, however briefly. It waits through outages, so
@@ -23,19 +23,14 @@ impl ScopedStore {
             return Ok(entry);
         }
         let filter = Filter::new(self.scope().clone()).key(key);
-        let written = filter.kinds([EventKind::Added, EventKind::Updated]);
-        let mut watch = self.store().watch(written).await?;
+        let mut watch = self.store().watch(filter).await?;
         // It may have come while the watch was starting.
-        if let Some(entry) = self.get(key).await? {
-            return Ok(entry);
+        let mut found = self.get(key).await?;
+        loop {
+            match found {
+                Some(entry) => return Ok(entry),
+                None => found = watch.recv().await?.entry(),
+            }
         }
-        let event = watch.recv().await?;
-        let value = event.value().cloned().unwrap_or_default();
-        Ok(Entry::new(
-            value,
-            event.revision(),
-            event.time(),
-            event.expires_at(),
-        ))
     }
 }

@@ -18,7 +18,13 @@ pub(crate) struct Destroy {
 
 impl Destroy {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
-        let store = settings.require(Access::Existing).await?;
+        // A handle that may write converts an older format, which a refusal must not do.
+        let access = if self.yes {
+            Access::Existing
+        } else {
+            Access::ReadOnly
+        };
+        let store = settings.require(access).await?;
         let bucket = store.bucket().to_string();
         if !self.yes {
             return Err(Failure::bad_input(format_args!(

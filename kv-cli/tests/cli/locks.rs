@@ -166,7 +166,12 @@ fn a_lock_shows_every_holder_and_its_waiters_in_order_on_every_backend() {
 fn a_job_that_holds_at_least_runs_once_though_it_ends_before_the_next_host_fires() {
     for kv in Kv::on_each_backend() {
         let cron = "lock run nightly -n -E 0 --hold-at-least 1h --owner first -- echo ran";
+        // A command that never started holds nothing.
+        kv.run("lock run nightly --hold-at-least 1h -- ./missing")
+            .exits(127);
         assert_eq!([kv.ok(cron), kv.ok(cron)], ["ran\n", ""]);
+        // A note of a long lease would lengthen the wait after a disruption.
+        assert_eq!(kv.ok("list long. --scope namespace:kv.lock.executions"), "");
         assert_eq!(kv.json(0, "lock status nightly")["released"], true);
         kv.run("lock check nightly")
             .fails(75, &["first, who is done"]);

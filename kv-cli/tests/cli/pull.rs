@@ -184,11 +184,33 @@ fn an_interrupted_pull_writes_every_file_or_leaves_none() {
     let kv = Kv::new();
     (0..500).for_each(|n| kv.write(&format!("from/{n}"), "x"));
     kv.ok("sync from --prefix p/");
-    std::fs::create_dir(kv.path("to")).unwrap();
-    let written = || std::fs::read_dir(kv.path("to")).unwrap().count();
-    let pull = kv.spawn("pull to --prefix p/");
-    until("the first file", || written() > 0);
-    pull.signal(Signal::TERM);
-    let ending = (pull.finish().code, written());
-    assert!([(143, 0), (0, 500)].contains(&ending), "{ending:?}");
+    // The signal may come too late to stop it.
+    let is_stopped = |attempt| {
+        let folder = format!("to{attempt}");
+        std::fs::create_dir(kv.path(&folder)).unwrap();
+        let written = || std::fs::read_dir(kv.path(&folder)).unwrap().count();
+        let pull = kv.spawn(&format!("pull {folder} --prefix p/"));
+        until("the first file", || written() > 0);
+        pull.signal(Signal::TERM);
+        let ending = (pull.finish().code, written());
+        assert!([(143, 0), (0, 500)].contains(&ending), "{ending:?}");
+        ending.1 == 0
+    };
+    assert!((0..50).any(is_stopped));
+}
+
+#[test]
+fn a_prune_never_takes_the_store_itself_or_follows_half_a_prefix() {
+    let kv = Kv::new();
+    kv.write("dir/stale", "x");
+    let store = "--store sqlite:dir/work.db";
+    kv.ok(format!("put config/a 1 {store}"));
+    let pull = format!("pull dir --prune {store} --prefix config");
+    kv.run(format!("{pull}/")).fails(2, &["part of the store"]);
+    kv.run(format!("{pull} --exclude work.db*"))
+        .fails(2, &["ends in"]);
+    assert!(kv.path("dir/stale").exists());
+
+    kv.ok(format!("{pull}/ --exclude work.db*"));
+    assert!(kv.path("dir/work.db").exists() && !kv.path("dir/stale").exists());
 }

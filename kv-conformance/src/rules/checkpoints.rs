@@ -9,6 +9,7 @@ pub(super) const RULES: &[Rule] = rules![
     e8_a_checkpoint_holds_events_back_until_it_moves,
     e8_a_checkpoint_that_is_too_many_events_behind_holds_nothing,
     e8_a_checkpoint_holds_bytes_back_within_its_bound,
+    e8_a_skip_passes_the_oldest_event_of_any_scope_and_no_other,
     e8_lag_skip_and_reset_count_only_a_checkpoints_own_events,
     e8_a_checkpoint_without_a_filter_is_measured_and_reset_once_lost,
 ];
@@ -157,5 +158,32 @@ async fn e8_a_checkpoint_without_a_filter_is_measured_and_reset_once_lost(cx: &C
     refused(skipped, ErrorKind::Lagged, "skipping a lost event")?;
     checkpoint.reset().await?;
     ensure_eq!(behind(cx, &checkpoint).await?, Some(0), "after a reset");
+    Ok(())
+}
+
+async fn e8_a_skip_passes_the_oldest_event_of_any_scope_and_no_other(cx: &Context) -> Verdict {
+    let store = cx.open().await?;
+    let checkpoint = Checkpoint::new(&store, "all")?;
+    let start = store.watch(Filter::all()).await?.cursor().clone();
+    checkpoint.save_for(&Filter::all(), &start).await?;
+    let scopes = [
+        Scope::workflow("a")?,
+        Scope::cluster(),
+        Scope::execution("b")?,
+        Scope::cluster(),
+    ];
+    for scope in &scopes {
+        store.scope(scope.clone()).put("key", "").await?;
+        // So that no two events share a time.
+        outlast(ms(1)).await;
+    }
+    for scope in &scopes {
+        let skipped = cx.within("a skip", checkpoint.skip()).await??;
+        ensure_eq!(
+            Vec::from_iter(skipped.iter().map(Event::scope)),
+            [scope],
+            "what was skipped"
+        );
+    }
     Ok(())
 }

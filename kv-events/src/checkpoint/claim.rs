@@ -1,5 +1,5 @@
 use super::Checkpoint;
-use super::record::{Record, StoredFilter};
+use super::record::{BY_HAND, Record, StoredFilter};
 use kv_core::backend::Backoff;
 use kv_core::{Conditional, Cursor, Error, ErrorKind, Result, Revision, StoreId};
 
@@ -18,7 +18,8 @@ pub(crate) struct Claim {
 impl Claim {
     /// Takes the checkpoint over at `cursor`. `seen` is the revision of the record as it was read.
     ///
-    /// It gives `None` if there was no record and now there is one, whose place may be earlier.
+    /// It gives `None` if the record must be read again: there was none and now there is one, whose
+    /// place may be earlier, or it has been moved or deleted by hand.
     pub(crate) async fn take(
         checkpoint: Checkpoint,
         filter: Option<StoredFilter>,
@@ -35,7 +36,8 @@ impl Claim {
         if claim.try_save(cursor).await? {
             return Ok(Some(claim));
         }
-        if seen.is_none() {
+        let rival = claim.checkpoint.read().await?;
+        if seen.is_none() || rival.is_none_or(|it| it.writer == BY_HAND) {
             return Ok(None);
         }
         // The previous subscriber has saved meanwhile, and a busy one would win every further

@@ -9,8 +9,8 @@ pub use status::{CheckpointStatus, Lag};
 
 use kv_core::backend::checkpoints;
 use kv_core::limits::check_key;
-use kv_core::{Cursor, Error, Filter, Result, ScopedStore, Store, StoreId};
-use record::Record;
+use kv_core::{Cursor, Error, Filter, Result, ScopedStore, Store};
+use record::{BY_HAND, Record};
 
 /// A cursor that is kept in a store under a name.
 ///
@@ -84,7 +84,7 @@ impl Checkpoint {
     }
 
     async fn write(&self, cursor: &Cursor, filter: Option<&StoredFilter>) -> Result<()> {
-        let record = Record::encode(StoreId::random(), cursor, filter);
+        let record = Record::encode(BY_HAND, cursor, filter);
         self.records.put(&self.name, record).await.map(drop)
     }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 /// Every commit writes the filter again, so a larger one is left out.
 const MAX_FILTER_BYTES: usize = 4096;
 
+/// The writer of every record that no subscriber saved. No random id is the same.
+pub(super) const BY_HAND: StoreId = StoreId::new(0);
+
 pub(crate) struct Record {
     pub(super) writer: StoreId,
     pub(crate) cursor: Cursor,

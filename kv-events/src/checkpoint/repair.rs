@@ -1,13 +1,14 @@
 //! Moving a checkpoint whose subscriber cannot go on.
 
 use super::Checkpoint;
-use super::record::{Record, StoredFilter};
-use super::status::by_shard;
+use super::record::{BY_HAND, Record, StoredFilter};
+use super::status::{by_shard, everything};
 use futures::TryStreamExt;
-use kv_core::{Cursor, Error, ErrorKind, Event, Filter, Result, StoreId};
+use kv_core::backend::Position;
+use kv_core::{Cursor, Error, ErrorKind, Event, Filter, Result};
 
 impl Checkpoint {
-    /// Moves the checkpoint past its next event, and gives that. Since a checkpoint never lies
+    /// Moves the checkpoint past its oldest event, and gives that. Since a checkpoint never lies
     /// inside a transaction, it passes and gives all of that one's events. If it is up to date, it
     /// stays and gives none.
     ///
@@ -21,25 +22,55 @@ impl Checkpoint {
     }
 
     async fn skip_from(&self, record: &Record) -> Result<Vec<Event>> {
+        let Some(oldest) = self.oldest_pending(record).await? else {
+            return Ok(Vec::new());
+        };
+        // Shards are read side by side, so another's event may come first, and must stay.
+        let shard = self.shard_of(&oldest).await?;
         let (mut pending, mut skipped) = (self.pending(record).await?, Vec::new());
-        while !skipped.last().is_some_and(Event::ends_commit) {
-            match pending.try_next().await? {
-                Some(event) => skipped.push(event),
-                None => break,
+        while !skipped.last().is_some_and(Event::ends_commit)
+            && let Some(event) = pending.try_next().await?
+        {
+            if !skipped.is_empty() || follows(&self.shard_of(&event).await?).eq(follows(&shard)) {
+                skipped.push(event);
             }
         }
         let Some(last) = skipped.last() else {
             return Ok(skipped);
         };
-        let cursor = by_shard(&record.cursor, last.cursor(), &record.cursor);
+        let mut start = record.cursor.clone();
+        if start.positions().len() != shard.positions().len() {
+            // It is from an earlier layout, which the backend translates.
+            start = self
+                .records
+                .store()
+                .watch_from(everything(), &start)
+                .await?
+                .cursor()
+                .clone();
+        }
+        let cursor = by_shard(&shard, last.cursor(), &start);
         let filter = self.stored(record.filter.as_ref());
-        let moved = Record::encode(StoreId::random(), &cursor, filter.as_ref());
+        let moved = Record::encode(BY_HAND, &cursor, filter.as_ref());
         let save = self.records.put(&self.name, moved);
         if !save.if_revision(record.revision).await?.is_applied() {
             let message = "it has just been saved by someone else, so nothing was skipped";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(skipped)
+    }
+
+    async fn oldest_pending(&self, record: &Record) -> Result<Option<Event>> {
+        let older = async |oldest: Option<Event>, event| {
+            Ok(oldest.into_iter().chain([event]).min_by_key(Event::time))
+        };
+        self.pending(record).await?.try_fold(None, older).await
+    }
+
+    /// A cursor that follows only the event's shard.
+    async fn shard_of(&self, event: &Event) -> Result<Cursor> {
+        self.present(Some(&Filter::new(event.scope().clone())))
+            .await
     }
 
     /// Moves the checkpoint to the present, so that the events before now are never delivered. It
@@ -70,4 +101,8 @@ impl Checkpoint {
     fn not_found(&self) -> Error {
         self.blame(Error::new(ErrorKind::NotFound, "it does not exist"))
     }
+}
+
+fn follows(cursor: &Cursor) -> impl Iterator<Item = bool> {
+    cursor.positions().iter().map(|it| *it != Position::UNKNOWN)
 }

@@ -92,7 +92,7 @@ impl Checkpoint {
     }
 }
 
-fn everything() -> Filter {
+pub(super) fn everything() -> Filter {
     Filter::new(ScopeSet::all().with_kind(ScopeKind::Namespace))
 }
 

@@ -160,11 +160,8 @@ async fn load(store: &Store, filter: &Filter) -> Result<(View, Updates)> {
 impl View {
     fn apply(&mut self, event: &Event) {
         let entries = Arc::make_mut(&mut self.0);
-        match event.value().cloned() {
-            Some(value) => {
-                let entry = Entry::new(value, event.revision(), event.time(), event.expires_at());
-                entries.insert(event.key().to_owned(), entry)
-            }
+        match event.entry() {
+            Some(entry) => entries.insert(event.key().to_owned(), entry),
             None => entries.remove(event.key()),
         };
     }

@@ -44,8 +44,9 @@ impl Guard {
         }
     }
 
-    /// For a grant that the caller will never see, whose hold must not keep others from the job.
-    pub(crate) fn unused(mut self) -> Self {
+    /// Says that the job was never begun, so that a [hold](crate::Lock::hold_at_least) does not keep
+    /// others from it.
+    pub fn unused(mut self) -> Self {
         self.claim.is_used = false;
         self
     }

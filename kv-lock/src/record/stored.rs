@@ -156,7 +156,11 @@ impl Stored {
         let (place, ttl) = ((self.name.clone(), self.slot), Ttl::new(hold)?);
         let held = Self::new(self.scoped.clone(), place, record, self.revision(), ttl);
         match held.rewrite(&held.record, Some(end)).await? {
-            Renewal::Renewed => held.announce_ttl().await.map(|_| Release::Released),
+            // A hold is no lease, so it must not lengthen the wait after a disruption.
+            Renewal::Renewed if matches!(self.slot, Slot::Permit(_)) => {
+                limit::declare(&held).await.map(|_| Release::Released)
+            }
+            Renewal::Renewed => Ok(Release::Released),
             Renewal::Expired => Ok(Release::Expired),
             Renewal::Taken => Ok(Release::NotOwned),
         }

@@ -110,6 +110,19 @@ impl Plan {
         Ok(is_emptied && !next.is_some_and(|path| path.starts_with(folder)))
     }
 
+    /// Makes sure that a SQLite store's file, and those beside it, are left alone.
+    pub(super) fn check_spares(&self, store: &Path) -> Outcome<()> {
+        let store = resolve(store).map_err(|cause| failed(store, cause))?;
+        let is_part = |path: &&PathBuf| {
+            let name = path.as_os_str().as_encoded_bytes();
+            let suffix = name.strip_prefix(store.as_os_str().as_encoded_bytes());
+            matches!(suffix, Some(b"" | b"-wal" | b"-shm" | b"-reserve"))
+        };
+        let cause = "it is part of the store; use another directory, or --exclude it";
+        let part = self.files.keys().chain(&self.stale_files).find(is_part);
+        part.map_or(Ok(()), |path| Err(failed(path, cause)))
+    }
+
     /// Makes sure that nothing which stays is in the way of a file, or of its folders.
     pub(super) fn check_room(&self) -> Outcome<()> {
         let stays = |path: &Path| {

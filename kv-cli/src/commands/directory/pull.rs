@@ -45,12 +45,21 @@ pub(crate) struct Pull {
 impl Pull {
     pub(crate) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let untouched = |failure: Failure| failure.and("nothing was written or pruned");
+        if self.prune && !self.prefix.ends_with(['.', '/']) {
+            return Err(Failure::bad_input(format_args!(
+                "pruning needs a prefix that ends in \".\" or \"/\", not {}",
+                quote(&self.prefix)
+            )));
+        }
         let root = plan::root(&self.dir).map_err(|cause| untouched(failed(&self.dir, cause)))?;
         let rules = Rules::new(root.clone(), &self.selection)?;
         let scoped = settings.scoped(settings.require(Access::ReadOnly).await?);
         let scope = scoped.scope();
         let spool = snapshot::take(scoped.store(), scope.clone().into(), &self.prefix).await?;
         let plan = self.plan(&root, rules, &spool).map_err(untouched)?;
+        if let Some(file) = scoped.store().info().await?.details.get("path") {
+            plan.check_spares(Path::new(file)).map_err(untouched)?;
+        }
         if !self.trial.dry_run {
             let mut interrupts = Interrupts::catch()?;
             let staged = stage(&plan, &spool, scope, &mut interrupts).map_err(untouched)?;

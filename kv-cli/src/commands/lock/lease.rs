@@ -35,7 +35,7 @@ pub(super) struct Check {
 impl Check {
     pub(super) async fn run(self, locks: Locks<'_>, output: &mut Output) -> Outcome {
         let (mode, access) = match self.test_mode {
-            true => (RunMode::Test { ignore_lock: true }, Access::Existing),
+            true => (RunMode::Test { ignore_lock: true }, Access::ReadOnly),
             false => (RunMode::Production, Access::Create),
         };
         let (store, lock) = self.taking.open(locks, &self.name, access).await?;

@@ -85,9 +85,9 @@ impl Run {
             Some(signal) => Err(interrupted(signal)),
             None => Job::start(&self.command, environment, guard.monitor(), grace),
         };
-        let ending = match started {
-            Ok(job) => job.run(&mut interrupts, self.successor(&lock)).await,
-            Err(failure) => Ending::Finished(failure.report()),
+        let (guard, ending) = match started {
+            Ok(job) => (guard, job.run(&mut interrupts, self.successor(&lock)).await),
+            Err(failure) => (guard.unused(), Ending::Finished(failure.report())),
         };
         self.release(guard, ending, grace, &mut interrupts).await
     }
