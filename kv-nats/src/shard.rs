@@ -31,6 +31,8 @@ pub(crate) struct Shard {
     pub(crate) pace: Pace,
     pub(crate) barriers: Barriers,
     pub(crate) whole_batches: WholeBatches,
+    /// Held by `maintain` or by the background task, which would only repeat each other's work.
+    pub(crate) compacting: tokio::sync::Mutex<()>,
     /// Held during a purge, which holds up every request that is queued behind it.
     pub(crate) purging: tokio::sync::Mutex<()>,
     /// Set from when overdue entries go without markers until watches have been told.
@@ -90,6 +92,7 @@ impl Shard {
             pace: Pace::default(),
             barriers: Barriers::default(),
             whole_batches: WholeBatches::default(),
+            compacting: tokio::sync::Mutex::default(),
             purging: tokio::sync::Mutex::default(),
             owes_lapse: AtomicBool::new(false),
             trouble: Mutex::default(),

@@ -1,6 +1,6 @@
 //! Looks after a stream for as long as the store is open.
 
-use super::{Ledger, Occasion, TICK, compact_if_due, expire_all};
+use super::{Ledger, Occasion, TICK, compact_if_due, expire_all, recover};
 use crate::conversion;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
@@ -81,13 +81,21 @@ impl Housekeeper {
             conversion::tidy(streams, conversion::Occasion::Unasked).await?;
         }
         Ledger::own_up(shard).await?;
+        let Ok(_turn) = shard.compacting.try_lock() else {
+            return Ok(());
+        };
         if shard.newest() == self.checked && self.idle_ticks < IDLE_TICKS {
             return Ok(());
         }
         let (facts, info) = shard.refresh(shard.deadline()).await?;
         (self.checked, self.idle_ticks) = (info.state.last_seq, 0);
         match facts.label {
-            Some(_) => compact_if_due(streams, shard, Occasion::Background).await?,
+            Some(_) => match compact_if_due(streams, shard, Occasion::Background).await {
+                Err(fault) if fault.is_full() => {
+                    recover(streams, shard, &mut Reclaimed::default()).await?;
+                }
+                compacted => compacted?,
+            },
             None if shard.settings.may_configure() => self.expire_unread(shard).await?,
             None => {}
         }

@@ -68,19 +68,10 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
     let mut done = Reclaimed::default();
     done.upgraded = maintenance == Maintenance::Upgrade && upgrade::take_over(streams).await?;
     for shard in streams.shards() {
-        if let Err(fault) = expire_all(shard, &mut done).await {
-            if !fault.is_full() {
-                return Err(fault.into());
-            }
-            // Without room for markers, history must go first.
-            make_room(streams, Occasion::Full(Sacrifice::History, None), &mut done).await;
-            match expire_all(shard, &mut done).await {
-                Err(fault) if fault.is_full() && shard.facts().label.is_some() => {
-                    let last_resort = Occasion::Full(Sacrifice::Expiries, None);
-                    make_room(streams, last_resort, &mut done).await;
-                }
-                expired => drop(expired?),
-            }
+        let _turn = shard.compacting.lock().await;
+        match expire_all(shard, &mut done).await {
+            Err(fault) if fault.is_full() => recover(streams, shard, &mut done).await?,
+            expired => drop(expired?),
         }
         let dropped = drops_history.then_some((Bounds::NONE, Bounds::NONE));
         while !compact(streams, shard, dropped, Occasion::Asked, &mut done).await? {}
@@ -91,6 +82,18 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
         return Err(unavailable(message));
     }
     Ok(done)
+}
+
+/// Gets rid of overdue entries for whose markers there is no room. History goes first.
+async fn recover(streams: &Streams, shard: &Shard, done: &mut Reclaimed) -> Attempt<()> {
+    make_room(streams, Occasion::Full(Sacrifice::History, None), done).await;
+    match expire_all(shard, done).await {
+        Err(fault) if fault.is_full() && shard.facts().label.is_some() => {
+            make_room(streams, Occasion::Full(Sacrifice::Expiries, None), done).await;
+            Ok(())
+        }
+        expired => expired.map(drop),
+    }
 }
 
 /// Gives the next deadline.

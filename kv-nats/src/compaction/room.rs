@@ -75,7 +75,8 @@ async fn cut_history(
     let limits = match occasion {
         Occasion::Full(Sacrifice::HalfTheHistory, _) => Bounds {
             events: ledger.history(&info.state) / 2,
-            bytes: info.state.bytes / 4,
+            // Weighing the history means reading it, for which a waiting write has no time.
+            bytes: u64::MAX,
         },
         _ => Bounds::NONE,
     };

@@ -80,7 +80,8 @@ impl<'a> Carrier<'a> {
         let (facts, info) = source.refresh(source.deadline()).await?;
         self.through = self.through.min(info.state.last_seq);
         let mut span = Span::new(source, self.through + 1..=info.state.last_seq).with_values();
-        while let Some(batch) = span.next().await? {
+        while let Some(mut batch) = span.next().await? {
+            source.void_tears(&mut batch).await?;
             let mut parcels = Vec::new();
             for message in batch {
                 let sequence = message.record.sequence;
@@ -157,10 +158,11 @@ impl<'a> Carrier<'a> {
             let record = match self.source.last(&subject, until).await? {
                 Some(last) => last,
                 None => {
-                    let now = self.source.estimate(until).await?;
-                    let blank = Record::new(self.through, now, [].into_iter(), Bytes::new());
-                    let state = State::Marker;
-                    Record { state, ..blank }
+                    let time = self.source.estimate(until).await?;
+                    Record {
+                        time,
+                        ..Record::blank(self.through, State::Marker, Bytes::new())
+                    }
                 }
             };
             if !self.store(vec![self.parcel(subject, record)]).await? {
@@ -207,7 +209,8 @@ impl<'a> Carrier<'a> {
 /// The revision of each subject that has a value.
 async fn entries(shard: &Shard) -> Attempt<HashMap<String, Revision>> {
     let (mut entries, mut span) = (HashMap::new(), Span::all_under(shard, SCOPED).await?);
-    while let Some(batch) = span.next().await? {
+    while let Some(mut batch) = span.next().await? {
+        shard.void_tears(&mut batch).await?;
         for message in batch {
             match message.record.state.has_value() {
                 true => entries.insert(message.subject, message.record.origin().revision),
