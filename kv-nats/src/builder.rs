@@ -148,7 +148,7 @@ impl Builder {
 
     /// Whether to never write: not for callers, who get [`ReadOnly`](kv_core::ErrorKind::ReadOnly),
     /// and not to create the bucket, compact it, record an expiry or confirm a read. With
-    /// replicas, reads can then be some seconds old after a change of leader.
+    /// replicas, a read can then be old in the instant when a frozen leader wakes.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = Some(read_only);
         self

@@ -28,17 +28,6 @@ impl Shard {
         self.settle(subject, last, until).await
     }
 
-    /// Like [`Self::last`], but never old.
-    async fn current(&self, subject: &str, until: Instant) -> Attempt<Option<Record>> {
-        match self.facts().is_replicated() {
-            true => Ok(Box::pin(self.snapshot(&[subject], until))
-                .await?
-                .pop()
-                .flatten()),
-            false => self.last(subject, until).await,
-        }
-    }
-
     /// The live entry of a key whose last message was just read.
     pub(crate) async fn settle(
         &self,

@@ -181,7 +181,7 @@ impl Facts {
     /// Whether many keys can be read in one request. Where history is capped, a key that is
     /// overwritten meanwhile could be left out.
     pub(crate) fn can_read_in_batches(&self) -> bool {
-        self.route == Route::Direct && self.is_deep() && self.server >= [2, 15, 0]
+        self.config.allow_direct && self.is_deep() && self.server >= [2, 15, 0]
     }
 
     /// Whether messages can be removed by sequence. NATS 2.9 forgets such removals in a crash,

@@ -14,7 +14,6 @@ use kv_core::backend::{Direction, Page, Scan, paged};
 use kv_core::{Entry, Error, Item, Result, Scope};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use tokio::time::Instant;
 
 /// How many reads are in flight at once.
 pub(crate) const READS_AT_ONCE: usize = 128;
@@ -117,8 +116,9 @@ impl Shard {
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Result<Option<Vec<Item>>> {
-        let patience = Instant::now() + self.settings.timeout / 4;
-        let Some(batch) = self.stream.last_of_each(&[filter], patience).await else {
+        let until = self.deadline();
+        let barrier = self.barrier(until).await?;
+        let Some(batch) = self.vouched_batch(&[filter], barrier, until).await else {
             return Ok(None);
         };
         let found = batch.into_iter().filter_map(|message| {

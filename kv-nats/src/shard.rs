@@ -2,7 +2,7 @@
 
 use crate::clock::{Asked, ServerClock};
 use crate::facts::Facts;
-use crate::fresh::Barriers;
+use crate::fresh::{Barriers, ReadPool};
 use crate::jetstream::{Attempt, Fault, Stream, StreamInfo};
 use crate::label::Label;
 use crate::lanes::Lanes;
@@ -30,6 +30,7 @@ pub(crate) struct Shard {
     pub(crate) lanes: Lanes,
     pub(crate) pace: Pace,
     pub(crate) barriers: Barriers,
+    pub(crate) read_pool: ReadPool,
     pub(crate) whole_batches: WholeBatches,
     /// Held by `maintain` or by the background task, which would only repeat each other's work.
     pub(crate) compacting: tokio::sync::Mutex<()>,
@@ -91,6 +92,7 @@ impl Shard {
             lanes: Lanes::default(),
             pace: Pace::default(),
             barriers: Barriers::default(),
+            read_pool: ReadPool::default(),
             whole_batches: WholeBatches::default(),
             compacting: tokio::sync::Mutex::default(),
             purging: tokio::sync::Mutex::default(),

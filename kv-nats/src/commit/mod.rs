@@ -113,6 +113,7 @@ impl<'a> Commit<'a> {
             let last = match (guesses, turn.take_over(), self.subjects) {
                 (true, Some(handed_on), _) => vec![Some(handed_on)],
                 (true, None, [subject]) => vec![shard.glance(subject, until).await?],
+                (_, _, [subject]) => vec![shard.current(subject, until).await?],
                 _ => shard.snapshot(self.subjects, until).await?,
             };
             let is_guess = std::mem::take(&mut guesses);

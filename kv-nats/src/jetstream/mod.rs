@@ -7,11 +7,13 @@ mod atomic;
 mod batch;
 mod fault;
 mod feed;
+mod info;
 mod messages;
 
 pub(crate) use atomic::Outgoing;
 pub(crate) use fault::{Attempt, Fault, outcome_unknown, unavailable, unreadable};
 pub(crate) use feed::{Delivery, Feed, Payloads};
+pub(crate) use info::{StreamInfo, StreamState};
 pub(crate) use messages::{Glimpse, Lookup, Published, Route};
 
 use crate::link::{BROKE, Link, Silence, pause};
@@ -21,11 +23,11 @@ use bytes::Bytes;
 use fault::Refusal;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use kv_core::{Bucket, Error, ErrorKind, Timestamp};
+use kv_core::{Bucket, Error, ErrorKind};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -34,71 +36,6 @@ use tokio::time::{Instant, timeout};
 
 /// A cluster drops requests without a word while it elects a leader, so they are repeated.
 pub(crate) const REPEAT_AFTER: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct StreamInfo {
-    /// Kept whole, so that an update leaves alone the settings that we do not know.
-    pub(crate) config: Value,
-    pub(crate) created: Timestamp,
-    pub(crate) state: StreamState,
-    /// The server's time, from 2.10 on.
-    pub(crate) ts: Option<Timestamp>,
-    cluster: Option<Cluster>,
-    #[serde(default)]
-    pub(crate) alternates: Vec<IgnoredAny>,
-    /// How many subjects match the filter.
-    #[serde(default)]
-    pub(crate) total: usize,
-}
-
-impl StreamInfo {
-    pub(crate) fn is_clustered(&self) -> bool {
-        self.cluster.as_ref().is_some_and(|it| it.name.is_some())
-    }
-
-    pub(crate) fn is_in(&self, cluster: Option<&str>) -> bool {
-        cluster.is_some() && cluster == self.cluster.as_ref().and_then(|it| it.name.as_deref())
-    }
-
-    /// The name of the server that leads the stream.
-    pub(crate) fn leader(&self) -> Option<&str> {
-        self.cluster.as_ref()?.leader.as_deref()
-    }
-}
-
-#[derive(Debug, Deserialize)]
-struct Cluster {
-    name: Option<String>,
-    leader: Option<String>,
-}
-
-#[derive(Debug, Default, Clone, Deserialize)]
-pub(crate) struct StreamState {
-    pub(crate) messages: u64,
-    pub(crate) bytes: u64,
-    pub(crate) first_seq: u64,
-    pub(crate) last_seq: u64,
-    /// Where there is no such message, these are any date.
-    #[serde(default)]
-    first_ts: String,
-    #[serde(default)]
-    last_ts: String,
-    #[serde(default)]
-    pub(crate) num_subjects: u64,
-    /// How many messages each matching subject has.
-    #[serde(default)]
-    pub(crate) subjects: BTreeMap<String, u64>,
-}
-
-impl StreamState {
-    pub(crate) fn first_time(&self) -> Option<Timestamp> {
-        self.first_ts.parse().ok().filter(|_| self.messages > 0)
-    }
-
-    pub(crate) fn last_time(&self) -> Option<Timestamp> {
-        self.last_ts.parse().ok().filter(|_| self.messages > 0)
-    }
-}
 
 pub(crate) struct Stream {
     pub(crate) link: Arc<Link>,
@@ -174,44 +111,6 @@ impl Stream {
 
     fn is_replicated(&self) -> bool {
         self.has_replicas.load(Ordering::Relaxed)
-    }
-
-    pub(crate) async fn info(&self, until: Instant) -> Attempt<StreamInfo> {
-        self.info_with(&json!({}), until).await
-    }
-
-    /// The info with one page, in order, of the subjects that match `filter`.
-    pub(crate) async fn subjects(
-        &self,
-        filter: &str,
-        offset: usize,
-        until: Instant,
-    ) -> Attempt<StreamInfo> {
-        let filter = [&self.prefix, filter].concat();
-        let request = json!({"subjects_filter": filter, "offset": offset});
-        self.info_with(&request, until).await
-    }
-
-    /// The info with the number of subjects that match `filter`, and none of them.
-    pub(crate) async fn count_subjects(&self, filter: &str, until: Instant) -> Attempt<StreamInfo> {
-        self.subjects(filter, i32::MAX as usize, until).await
-    }
-
-    async fn info_with(&self, request: &Value, until: Instant) -> Attempt<StreamInfo> {
-        for attempt in 4.. {
-            let info: StreamInfo = self.call("STREAM.INFO", request, until).await?;
-            let stands_alone = !info.is_clustered() && self.domain.is_none();
-            self.stands_alone.store(stands_alone, Ordering::Relaxed);
-            let has_replicas = info.config["num_replicas"].as_u64() > Some(1);
-            self.has_replicas.store(has_replicas, Ordering::Relaxed);
-            // Without a leader, any replica answers with what it has.
-            if info.cluster.as_ref().is_none_or(|it| it.leader.is_some()) {
-                return Ok(info);
-            } else if !pause(attempt, until).await {
-                break;
-            }
-        }
-        Err(unavailable("the bucket's stream has no leader").into())
     }
 
     /// Makes one round trip to the stream, and waits for no more than one attempt to connect.

@@ -121,7 +121,10 @@ async fn a_leader_that_is_cut_off_gives_no_old_answer() {
     let old = store.cluster().put("k", "old").await.unwrap();
     let leader = cluster.stream_leader(STREAM).unwrap();
     let hurried = patient().timeout(SHORT);
-    let stranded = open_with(leader.address().to_string(), hurried).await;
+    let at = leader.address();
+    let reader = open_with(format!("{at}?read_only=true"), hurried.clone()).await;
+    assert_eq!(text(&reader.cluster(), "k").await.unwrap(), "old");
+    let stranded = open_with(at.to_string(), hurried).await;
     let stranded = stranded.cluster();
     for route in cluster.routes_of(leader) {
         route.blackhole();
@@ -139,6 +142,14 @@ async fn a_leader_that_is_cut_off_gives_no_old_answer() {
     for answer in <[_; 6]>::from(answers) {
         assert_fails(answer, ErrorKind::Unavailable, "");
     }
+
+    let other = cluster.nodes().iter().find(|it| it.id() != leader.id());
+    let scope = open(other.unwrap().address().to_string()).await.cluster();
+    until("there is another", async || {
+        scope.put("k", "new").await.is_ok()
+    })
+    .await;
+    assert_fails(reader.cluster().get("k").await, ErrorKind::Unavailable, "");
 }
 
 #[tokio::test]

@@ -148,7 +148,10 @@ pub(crate) fn state(server: &Nats, name: &str) -> u64 {
 
 /// A sequence in the stream's state, counted from the stream's first.
 pub(crate) fn nth(server: &Nats, name: &str) -> u64 {
-    state(server, name) + 1 - config(server)["first_seq"].as_u64().unwrap_or(1)
+    // Before 2.12 the setting does not stay.
+    let first = config(server)["first_seq"].as_u64().filter(|it| *it > 0);
+    let first = first.or((!is_2_9(server)).then(|| state(server, "first_seq")));
+    state(server, name) + 1 - first.unwrap_or(1).max(1)
 }
 
 #[track_caller]

@@ -1,0 +1,131 @@
+//! Proof that a replicated stream's leader still leads.
+
+use crate::jetstream::{Attempt, Published, REPEAT_AFTER, unavailable};
+use crate::link::pause;
+use crate::record::{Life, impossible_headers};
+use crate::shard::Shard;
+use crate::subject::BARRIER;
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
+use bytes::Bytes;
+use kv_core::{Error, ErrorKind};
+use parking_lot::Mutex;
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
+
+/// How long a handle does without barriers, once it was not allowed one or there was no room.
+const PAUSE_IF_DENIED: Duration = Duration::from_secs(60);
+const PAUSE_IF_FULL: Duration = Duration::from_secs(1);
+
+/// A replica waits at least four seconds for its leader before it stands for election.
+const LEASE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Barriers {
+    /// When the latest was sent, and its sequence.
+    latest: tokio::sync::Mutex<Option<(Instant, u64)>>,
+    refused_until: Mutex<Option<Instant>>,
+    /// Until when no other leader can be elected, by the word of the present one.
+    lease: Mutex<Option<Instant>>,
+}
+
+impl Shard {
+    /// A sequence that the stream had reached at some moment during this call, or 0 without
+    /// replicas or with only a [lease](Self::renew_lease). Concurrent calls share a write.
+    pub(crate) async fn barrier(&self, until: Instant) -> Attempt<u64> {
+        let called = Instant::now();
+        if !self.facts().is_replicated() {
+            return Ok(0);
+        } else if !self.can_confirm() {
+            return self.renew_lease(until).await.map(|()| 0);
+        }
+        let latest = timeout_at(until, self.barriers.latest.lock()).await;
+        let mut latest = latest.map_err(|_| unconfirmed())?;
+        if let Some((_, sequence)) = latest.filter(|(sent, _)| *sent >= called) {
+            return Ok(sequence);
+        }
+        let sent = Instant::now();
+        if self.can_confirm()
+            && let Some(sequence) = self.unless_refused(self.write_barrier(until).await)?
+        {
+            *latest = Some((sent, sequence));
+            return Ok(sequence);
+        }
+        self.renew_lease(until).await.map(|()| 0)
+    }
+
+    pub(crate) async fn write_barrier(&self, until: Instant) -> Attempt<u64> {
+        let stores = self.facts().stores_barriers();
+        let headers = match stores {
+            true => Life::Ended.headers().unwrap_or_default(),
+            false => impossible_headers(NATS_EXPECTED_LAST_SEQUENCE),
+        };
+        match self.pass(BARRIER, headers, until).await? {
+            Published::Stored(sequence) => Ok(sequence),
+            Published::Conflict(Some(sequence)) if !stores => Ok(sequence),
+            _ => Err(unconfirmed().into()),
+        }
+    }
+
+    /// Sends a message that may be stored any number of times, until it is stored or in conflict.
+    pub(super) async fn pass(
+        &self,
+        subject: &str,
+        headers: HeaderMap,
+        until: Instant,
+    ) -> Attempt<Published> {
+        let (headers, empty) = (|| Some(headers.clone()), Bytes::new());
+        for tries in 0.. {
+            let patience = until.min(Instant::now() + REPEAT_AFTER * (tries + 1));
+            let sent = self.send(subject, Life::Ended, headers, &empty, patience);
+            match sent.await {
+                Ok(answer @ (Published::Stored(_) | Published::Conflict(_))) => return Ok(answer),
+                Err(fault) if !fault.is_transient() => return Err(fault),
+                _ if !pause(tries + 2, until).await => break,
+                _ => {}
+            }
+        }
+        Err(unconfirmed().into())
+    }
+
+    /// Whether reads need confirming, and this handle can write what that takes.
+    pub(super) fn can_confirm(&self) -> bool {
+        let is_refused = (self.barriers.refused_until.lock()).is_some_and(|it| Instant::now() < it);
+        self.facts().is_replicated() && !self.settings.read_only && !is_refused
+    }
+
+    pub(super) fn has_lease(&self) -> bool {
+        (self.barriers.lease.lock()).is_some_and(|end| Instant::now() < end)
+    }
+
+    /// Without barriers, this waits for a leader that has just heard from its replicas. It rules out
+    /// one that is cut off, though not one that answers in the instant after it was frozen.
+    pub(super) async fn renew_lease(&self, until: Instant) -> Attempt<()> {
+        let mut tries = 4;
+        while !self.has_lease() {
+            let asked = Instant::now();
+            let silence = self.refresh(until).await?.1.since_majority();
+            *self.barriers.lease.lock() = silence.map(|it| asked + LEASE.saturating_sub(it));
+            tries += 1;
+            if !self.has_lease() && !pause(tries, until).await {
+                return Err(unconfirmed().into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads must go on for a user who may not write, and in a stream that is full.
+    pub(super) fn unless_refused<T>(&self, written: Attempt<T>) -> Attempt<Option<T>> {
+        let pause = match &written {
+            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => PAUSE_IF_DENIED,
+            Err(fault) if fault.bars_writing() => PAUSE_IF_FULL,
+            _ => return written.map(Some),
+        };
+        *self.barriers.refused_until.lock() = Some(Instant::now() + pause);
+        Ok(None)
+    }
+}
+
+pub(super) fn unconfirmed() -> Error {
+    unavailable("no leader of the bucket's replicas confirmed a read in time")
+}
