@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::soak::{self, Usage};
-use crate::{Moment, client};
+use crate::{Moment, client, http_servers};
 
 const FINISH: &str = "finish";
 
@@ -24,6 +24,7 @@ const FINISH: &str = "finish";
 pub(crate) enum Job {
     Client(client::Plan),
     Soak(soak::Plan),
+    Serve(http_servers::Plan),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -147,6 +148,7 @@ pub fn work_as_child(job: &str) -> Result<()> {
                     let store = client::open(&plan.url, &plan.options()?).await?;
                     client::run(&plan, store, questions, || answer(Answer::alive())).await
                 }
+                Job::Serve(plan) => http_servers::serve(&plan, || answer(Answer::alive())).await,
                 Job::Soak(plan) => {
                     soak::churn(&plan, questions, |it| answer(Answer::Usage(it))).await
                 }

@@ -1,9 +1,11 @@
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kv_testbed::{Machine, Nats, NatsCluster, Process, Proxy, Redis, RedisCluster, RedisSentinel};
 use tempfile::TempDir;
 
+use crate::http_servers::HttpServers;
 use crate::{Safety, Target};
 
 /// How many clients run at once.
@@ -19,12 +21,25 @@ pub(crate) enum Deployment {
     RedisCluster(RedisCluster),
     Nats(Box<Nats>, Vec<Proxy>),
     NatsCluster(NatsCluster),
+    Http(Box<HttpServers>),
 }
 
-/// A SQLite file, on the machine that its clients run on.
+/// A SQLite file, on the machine of the processes that open it.
 pub(crate) struct File {
     pub(crate) machine: Machine,
     pub(crate) folder: TempDir,
+}
+
+impl File {
+    pub(crate) fn new() -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let machine = Machine::new(folder.path())?;
+        Ok(Self { machine, folder })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("sqlite:{}", self.folder.path().join("kv.db").display())
+    }
 }
 
 /// A server of either kind.
@@ -58,7 +73,7 @@ impl<'a> Server<'a> {
 }
 
 impl Deployment {
-    pub(crate) fn start(target: Target, safety: Safety) -> Result<Self> {
+    pub(crate) fn start(target: Target, safety: Safety, program: &Path) -> Result<Self> {
         let redis = match (target, safety) {
             (Target::RedisStock, _) => Redis::builder().stock(),
             // Under `everysec`, what is unsynced at a power cut would be a matter of luck.
@@ -70,10 +85,9 @@ impl Deployment {
             |server| -> Result<_> { (0..CLIENTS).map(|_| Proxy::start(server)).collect() };
         Ok(match target {
             Target::Memory => Self::Memory,
-            Target::Sqlite | Target::SqliteNormal => {
-                let folder = tempfile::tempdir()?;
-                let machine = Machine::new(folder.path())?;
-                Self::Sqlite(File { machine, folder })
+            Target::Sqlite | Target::SqliteNormal => Self::Sqlite(File::new()?),
+            Target::Http => {
+                Self::Http(HttpServers::start(program, Target::Sqlite.query(safety))?.into())
             }
             Target::Redis | Target::RedisStock => {
                 let server = redis.simulated().start()?;
@@ -95,7 +109,8 @@ impl Deployment {
     pub(crate) fn url(&self, client: usize) -> String {
         match self {
             Self::Memory => "memory:".into(),
-            Self::Sqlite(file) => format!("sqlite:{}", file.folder.path().join("kv.db").display()),
+            Self::Sqlite(file) => file.url(),
+            Self::Http(servers) => servers.url(client),
             Self::Redis(server, proxies) => server.url_via(&proxies[client]),
             Self::RedisSentinel(sentinel) => sentinel.url(),
             Self::RedisCluster(cluster) => cluster.url(),
@@ -104,10 +119,20 @@ impl Deployment {
         }
     }
 
+    /// The file that holds the data, if one does.
+    pub(crate) fn file(&self) -> Option<&File> {
+        match self {
+            Self::Sqlite(file) => Some(file),
+            Self::Http(servers) => Some(&servers.file),
+            _ => None,
+        }
+    }
+
     /// The machine whose clock and disk the store uses.
     pub(crate) fn machine(&self) -> Result<&Machine> {
         match self {
             Self::Sqlite(file) => Ok(&file.machine),
+            Self::Http(servers) => Ok(&servers.file.machine),
             Self::Redis(server, _) => server.machine(),
             _ => bail!("this deployment has no simulated machine"),
         }
@@ -116,7 +141,7 @@ impl Deployment {
     /// The servers that hold data.
     pub(crate) fn servers(&self) -> Vec<Server<'_>> {
         match self {
-            Self::Memory | Self::Sqlite(_) => Vec::new(),
+            Self::Memory | Self::Sqlite(_) | Self::Http(_) => Vec::new(),
             Self::Redis(server, _) => vec![Server::Redis(server)],
             Self::RedisSentinel(sentinel) => sentinel.nodes().iter().map(Server::Redis).collect(),
             Self::RedisCluster(cluster) => cluster.nodes().iter().map(Server::Redis).collect(),
@@ -128,6 +153,7 @@ impl Deployment {
     pub(crate) fn proxies(&self) -> Vec<&Proxy> {
         match self {
             Self::Redis(_, proxies) | Self::Nats(_, proxies) => proxies.iter().collect(),
+            Self::Http(servers) => servers.proxies.iter().collect(),
             _ => (self.servers().into_iter())
                 .filter_map(Server::proxy)
                 .collect(),
@@ -148,7 +174,7 @@ impl Deployment {
 
     pub(crate) fn usage(&self, bucket: &str) -> Result<ServerUsage> {
         let mut usage = ServerUsage::default();
-        if let Self::Sqlite(File { folder, .. }) = self {
+        if let Some(File { folder, .. }) = self.file() {
             for file in fs::read_dir(folder)? {
                 usage.bytes += file?.metadata()?.len();
             }

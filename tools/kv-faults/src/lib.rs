@@ -27,6 +27,7 @@ mod client;
 mod clock;
 mod crew;
 mod deployment;
+mod http_servers;
 mod losses;
 mod nemesis;
 mod round;

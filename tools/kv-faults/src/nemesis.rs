@@ -88,6 +88,9 @@ impl Nemesis<'_> {
                 server.cut_power()?;
                 server.restart()
             }
+            (Fault::PowerCut, Deployment::Http(servers)) => servers.cut_power(),
+            (Fault::KillServer, Deployment::Http(servers)) => servers.kill_next(lasting / 2),
+            (Fault::PauseServer, Deployment::Http(servers)) => servers.pause_next(lasting),
             (Fault::ClockForward, it) => it.machine()?.step_clock_forward(CLOCK_STEP),
             (Fault::ClockBack, it) => it.machine()?.step_clock_back(CLOCK_STEP),
             (Fault::PauseClient, _) => crew.pause(client, lasting),

@@ -41,7 +41,7 @@ impl Run {
     /// The first round that breaks a promise is an error, which names its seed and saved history.
     pub fn play(&self, target: Target, mut progress: impl FnMut(u64, &Tally)) -> Result<Tally> {
         let runtime = Runtime::new()?;
-        let deployment = Deployment::start(target, self.safety)?;
+        let deployment = Deployment::start(target, self.safety, &self.program)?;
         let began = Instant::now();
         let mut tally = Tally::default();
         fs::create_dir_all(&self.failures)?;
@@ -100,7 +100,7 @@ fn describe_failure(verdict: &Verdict) -> Option<String> {
 
 fn save(folder: &Path, report: &str, deployment: &Deployment) -> Result<()> {
     fs::write(folder.join("failure.txt"), format!("{report}\n"))?;
-    if let Deployment::Sqlite(file) = deployment {
+    if let Some(file) = deployment.file() {
         for entry in fs::read_dir(&file.folder)? {
             let entry = entry?;
             fs::copy(entry.path(), folder.join(entry.file_name()))?;

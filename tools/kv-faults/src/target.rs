@@ -25,6 +25,8 @@ pub enum Target {
     Nats,
     /// A cluster of three such NATS servers
     NatsCluster,
+    /// Two processes of kv serve over one SQLite file, which are killed in turn
+    Http,
 }
 
 /// Whether a deployment is opened as a user would.
@@ -47,9 +49,8 @@ impl Target {
     /// What follows the address in its URL.
     pub(crate) fn query(self, safety: Safety) -> &'static str {
         match (self, safety) {
-            (Self::Memory, _) | (Self::Sqlite | Self::Redis | Self::RedisSentinel, Safety::On) => {
-                ""
-            }
+            (Self::Memory | Self::Http, _)
+            | (Self::Sqlite | Self::Redis | Self::RedisSentinel, Safety::On) => "",
             (Self::Sqlite | Self::SqliteNormal, _) => "?synchronous=normal",
             (Self::RedisStock, Safety::On) => "?durability=server",
             (Self::Redis | Self::RedisStock | Self::RedisSentinel, _) => "?durability=none",
@@ -82,6 +83,7 @@ impl Target {
             Self::Redis => &[PowerCut, ClockForward, ClockBack],
             Self::RedisSentinel => &[Failover, Switchover, FailoverToLaggard],
             Self::RedisCluster => &[MigrateSlot, Failover, FailoverToLaggard],
+            Self::Http => &[KillServer, PowerCut, ClockForward, ClockBack],
             Self::Nats => &[KillServer],
             Self::NatsCluster => &[KillLeader, FreezeLeader, IsolateLeader, WipeNode],
         };

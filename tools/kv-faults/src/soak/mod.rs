@@ -50,7 +50,7 @@ impl Soak {
     /// Starts the target's servers and one client, and samples both while the client works.
     /// Now and then its connections are cut, so that reconnecting cannot leak either.
     pub fn play(&self, target: Target) -> Result<Soaked> {
-        let deployment = Deployment::start(target, Safety::On)?;
+        let deployment = Deployment::start(target, Safety::On, &self.program)?;
         let mut nemesis = Nemesis {
             deployment: &deployment,
             bucket: BUCKET,
