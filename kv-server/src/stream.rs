@@ -20,6 +20,16 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
+/// One block of a stream. Its `data` is JSON.
+#[derive(utoipa::ToSchema)]
+#[expect(dead_code, reason = "it documents what `events` sends")]
+pub(crate) struct ServerSentEvent {
+    /// `error` or `end`, on a stream's last block.
+    event: Option<String>,
+    id: Option<String>,
+    data: Option<String>,
+}
+
 /// What a stream sends for one item.
 pub(crate) enum Frame {
     /// A block, at once.

@@ -1,7 +1,9 @@
-//! Runs the `console` examples of docs/cli.md, in order, in one shell.
+//! Runs the `console` examples of docs/cli.md and docs/http.md, each in order, in one shell.
 
-use crate::harness::{Kv, NATS, REDIS};
+use crate::harness::{Kv, NATS, REDIS, Running};
+use crate::serve::Served;
 use std::fs;
+use std::process::Command;
 
 const SEPARATOR: &str = "--- next example ---\n";
 
@@ -30,17 +32,45 @@ fn matches(shown: &str, actual: &str) -> bool {
     })
 }
 
+fn page(name: &str) -> String {
+    fs::read_to_string(format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
 #[test]
 fn every_example_prints_what_the_manual_shows() {
-    let manual =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/cli.md")).unwrap();
-    let examples = examples(&manual);
-    assert!(examples.len() > 20);
-    let steps =
-        (examples.iter()).map(|(command, _)| format!("{command}\nprintf -- '{SEPARATOR}'\n"));
     let kv = Kv::new()
         .with("REDIS_URL", REDIS.url())
         .with("NATS_URL", NATS.url());
+    check_examples(&page("cli.md"), 20, &kv);
+}
+
+#[test]
+fn the_servers_examples_work_with_its_list_of_tokens() {
+    let page = page("http.md");
+    let block = |language| {
+        page.split("```")
+            .find_map(|it| it.strip_prefix(language))
+            .unwrap()
+    };
+    let kv = Kv::new().with("TOKEN", "replace-with-openssl-rand-hex-32");
+    kv.write("tokens.yaml", block("yaml"));
+    let server = Served::start(&kv, "--tokens tokens.yaml");
+    let kv = kv.with("URL", &server.url);
+    check_examples(&page, 10, &kv);
+    // A version manager's `python3` finds itself through the real home.
+    let mut python = Command::new("python3");
+    python.args(["-c", block("python")]).env("no_proxy", "*");
+    python
+        .env("URL", &server.url)
+        .env("TOKEN", "replace-with-openssl-rand-hex-32");
+    Running::start(python).finish().exits(0);
+}
+
+fn check_examples(manual: &str, more_than: usize, kv: &Kv) {
+    let examples = examples(manual);
+    assert!(examples.len() > more_than);
+    let steps =
+        (examples.iter()).map(|(command, _)| format!("{command}\nprintf -- '{SEPARATOR}'\n"));
     let printed = kv
         .shell(&format!("exec 2>&1\n{}", steps.collect::<String>()))
         .text();

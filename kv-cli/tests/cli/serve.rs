@@ -89,7 +89,7 @@ fn a_first_start_makes_a_private_token_that_later_ones_keep() {
     let (first, requests) = log.split_once('\n').unwrap();
     assert!(first.ends_with(path.to_str().unwrap()), "{log}");
     assert!(
-        requests.contains(r#"route="POST /v1/{bucket}/commit" status=200 bucket="kv""#),
+        requests.contains(r#"route="POST /v1/{bucket}/batch" status=200 bucket="kv""#),
         "{log}"
     );
     assert!(requests.contains("status=401"), "{log}");

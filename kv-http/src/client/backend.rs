@@ -1,11 +1,12 @@
-//! The contract's operations, each as one request.
+//! The contract's operations, as requests.
 
+use super::lane::Lane;
 use super::link::{Link, Request};
 use super::reply::Risk;
 use super::streams;
 use crate::protocol::{
-    Address, BucketInfo, BucketName, Commit, CommitReply, Destroy, Found, History, Maintain,
-    Maintained, Open, Place,
+    Address, BucketInfo, BucketName, Commit, Destroy, History, Maintain, Maintained, Open,
+    Operated, Operation, Place,
 };
 use futures::stream::BoxStream;
 use kv_core::backend::{
@@ -23,12 +24,21 @@ pub(super) struct Http {
     link: Arc<Link>,
     /// What each route of the bucket starts with.
     root: String,
+    reads: Arc<Lane>,
+    writes: Arc<Lane>,
 }
 
 impl Http {
     pub(super) async fn open(link: Link, options: &Options) -> Result<Self> {
         let (link, root) = (Arc::new(link), format!("/v1/{}/", options.get_bucket()));
-        let backend = Self { link, root };
+        let [reads, writes] = [Risk::Read, Risk::Write]
+            .map(|risk| Lane::new(link.clone(), format!("{root}batch"), risk));
+        let backend = Self {
+            link,
+            root,
+            reads,
+            writes,
+        };
         let may_write = options.get_access() != Access::ReadOnly;
         let open = Open {
             create: options.get_access() == Access::Create,
@@ -52,8 +62,11 @@ impl Http {
 impl Backend for Http {
     fn get<'a>(&'a self, scope: &'a Scope, key: &'a str) -> Reply<'a, Option<Entry>> {
         Reply::later(async move {
-            let request = self.post("read", &Address::new(scope, key), Risk::Read)?;
-            self.link.ask::<Found>(&request).await?.parse()
+            let read = Operation::Read(Address::new(scope, key));
+            match self.reads.run(read, key.len()).await? {
+                Operated::Read(found) => found.parse(),
+                _ => Err(self.reads.garbled()),
+            }
         })
     }
 
@@ -63,16 +76,16 @@ impl Backend for Http {
         transaction: Transaction<'a>,
     ) -> Reply<'a, Committed> {
         Reply::later(async move {
-            let risk = if transaction.writes() {
-                Risk::Write
+            let lane = if transaction.writes() {
+                &self.writes
             } else {
-                Risk::Read
+                &self.reads
             };
-            let request = self.post("commit", &Commit::new(scope, &transaction), risk)?;
-            let reply = self.link.ask::<CommitReply>(&request).await?.parse().ok();
-            let steps = transaction.steps().len();
-            let reply = reply.filter(|(committed, _)| committed.outcomes().len() == steps);
-            let (committed, disruptions) = reply.ok_or_else(|| self.link.blame(risk.garbled()))?;
+            let commit = Operation::Commit(Commit::new(scope, &transaction));
+            let Operated::Commit(reply) = lane.run(commit, transaction.size()).await? else {
+                return Err(lane.garbled());
+            };
+            let (committed, disruptions) = reply.parse().map_err(|_| lane.garbled())?;
             self.link.learned.note_disruptions(disruptions);
             Ok(committed)
         })

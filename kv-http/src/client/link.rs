@@ -18,11 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Each request in flight has a connection of its own. Streams are not counted.
-const MOST_IN_FLIGHT: usize = 128;
 /// Well under the server's, so that a write does not meet a connection that is being closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -77,7 +74,6 @@ pub(super) struct Link {
     /// The server to try first.
     preferred: AtomicUsize,
     authorization: HeaderValue,
-    in_flight: Semaphore,
     pub(super) name: String,
     pub(super) timeout: Duration,
     pub(super) monitor: ConnectionMonitor,
@@ -130,7 +126,6 @@ impl Link {
             servers,
             preferred: AtomicUsize::new(0),
             authorization,
-            in_flight: Semaphore::new(MOST_IN_FLIGHT),
             name: url.to_string(),
             timeout,
             monitor: ConnectionMonitor::default(),
@@ -140,10 +135,14 @@ impl Link {
 
     /// Sends a request, and reads its whole reply.
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let deadline = self.deadline(request);
-        let _turn = (timeout_at(deadline, self.in_flight.acquire()).await).map_err(|_| {
-            self.blame(Risk::Read.unanswered("earlier requests are still waiting for it"))
-        })?;
+        self.ask_until(request, self.deadline(request)).await
+    }
+
+    pub(super) async fn ask_until<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        deadline: Instant,
+    ) -> Result<T> {
         let response = self.send_until(request, deadline).await?;
         let deadline = (!request.is_long).then_some(deadline);
         let parsed = reply::json(response.into_body(), request.risk, deadline).await;

@@ -2,6 +2,7 @@
 
 mod backend;
 mod builder;
+mod lane;
 mod learned;
 mod link;
 mod outgoing;

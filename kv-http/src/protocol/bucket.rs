@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct History {
+    #[cfg_attr(feature = "openapi", schema(format = "uint64"))]
     events: u64,
+    #[cfg_attr(feature = "openapi", schema(format = "uint64"))]
     bytes: u64,
 }
 

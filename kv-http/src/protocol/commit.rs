@@ -71,6 +71,10 @@ impl Commit {
         }
     }
 
+    pub(super) fn keys(&self) -> usize {
+        self.steps.len()
+    }
+
     /// The scope and the transaction, whose limits are still to be checked.
     pub fn parse(self) -> Result<(Scope, Transaction<'static>)> {
         let steps = self.steps.into_iter().map(Step::parse);

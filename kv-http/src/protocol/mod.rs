@@ -3,6 +3,7 @@
 //!
 //! Each shape is made with `new` or `From`, and read back with `parse`, which checks it.
 
+mod batch;
 mod bucket;
 mod commit;
 mod disruption;
@@ -10,6 +11,7 @@ mod entry;
 mod scan;
 mod watch;
 
+pub use batch::{Batch, BatchReply, Operated, Operation};
 pub use bucket::{BucketInfo, BucketName, Buckets, Destroy, History, Maintain, Maintained, Open};
 pub use commit::{Commit, CommitReply};
 pub use disruption::Disrupted;

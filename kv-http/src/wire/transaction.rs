@@ -7,7 +7,11 @@ use serde::Deserialize;
 
 /// Checks, reads and writes of up to 100 keys of one scope, which happen together or not at all.
 #[derive(Debug, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(examples(json!({
+    "checks": [{"key": "job", "absent": true}],
+    "reads": ["greeting"],
+    "writes": [{"op": "put", "key": "job", "value": "x", "ttl": "1m"}, {"op": "incr", "key": "jobs"}],
+}))))]
 #[serde(deny_unknown_fields, expecting = "a JSON object")]
 pub struct Transaction {
     #[serde(default)]

@@ -1,57 +1,21 @@
-//! What the `http://` backend uses. These take their keys in the body, and leave nothing out.
+//! The `http://` backend's listings and watches, which leave nothing out.
 
 use super::events;
 use super::prelude::*;
 use crate::stream::{self, Frame};
-use kv_core::backend::Action;
 use kv_core::{Item, Update};
-use kv_http::protocol::{
-    Address, Commit, CommitReply, Disrupted, Found, Happened, Place, ScanRequest, Scanned,
-    WatchRequest,
-};
+use kv_http::protocol::{Happened, Place, ScanRequest, Scanned, WatchRequest};
 use std::time::Duration;
 
 /// A scan that finds nothing for a while must still show that the server is alive.
 const SCAN_HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(super) fn add(routes: Routes) -> Routes {
-    (routes.add(Right::Read, routes!(read)))
-        .add(Right::Read, routes!(commit))
-        .add(Right::Read, routes!(scan))
+    (routes.add(Right::Read, routes!(scan)))
         .add(Right::Read, routes!(watch))
         .add(Right::Read, routes!(oldest))
         .schema::<Scanned>()
         .schema::<Happened>()
-}
-
-/// Read a key with all its times
-#[utoipa::path(post, path = "/v1/{bucket}/read", tag = "backend", request_body = Address,
-    responses((status = 200, description = "The entry, or null", body = Found)),
-)]
-async fn read(call: Call, Json(address): Json<Address>) -> Answer<Json<Found>> {
-    let (scope, key) = address.parse()?;
-    let entry = call.store_to_read().await?.scope(scope).get(&key).await?;
-    Ok(Json(Found::new(entry.as_ref())))
-}
-
-/// Carry out a transaction of steps
-///
-/// One with writes takes the access `write`.
-#[utoipa::path(post, path = "/v1/{bucket}/commit", tag = "backend", request_body = Commit,
-    responses((status = 200, description = "It was applied, or a condition failed", body = CommitReply)),
-)]
-async fn commit(call: Call, Json(request): Json<Commit>) -> Answer<Json<CommitReply>> {
-    let (scope, transaction) = request.parse()?;
-    let mut actions = transaction.steps().iter().map(|step| &step.write.action);
-    let stores = actions.any(|action| matches!(action, Action::Put(_) | Action::Add(_)));
-    let scoped = call
-        .store_to_commit(transaction.writes(), stores)
-        .await?
-        .scope(scope);
-    let committed = scoped.commit(transaction).await?;
-    let disruptions = scoped.store().backend().disruptions(scoped.scope());
-    let disruptions = disruptions.into_iter().map(Disrupted::from).collect();
-    Ok(Json(CommitReply::new(&committed, disruptions)))
 }
 
 /// List the keys of one scope, or of many
@@ -59,7 +23,7 @@ async fn commit(call: Call, Json(request): Json<Commit>) -> Answer<Json<CommitRe
 /// Each event's `data` is a `Scanned`. The listing is whole only if an event of the type `end`
 /// follows.
 #[utoipa::path(post, path = "/v1/{bucket}/scan", tag = "backend", request_body = ScanRequest,
-    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String)),
+    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = stream::ServerSentEvent)),
 )]
 async fn scan(call: Call, Json(request): Json<ScanRequest>) -> Answer {
     let items = request.on(&call.store_to_read().await?)?;
@@ -72,7 +36,7 @@ async fn scan(call: Call, Json(request): Json<ScanRequest>) -> Answer {
 ///
 /// Each event's `data` is a `Happened`, and its `id` a cursor. A block with only an `id` is progress.
 #[utoipa::path(post, path = "/v1/{bucket}/watch", tag = "backend", request_body = WatchRequest,
-    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String,
+    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = stream::ServerSentEvent,
         headers(("Kv-Cursor" = String, description = "The cursor that it starts after")))),
 )]
 async fn watch(call: Call, Json(request): Json<WatchRequest>) -> Answer {

@@ -47,7 +47,7 @@ struct Selection {
 #[utoipa::path(get, path = "/v1/{bucket}/events",
     params(InScope, Selection, ("Last-Event-ID" = Option<String>, Header, nullable = false,
         description = "Resume after this cursor, whatever `from` and `checkpoint` say")),
-    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String,
+    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = stream::ServerSentEvent,
         headers(("Kv-Cursor" = String, description = "The cursor that it starts after")))),
 )]
 async fn follow_events(

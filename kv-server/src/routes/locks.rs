@@ -18,6 +18,7 @@ pub(super) fn add(routes: Routes) -> Routes {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Acquire {
+    #[schema(min_length = 1, examples("nightly"))]
     name: String,
     /// The default is `executions`.
     namespace: Option<String>,

@@ -1,6 +1,7 @@
 //! The routes. Each module adds its own to the list, with the least right that they take.
 
 mod backend;
+mod batch;
 mod bucket;
 mod checkpoints;
 mod events;
@@ -17,6 +18,7 @@ use crate::table::Routes;
 
 const MODULES: &[fn(Routes) -> Routes] = &[
     backend::add,
+    batch::add,
     bucket::add,
     checkpoints::add,
     events::add,

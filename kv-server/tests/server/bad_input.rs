@@ -84,6 +84,11 @@ async fn a_wrong_parameter_or_field_is_named() {
     let step = json!({"key": "k", "condition": "always", "action": {"put": ""}, "reads": false,
         "ttl": {"at": "1970-01-01T00:00:00Z"}});
     for (route, body, cause) in [
+        (
+            "batch",
+            json!({"operations": vec![json!({"read": {"scope": "cluster", "key": "k"}}); 101]}),
+            "100",
+        ),
         ("txn", json!({"reads": vec!["k"; 101]}), "100"),
         (
             "txn",
@@ -96,8 +101,8 @@ async fn a_wrong_parameter_or_field_is_named() {
             "writes[0].by",
         ),
         (
-            "commit",
-            json!({"scope": "cluster", "steps": [step]}),
+            "batch",
+            json!({"operations": [{"commit": {"scope": "cluster", "steps": [step]}}]}),
             "deadline",
         ),
         (

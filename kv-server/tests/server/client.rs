@@ -42,6 +42,32 @@ async fn a_write_whose_reply_is_lost_is_not_sent_again_and_a_read_is() {
 }
 
 #[tokio::test]
+async fn operations_that_wait_together_share_requests_and_each_gets_its_own_result() {
+    let site = Site::start().await;
+    site.put("7", "no number").await;
+    let proxy = Proxy::start(site.address()).unwrap();
+    let cluster = open(proxy.address()).await.cluster();
+    let keys = Vec::from_iter((0..200).map(|number| number.to_string()));
+    let counts = keys
+        .iter()
+        .zip(0..)
+        .map(|(key, by)| cluster.increment(key).by(by));
+    for (count, by) in futures::future::join_all(counts).await.into_iter().zip(0..) {
+        let expected = if by == 7 {
+            Err(ErrorKind::NotAnInteger)
+        } else {
+            Ok(by)
+        };
+        assert_eq!(count.map_err(|error| error.kind()), expected);
+    }
+    assert!(
+        proxy.total_connections() <= 50,
+        "{}",
+        proxy.total_connections()
+    );
+}
+
+#[tokio::test]
 async fn a_server_that_is_down_is_passed_over_or_waited_for() {
     let (mut site, nobody) = (Site::start().await, Port::reserve().unwrap());
     let refused = open_with(nobody.address(), patient()).await.unwrap_err();

@@ -119,7 +119,8 @@ async fn it_can_be_mounted_in_another_application_and_its_metrics_hold_no_client
     let request = format!("GET /state/metrics HTTP/1.0\r\nauthorization: bearer {ADMIN}\r\n\r\n");
     socket.write_all(request.as_bytes()).await.unwrap();
     let metrics = rest_of(socket).await;
-    let commits = r#"kv_server_request_duration_seconds_count{route="POST /v1/{bucket}/commit",status="200"}"#;
+    let commits =
+        r#"kv_server_request_duration_seconds_count{route="POST /v1/{bucket}/batch",status="200"}"#;
     assert!(
         metrics.contains(commits) && metrics.contains("kv_server_streams 1\n"),
         "{metrics}"
