@@ -3,9 +3,13 @@ use crate::settings::variable;
 use crate::{Fixture, Rule, Settings};
 use libtest_mimic::{Arguments, Trial};
 use std::process::ExitCode;
+use std::sync::RwLock;
 
 /// Rules mostly wait, so more of them run at once than a small machine has cores.
 const RULES_AT_ONCE: usize = 8;
+/// This rule times work in other processes, which the other rules' floods would starve.
+const RUNS_ALONE: &str = "e4_expired_arrives_once_and_promptly_however_many_sweep";
+static MACHINE: RwLock<()> = RwLock::new(());
 
 /// Runs every rule against each fixture, as the `main` of a test target with `harness = false`.
 ///
@@ -40,7 +44,13 @@ fn trials(mut fixtures: Vec<Fixture>) -> Result<Vec<Trial>, String> {
         let (fixture, settings) = (fixture.clone(), settings.clone());
         let name = format!("{}::{}", fixture.name(), rule.name());
         let interrupted = interrupt.clone().wait();
-        let check = move || Ok(rule.check_until(&fixture, &settings, interrupted)?);
+        let check = move || {
+            let _turn = match rule.name() == RUNS_ALONE {
+                true => (Some(MACHINE.write()), None),
+                false => (None, Some(MACHINE.read())),
+            };
+            Ok(rule.check_until(&fixture, &settings, interrupted)?)
+        };
         Trial::test(name, check)
     };
     let each = |fixture| Rule::all().map(move |rule| trial(fixture, rule));

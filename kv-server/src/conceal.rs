@@ -25,11 +25,11 @@ impl Concealer {
             .flatten()
             .filter(|path| path.file_name().is_some())
             .flat_map(|path| {
-                [
-                    path.display().to_string(),
-                    format!("{path:?}").replace('"', ""),
-                ]
+                // A relative one may be an ordinary word, and messages quote it.
+                let bare = path.has_root().then(|| path.display().to_string());
+                [bare, Some(format!("{path:?}"))]
             })
+            .flatten()
             .collect();
         paths.sort_by_key(|path| std::cmp::Reverse(path.len()));
         let hosts = url.iter().flat_map(StoreUrl::hosts);
@@ -79,7 +79,7 @@ mod tests {
         for (text, concealed) in [
             (
                 r#"SQLite store "/srv/my data/kv.db": full"#,
-                r#"SQLite store "…": full"#,
+                "SQLite store …: full",
             ),
             (
                 "Redis at cache:6379 is out of memory",

@@ -127,6 +127,8 @@ impl Routes {
         router
             .fallback(no_route)
             .method_not_allowed_fallback(no_method)
+            // Otherwise axum builds a route's layers anew for each request.
+            .with_state(())
     }
 }
 

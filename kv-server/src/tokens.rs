@@ -74,7 +74,7 @@ impl Tokens {
     /// `buckets` is a list of names, or `["*"]`. `access` is `read`, `write` or `admin`.
     pub fn parse(text: &str) -> Result<Self> {
         const FORM: &str = "it must be a list of {name, token, buckets, access}, where buckets is \
-                            a list and access is read, write or admin";
+                            a list of names or [\"*\"], and access is read, write or admin";
         // The parser's own message may quote a token.
         let listed = serde_saphyr::from_str::<Option<Vec<Listed>>>(text).map_err(|cause| {
             Error::invalid(match cause.location() {

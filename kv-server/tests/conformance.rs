@@ -4,39 +4,27 @@
 use kv_conformance::Fixture;
 use kv_core::Options;
 use kv_server::{Listener, Server, Tokens};
-use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 const STORE_VARIABLE: &str = "KV_SERVER_TEST_STORE";
 const TOKEN: &str = "conformance-token-4711";
 
-thread_local! {
-    /// Rules that run at once have servers of their own, or one's flood would make another's
-    /// expiry late.
-    static SERVERS: RefCell<Option<[(Child, String); 2]>> = const { RefCell::new(None) };
-}
-
 fn main() -> ExitCode {
     if let Ok(url) = std::env::var(STORE_VARIABLE) {
         serve(url);
         return ExitCode::SUCCESS;
     }
-    let (folder, files) = (
-        tempfile::tempdir().expect("cannot create a folder"),
-        AtomicUsize::new(0),
-    );
+    let folder = tempfile::tempdir().expect("cannot create a folder");
+    let store = format!("sqlite:{}", folder.path().join("store.db").display());
+    let servers = LazyLock::new(move || [start(&store), start(&store)]);
+    let handles = AtomicUsize::new(0);
     let open = move |options| {
-        SERVERS.with_borrow_mut(|servers| {
-            let servers = servers.get_or_insert_with(|| {
-                let file = folder.path().join(files.fetch_add(1, Relaxed).to_string());
-                [(); 2].map(|()| start(&format!("sqlite:{}", file.display())))
-            });
-            servers.reverse();
-            kv_http::Builder::new(&servers[0].1).options(options).open()
-        })
+        let (_, url) = &servers[handles.fetch_add(1, Relaxed) % 2];
+        kv_http::Builder::new(url).options(options).open()
     };
     kv_conformance::run([Fixture::new("http", open).secret(TOKEN)])
 }

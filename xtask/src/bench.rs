@@ -1,6 +1,9 @@
 use anyhow::Result;
 
-use crate::cargo;
+use crate::{cargo, http, program};
+
+/// Only a run that has one of these builds etcd's client and the command.
+const AGAINST_ETCD: [&str; 2] = ["http-get-c64", "http-put-c64"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -18,8 +21,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let mut command = cargo::command(&["run", "--release", "--locked", "-p", "kv-bench", "--"]);
-    command.args(&arguments.filter);
+    let mut command = cargo::command(&["run", "--release", "--locked", "-p", "kv-bench"]);
+    let filter = arguments.filter.as_deref().unwrap_or_default();
+    if AGAINST_ETCD.iter().any(|id| id.contains(filter)) {
+        program::provide("protoc", "PROTOC", &mut command)?;
+        command.env("KV_PROGRAM", http::release_build()?);
+        command.arg("--features=etcd");
+    }
+    command.arg("--").args(&arguments.filter);
     command.args(arguments.json.then_some("--json"));
     command.args(arguments.full.then_some("--full"));
     cargo::run(command.args(arguments.docs.then_some("--docs")))

@@ -6,9 +6,11 @@ mod bench;
 mod cargo;
 mod conformance;
 mod faults;
+mod http;
 mod lint;
 mod n8n;
 mod node;
+mod program;
 mod test;
 
 use anyhow::Result;
@@ -29,6 +31,8 @@ enum Task {
     Faults(faults::Arguments),
     /// Try the packed n8n nodes in a real n8n with two workers, and in its editor
     N8n(n8n::Arguments),
+    /// Check kv serve with schemathesis, through nginx, and under 6,000 connections
+    Http(http::Arguments),
     /// Measure every backend beside its bare driver and its peers
     Bench(bench::Arguments),
 }
@@ -49,6 +53,7 @@ fn run(task: Task) -> Result<()> {
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Faults(arguments) => faults::run(&arguments),
         Task::N8n(arguments) => n8n::run(&arguments),
+        Task::Http(arguments) => http::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
     }
 }

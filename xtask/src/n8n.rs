@@ -23,7 +23,8 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let node = Node::obtain(node::CURRENT)?;
     cargo::run(&mut cargo::command(&["build", "--locked", "-p", "kv-cli"]))?;
-    let mut locate = cargo::command(&["run", "--locked", "-p", "kv-testbed"]);
+    let mut locate = cargo::command(&["run", "--locked", "-p", "kv-testbed", "--"]);
+    locate.args(["redis", "postgres", "chromium"]);
     let programs = locate.stderr(Stdio::inherit()).output()?;
     ensure!(
         programs.status.success(),

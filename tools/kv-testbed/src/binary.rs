@@ -113,6 +113,16 @@ impl Binary {
         })
     }
 
+    /// `etcd`: `KV_ETCD`, an installed one, or the distribution's.
+    pub fn etcd() -> Result<Self> {
+        let installed = Self::named_by("KV_ETCD", "etcd").or_else(|| Self::on_path("etcd"));
+        installed.unwrap_or_else(|| {
+            let any = Version::new(0, 0, 0);
+            Self::obtain("etcd", &["etcd-server"], &[Source::OwnRelease], any)
+                .context("cannot obtain etcd: install it, or set KV_ETCD to its path")
+        })
+    }
+
     /// The program's file.
     pub fn path(&self) -> &Path {
         &self.path

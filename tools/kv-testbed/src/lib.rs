@@ -38,6 +38,7 @@
 mod apt;
 mod binary;
 mod certificates;
+mod etcd;
 mod machine;
 mod nats;
 mod port;
@@ -50,6 +51,7 @@ mod wait;
 
 pub use binary::{Binary, Version, faketime_library};
 pub use certificates::Certificate;
+pub use etcd::Etcd;
 pub use machine::Machine;
 pub use nats::{Nats, NatsBuilder, NatsCluster};
 pub use port::Port;

@@ -1,16 +1,22 @@
-//! Prints, as JSON, where the programs are that `cargo xtask n8n` runs beside n8n.
+//! Obtains the programs that its arguments name, and prints as JSON where they are.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kv_testbed::{Binary, Program};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 fn main() -> Result<()> {
-    let described = |it: Program| json!({"path": it.path, "libraries": it.libraries});
-    let programs = json!({
-        "redis": described(Binary::redis()?.into()),
-        "postgres": described(Program::postgres()?),
-        "chromium": described(Program::chromium()?),
-    });
-    println!("{programs}");
+    let mut programs = Map::new();
+    for name in std::env::args().skip(1) {
+        let Program { path, libraries } = match name.as_str() {
+            "redis" => Binary::redis()?.into(),
+            "postgres" => Program::postgres()?,
+            "chromium" => Program::chromium()?,
+            "nginx" => Program::nginx()?,
+            "protoc" => Program::protoc()?,
+            _ => bail!("no program is called {name:?}"),
+        };
+        programs.insert(name, json!({"path": path, "libraries": libraries}));
+    }
+    println!("{}", Value::Object(programs));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Programs that tests in another language start themselves.
+//! Programs that checks in another language, or a build, start themselves.
 
 use std::env;
 use std::fs;
@@ -20,7 +20,7 @@ pub struct Program {
 impl Program {
     /// `postgres`, with `initdb` beside it: `KV_POSTGRES`, an installed one, or the distribution's.
     pub fn postgres() -> Result<Self> {
-        Self::obtain("KV_POSTGRES", "postgres", "postgresql", |root| {
+        Self::obtain("KV_POSTGRES", "postgres", &["postgresql"], |root| {
             let versions = fs::read_dir(root.join("usr/lib/postgresql"))
                 .ok()?
                 .flatten();
@@ -31,16 +31,35 @@ impl Program {
 
     /// Chromium: `KV_CHROMIUM`, an installed one, or the distribution's.
     pub fn chromium() -> Result<Self> {
-        Self::obtain("KV_CHROMIUM", "chromium", "chromium", |root| {
+        Self::obtain("KV_CHROMIUM", "chromium", &["chromium"], |root| {
             Some(root.join("usr/lib/chromium/chromium")).filter(|path| path.is_file())
         })
+    }
+
+    /// nginx: `KV_NGINX`, an installed one, or the distribution's.
+    pub fn nginx() -> Result<Self> {
+        Self::obtain("KV_NGINX", "nginx", &["nginx"], |root| {
+            Some(root.join("usr/sbin/nginx")).filter(|path| path.is_file())
+        })
+    }
+
+    /// `protoc`, which etcd's client is built with: `PROTOC`, an installed one, or the
+    /// distribution's.
+    pub fn protoc() -> Result<Self> {
+        // The second has the standard `.proto` files, which it looks for beside itself.
+        Self::obtain(
+            "PROTOC",
+            "protoc",
+            &["protobuf-compiler", "libprotobuf-dev"],
+            |root| Some(root.join("usr/bin/protoc")).filter(|path| path.is_file()),
+        )
     }
 
     /// `under` finds the program among a distribution's files.
     fn obtain(
         variable: &str,
         name: &str,
-        package: &str,
+        packages: &[&str],
         under: impl Fn(&Path) -> Option<PathBuf>,
     ) -> Result<Self> {
         let named = env::var_os(variable).filter(|path| !path.is_empty());
@@ -50,9 +69,10 @@ impl Program {
             let (path, libraries) = (std::path::absolute(path)?, Vec::new());
             return Ok(Self { path, libraries });
         }
+        let package = packages.first().unwrap_or(&name);
         let find = |root: &Path| under(root).with_context(|| format!("{package} holds no {name}"));
         let check = |root: &Path| find(root).map(drop);
-        let root = apt::unpack(package, &[package], &[Source::OwnRelease], check)
+        let root = apt::unpack(package, packages, &[Source::OwnRelease], check)
             .with_context(|| format!("cannot obtain {name}: install it, or set {variable}"))?;
         let mut libraries = apt::library_folders(&root);
         // Debian's libpulse, which Chromium loads, keeps a library of its own in there.

@@ -2,6 +2,8 @@
 
 mod durable_growth;
 mod growth;
+#[cfg(feature = "etcd")]
+mod http;
 mod latency;
 mod lock;
 mod memory;
@@ -24,6 +26,8 @@ pub fn all(scale: Scale) -> Vec<Row> {
         nats::rows(),
         sqlite::rows(),
         lock::rows(),
+        #[cfg(feature = "etcd")]
+        http::rows(),
         safety::rows(),
         latency::rows(),
         memory_growth::rows(),
