@@ -189,7 +189,7 @@ fn an_interrupted_pull_writes_every_file_or_leaves_none() {
         let folder = format!("to{attempt}");
         std::fs::create_dir(kv.path(&folder)).unwrap();
         let written = || std::fs::read_dir(kv.path(&folder)).unwrap().count();
-        let pull = kv.spawn(&format!("pull {folder} --prefix p/"));
+        let pull = kv.spawn(format!("pull {folder} --prefix p/"));
         until("the first file", || written() > 0);
         pull.signal(Signal::TERM);
         let ending = (pull.finish().code, written());

@@ -5,7 +5,7 @@ use crate::snapshot;
 use futures::TryStreamExt;
 use kv_core::backend::Backoff;
 use kv_core::{
-    ConnectionState, Cursor, Entry, Error, ErrorKind, Event, Filter, Result, Store, Update, Updates,
+    ConnectionState, Cursor, Error, ErrorKind, Event, Filter, Result, Store, Update, Updates,
 };
 use std::convert::Infallible;
 use std::sync::Arc;
