@@ -1,11 +1,12 @@
 //! The handles that the server keeps open, one for each bucket.
 
 use kv_connect::BackendKind;
-use kv_core::{Access, Bucket, Error, ErrorKind, HistoryLimits, Options, Result, Store};
+use kv_core::backend::{Cause, Disruption, Inner, Layer};
+use kv_core::{Access, Bucket, Error, ErrorKind, HistoryLimits, Options, Result, Scope, Store};
 use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -22,7 +23,10 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    fn new(store: Store) -> Arc<Self> {
+    fn new(mut store: Store, restart: Option<Restarted>) -> Arc<Self> {
+        if let Some(restart) = restart {
+            store = restart.over(&store);
+        }
         Arc::new(Self {
             read_only: store.read_only(),
             store,
@@ -40,11 +44,23 @@ impl Drop for Handle {
     }
 }
 
+/// A store in memory ends with its server, but the holders of its locks do not. No server can tell
+/// that it is the first.
+#[derive(Debug, Clone, Copy)]
+struct Restarted(Disruption);
+
+impl Layer for Restarted {
+    fn disruptions(&self, _: &Inner, _: &Scope) -> Vec<Disruption> {
+        vec![self.0]
+    }
+}
+
 pub(crate) struct Buckets {
     source: kv_connect::Builder,
     options: Options,
     /// Whether a bucket exists only for as long as its handle.
     is_in_memory: bool,
+    restart: Option<Restarted>,
     most: usize,
     open: RwLock<HashMap<Bucket, Arc<Handle>>>,
     opening: Semaphore,
@@ -53,12 +69,15 @@ pub(crate) struct Buckets {
 impl Buckets {
     pub(crate) fn new(source: kv_connect::Builder, url: &str, first: Store, most: usize) -> Self {
         let is_in_memory = matches!(BackendKind::of(url), Ok(BackendKind::Memory));
+        let restart = Restarted(Disruption::new(Cause::Restart, Duration::ZERO));
+        let restart = is_in_memory.then_some(restart);
         Self {
             source,
+            restart,
             options: first.options().clone(),
             is_in_memory,
             most: most.saturating_mul(if is_in_memory { MORE_IN_MEMORY } else { 1 }),
-            open: RwLock::new([(first.bucket().clone(), Handle::new(first))].into()),
+            open: RwLock::new([(first.bucket().clone(), Handle::new(first, restart))].into()),
             opening: Semaphore::new(OPENING_AT_ONCE),
         }
     }
@@ -110,14 +129,7 @@ impl Buckets {
             .options(bucket)
             .access(Access::Existing)
             .history(history);
-        self.source
-            .clone()
-            .options(options)
-            .open()
-            .await?
-            .close()
-            .await;
-        Ok(())
+        self.connect(options).await.map(drop)
     }
 
     pub(crate) async fn names(&self) -> Result<Vec<Bucket>> {
@@ -137,6 +149,25 @@ impl Buckets {
     /// Makes the next request open the bucket anew, unless another has done so already.
     pub(crate) fn forget(&self, handle: &Arc<Handle>) {
         self.open.write().retain(|_, it| !Arc::ptr_eq(it, handle));
+    }
+
+    /// A handle whose bucket has gone fails for good. Once the bucket has been created anew, as
+    /// through another server, this gives that handle up.
+    pub(crate) async fn review(&self, handle: &Arc<Handle>, failure: &Error) {
+        if failure.kind() == ErrorKind::Corrupt
+            && !self.is_in_memory
+            && let Ok(_turn) = self.opening.try_acquire()
+            && let options = self.options(handle.store.bucket()).access(Access::Existing)
+            && let Ok(fresh) = Box::pin(self.connect(options)).await
+            && fresh.store.id() != handle.store.id()
+        {
+            self.forget(handle);
+        }
+    }
+
+    /// What every bucket is opened with. They name the server's own.
+    pub(crate) fn common_options(&self) -> &Options {
+        &self.options
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -166,6 +197,11 @@ impl Buckets {
         turn.map_err(|_| unavailable("too many buckets are being opened: try again".into()))
     }
 
+    async fn connect(&self, options: Options) -> Result<Arc<Handle>> {
+        let store = self.source.clone().options(options).open().await?;
+        Ok(Handle::new(store, self.restart))
+    }
+
     async fn open(&self, options: Options) -> Result<Arc<Handle>> {
         let (_turn, bucket) = (self.turn().await?, options.get_bucket().clone());
         if let Some(handle) = self.find(&bucket) {
@@ -173,7 +209,7 @@ impl Buckets {
         }
         // Before and after, so that neither a refusal creates a bucket nor a missing one closes any.
         self.one_to_close(&self.open.read())?;
-        let handle = Handle::new(self.source.clone().options(options).open().await?);
+        let handle = self.connect(options).await?;
         let mut open = self.open.write();
         if !open.contains_key(&bucket)
             && let Some(idle) = self.one_to_close(&open)?
@@ -188,7 +224,10 @@ impl Buckets {
         if open.len() < self.most {
             return Ok(None);
         }
-        let idle = (open.iter()).filter(|(_, it)| !self.is_in_memory && Arc::strong_count(it) == 1);
+        // The server's own stays, or `/readyz` would fail whenever the others are all in use.
+        let may_close = |bucket| !self.is_in_memory && bucket != self.options.get_bucket();
+        let idle =
+            (open.iter()).filter(|(name, it)| may_close(*name) && Arc::strong_count(it) == 1);
         match idle.min_by_key(|(_, handle)| *handle.last_used.lock()) {
             Some((bucket, _)) => Ok(Some(bucket.clone())),
             None => Err(unavailable(format!(

@@ -26,6 +26,14 @@ impl Budget {
         }
     }
 
+    /// `bytes`, which count until they have been written or dropped.
+    pub(crate) fn try_hold(&self, bytes: Bytes) -> Answer<Bytes> {
+        match bytes.len() {
+            ..=SMALL => Ok(bytes),
+            size => Ok(self.try_take(size)?.hold(bytes)),
+        }
+    }
+
     pub(crate) fn try_take(&self, bytes: usize) -> Answer<Room> {
         let taken = (self.kibibytes.clone()).try_acquire_many_owned(self.share(bytes));
         taken.map(Room).map_err(|_| no_room())
@@ -42,7 +50,7 @@ impl Budget {
     }
 }
 
-fn no_room() -> Refusal {
+pub(crate) fn no_room() -> Refusal {
     Refusal::unavailable("too many large requests and replies are on their way: try again")
 }
 

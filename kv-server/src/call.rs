@@ -1,6 +1,7 @@
 //! A request that has been let in, and its way to the store.
 
 use crate::buckets::Handle;
+use crate::budget::{Budget, Room, no_room};
 use crate::refusal::{Answer, Refusal};
 use crate::server::Shared;
 use crate::tokens::{Grant, Right};
@@ -10,6 +11,7 @@ use axum::http::request::Parts;
 use kv_core::{Bucket, Error, ErrorKind, HistoryLimits, Store, quote};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use tokio::time::timeout;
 
 #[derive(Clone)]
 pub(crate) struct Call(Arc<Admitted>);
@@ -22,6 +24,8 @@ struct Admitted {
     /// The highest right that the request has used.
     right: Mutex<Right>,
     handle: Mutex<Option<Arc<Handle>>>,
+    /// A stream or a wait holds on to what its request said, and so to the room that it took.
+    rooms: Mutex<Vec<Room>>,
 }
 
 impl Call {
@@ -45,6 +49,7 @@ impl Call {
             tail,
             right: Mutex::new(Right::Read),
             handle: Mutex::default(),
+            rooms: Mutex::default(),
         })))
     }
 
@@ -82,6 +87,32 @@ impl Call {
 
     pub(crate) fn may_have_written(&self) -> bool {
         *self.0.right.lock() > Right::Read
+    }
+
+    /// Keeps `room` for as long as the request lasts.
+    pub(crate) fn keep(&self, room: Room) {
+        self.0.rooms.lock().push(room);
+    }
+
+    /// Waits for the turn to read up to `bytes` from the store.
+    pub(crate) async fn reserve(&self, bytes: usize) -> Answer<()> {
+        self.reserve_in(&self.shared().reading, bytes).await
+    }
+
+    pub(crate) async fn reserve_in(&self, budget: &Budget, bytes: usize) -> Answer<()> {
+        let patience = self.shared().buckets.common_options().backend_timeout();
+        let room = timeout(patience, budget.take(bytes)).await;
+        self.keep(room.map_err(|_| no_room())??);
+        Ok(())
+    }
+
+    /// Like [`Self::reserve`], for so many values. One alone is answered as soon as it is read.
+    pub(crate) async fn reserve_values(&self, count: usize) -> Answer<()> {
+        let largest = self.shared().buckets.common_options().get_max_value_bytes();
+        match count {
+            ..=1 => Ok(()),
+            _ => self.reserve(count.saturating_mul(largest)).await,
+        }
     }
 
     /// The bucket that the request has used, if any.

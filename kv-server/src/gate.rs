@@ -1,6 +1,6 @@
 //! What every request passes through: the token, the bounds, the log and the metrics.
 
-use crate::budget::{Room, SMALL};
+use crate::budget::SMALL;
 use crate::call::{Call, unauthorized};
 use crate::limits::{BODY_BYTES, STOP_GRACE};
 use crate::meter;
@@ -124,18 +124,23 @@ impl Gate {
             return Err(Refusal::stopping());
         }
         // Nobody without a token gets to fill the budget.
-        let (body, _rooms) = match call {
-            Some(_) if !body.is_end_stream() => self.receive(body).await?,
-            _ => Default::default(),
+        let body = match call {
+            Some(call) if !body.is_end_stream() => self.receive(body, call).await?,
+            _ => Bytes::new(),
         };
         let mut response = next.run(Request::from_parts(parts, body.into())).await;
         match response.extensions_mut().remove::<Refusal>() {
-            Some(refusal) => Err(refusal),
+            Some(refusal) => {
+                if let Some(handle) = call.and_then(Call::handle) {
+                    self.shared.buckets.review(&handle, &refusal.error).await;
+                }
+                Err(refusal)
+            }
             None => self.charge(response, call).await,
         }
     }
 
-    async fn receive(&self, body: Body) -> Answer<(Bytes, Vec<Room>)> {
+    async fn receive(&self, body: Body, call: &Call) -> Answer<Bytes> {
         let patience = self.shared.limits.client_timeout;
         let stopped = async {
             self.shared.stop.cancelled().await;
@@ -148,20 +153,20 @@ impl Gate {
         };
         tokio::select! {
             biased;
-            whole = self.read(body) => whole,
+            whole = self.read(body, call) => whole,
             () = stopped => Err(Refusal::stopping()),
             refusal = too_slow => Err(refusal),
         }
     }
 
     /// The budget is charged for what has come, and not for what a header promises.
-    async fn read(&self, body: Body) -> Answer<(Bytes, Vec<Room>)> {
+    async fn read(&self, body: Body, call: &Call) -> Answer<Bytes> {
         let too_large = || Refusal::too_large(format!("a body has at most {BODY_BYTES} bytes"));
         if body.size_hint().lower() > BODY_BYTES as u64 {
             return Err(too_large());
         }
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-        let (mut rooms, mut paid) = (Vec::new(), SMALL);
+        let mut paid = SMALL;
         let cut_off = |_| Refusal::invalid("the body is cut off or badly framed");
         while let Some(chunk) = chunks.try_next().await.map_err(cut_off)? {
             let length = bytes.len() + chunk.len();
@@ -169,12 +174,12 @@ impl Gate {
                 return Err(too_large());
             }
             if length > paid {
-                rooms.push(self.shared.budget.try_take(length - paid + SMALL)?);
+                call.keep(self.shared.budget.try_take(length - paid + SMALL)?);
                 paid = length + SMALL;
             }
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes.into(), rooms))
+        Ok(bytes.into())
     }
 
     /// Makes a large reply count against the budget until the client has read it.

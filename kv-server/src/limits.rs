@@ -8,6 +8,8 @@ pub(crate) const HEAD_BYTES: usize = 64 << 10;
 pub(crate) const PAGE_ITEMS: usize = 1000;
 /// Of keys and values. A page has one item even if that is more.
 pub(crate) const PAGE_BYTES: usize = 4 << 20;
+/// What a listing may hold at once, with the page that it has from the store.
+pub(crate) const LISTING_BYTES: usize = 8 << 20;
 pub(crate) const RECONCILE_ENTRIES: usize = 100_000;
 pub(crate) const OWNER_BYTES: usize = 256;
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -30,6 +32,10 @@ pub struct Limits {
     /// Bytes of all the requests, replies and events above 16 KiB that are on their way. The
     /// default is 256 MiB.
     pub buffered_bytes: usize,
+    /// Bytes that the transactions and listings under way could read, if every value were of the
+    /// largest size. Further ones wait their turn, for up to the store's timeout. Streams of
+    /// keys, which last as long as their readers like, have as much again. The default is 1 GiB.
+    pub reading_bytes: usize,
     /// How long a client may take over its headers or its body, stay idle, or read nothing of a
     /// reply. The default is 30 s.
     pub client_timeout: Duration,
@@ -46,6 +52,7 @@ impl Default for Limits {
             waits: 4_000,
             open_buckets: 64,
             buffered_bytes: 256 << 20,
+            reading_bytes: 1 << 30,
             client_timeout: Duration::from_secs(30),
             heartbeat: Duration::from_secs(10),
         }

@@ -28,7 +28,7 @@ pub struct Builder {
 
 impl Builder {
     /// The timeout and the largest value, for every bucket. The bucket that they name is created at
-    /// the start, and is the one that `/readyz` asks.
+    /// the start, and is the one that `/readyz` asks. They must not set access or history.
     pub fn options(mut self, options: Options) -> Self {
         self.options = options;
         self
@@ -56,7 +56,13 @@ impl Builder {
     /// Opens the store, so that a wrong URL fails now.
     pub async fn open(self) -> Result<Server> {
         let (url, limits) = (self.url.expose(), self.limits);
-        let source = kv_connect::Builder::new(url).options(self.options.access(Access::Create));
+        if self.options.get_access() != Access::Create || self.options.get_history().is_some() {
+            return Err(Error::invalid(
+                "a server's options set neither access nor history: each token has its access, and \
+                 each bucket its history",
+            ));
+        }
+        let source = kv_connect::Builder::new(url).options(self.options);
         let source =
             (self.credentials_file.iter()).fold(source, kv_connect::Builder::credentials_file);
         let first = source.clone().open().await?;
@@ -68,6 +74,8 @@ impl Builder {
             concealer: Concealer::new(url, self.credentials_file.as_deref(), &info),
             tokens: watch::Sender::new(self.tokens),
             budget: Budget::new(limits.buffered_bytes),
+            reading: Budget::new(limits.reading_bytes),
+            scanning: Budget::new(limits.reading_bytes),
             streams: Places::new("streams", limits.streams),
             waits: Places::new("lock waits", limits.waits),
             connections: Places::new("connections", limits.connections),
@@ -95,6 +103,10 @@ pub(crate) struct Shared {
     pub(crate) tokens: watch::Sender<Tokens>,
     pub(crate) limits: Limits,
     pub(crate) budget: Budget,
+    /// For values that have yet to be read, and so have no size.
+    pub(crate) reading: Budget,
+    /// The same for streams of keys, whose slow readers must hold up nothing else.
+    pub(crate) scanning: Budget,
     pub(crate) streams: Places,
     pub(crate) waits: Places,
     pub(crate) connections: Places,

@@ -1,6 +1,5 @@
 //! Replies that last: server-sent events, and JSON that is slow to come.
 
-use crate::budget::SMALL;
 use crate::call::Call;
 use crate::extract::Json;
 use crate::refusal::{Answer, Refusal};
@@ -33,7 +32,7 @@ pub(crate) struct ServerSentEvent {
 /// What a stream sends for one item.
 pub(crate) enum Frame {
     /// A block, at once.
-    Now(Vec<u8>),
+    Now(Bytes),
     /// A cursor that can wait for the next heartbeat.
     Later(Cursor),
 }
@@ -51,12 +50,16 @@ impl Frame {
 }
 
 /// JSON has no line break, so nothing in it can start another field.
-fn block(fields: String, data: &impl Serialize) -> Vec<u8> {
-    let mut block = (fields + "data: ").into_bytes();
-    // Our shapes have only text as their keys, and memory takes every write.
-    let _ = serde_json::to_writer(&mut block, data);
+fn block(fields: String, data: &impl Serialize) -> Bytes {
+    let mut block = json((fields + "data: ").into_bytes(), data);
     block.extend(b"\n\n");
-    block
+    block.into()
+}
+
+fn json(mut after: Vec<u8>, data: &impl Serialize) -> Vec<u8> {
+    // Our shapes have only text as their keys, and memory takes every write.
+    let _ = serde_json::to_writer(&mut after, data);
+    after
 }
 
 /// Sends `items` as server-sent events, until they end or fail, or the call is dismissed.
@@ -72,12 +75,12 @@ pub(crate) fn events<T: Send + 'static>(
         heartbeat.max(Duration::from_millis(1)),
     );
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let dismissed = call.clone();
+    let (dismissed, payer) = (call.clone(), call.clone());
+    let frames = items.then(move |item| framed(payer.clone(), item, frame));
     let sender = Sender {
         dismissed: async move { dismissed.dismissed().await }.boxed(),
         call,
-        items: items.boxed(),
-        frame,
+        frames: frames.boxed(),
         heartbeat,
         unsent: None,
         _place: place,
@@ -93,49 +96,49 @@ pub(crate) fn events<T: Send + 'static>(
     unbuffered("text/event-stream", blocks)
 }
 
-struct Sender<T> {
+/// The item's frame, once there is room for it.
+async fn framed<T>(call: Call, item: kv_core::Result<T>, frame: fn(&T) -> Frame) -> Answer<Frame> {
+    let (item, budget) = (item?, &call.shared().budget);
+    let size = match frame(&item) {
+        Frame::Now(block) => match (block.len(), budget.try_hold(block)) {
+            (_, Ok(block)) => return Ok(Frame::Now(block)),
+            (size, Err(_)) => size,
+        },
+        later => return Ok(later),
+    };
+    // Streams share the item, so they wait with that and not each with its own text of it.
+    let room = Box::pin(budget.take(size)).await?;
+    Ok(match frame(&item) {
+        Frame::Now(block) => Frame::Now(room.hold(block)),
+        later => later,
+    })
+}
+
+struct Sender {
     call: Call,
     dismissed: BoxFuture<'static, Refusal>,
-    items: BoxStream<'static, kv_core::Result<T>>,
-    frame: fn(&T) -> Frame,
+    frames: BoxStream<'static, Answer<Frame>>,
     heartbeat: Interval,
     unsent: Option<Cursor>,
     _place: OwnedSemaphorePermit,
 }
 
-impl<T> Sender<T> {
+impl Sender {
     async fn next(&mut self) -> Answer<Option<Bytes>> {
         loop {
-            let item = tokio::select! {
+            let frame = tokio::select! {
                 biased;
                 refusal = &mut self.dismissed => return Err(refusal),
                 _ = self.heartbeat.tick() => return Ok(Some(self.beat())),
-                item = self.items.next() => item.transpose()?,
+                frame = self.frames.next() => frame.transpose()?,
             };
-            let Some(item) = item else { return Ok(None) };
-            let size = match (self.frame)(&item) {
-                Frame::Later(cursor) => {
-                    self.unsent = Some(cursor);
-                    continue;
-                }
-                Frame::Now(block) => {
+            match frame {
+                Some(Frame::Later(cursor)) => self.unsent = Some(cursor),
+                Some(Frame::Now(block)) => {
                     self.unsent = None;
-                    if block.len() <= SMALL {
-                        return Ok(Some(block.into()));
-                    }
-                    match self.call.shared().budget.try_take(block.len()) {
-                        Ok(room) => return Ok(Some(room.hold(block.into()))),
-                        Err(_) => block.len(),
-                    }
+                    return Ok(Some(block));
                 }
-            };
-            // Streams share the item, so they wait with that and not each with its own text of it.
-            let room = tokio::select! {
-                refusal = &mut self.dismissed => return Err(refusal),
-                room = self.call.shared().budget.take(size) => room?,
-            };
-            if let Frame::Now(block) = (self.frame)(&item) {
-                return Ok(Some(room.hold(block.into())));
+                None => return Ok(None),
             }
         }
     }
@@ -152,7 +155,7 @@ impl<T> Sender<T> {
             return None;
         }
         let failed = Failed::from(&shared.concealed(&refusal.error));
-        Some(block(format!("event: {ERROR_EVENT}\n"), &failed).into())
+        Some(block(format!("event: {ERROR_EVENT}\n"), &failed))
     }
 }
 
@@ -169,12 +172,13 @@ pub(crate) async fn patiently<T: Serialize + Send + 'static>(
     let in_flight = call.shared().in_flight.token();
     let rest = stream::unfold(Some((work, call, in_flight)), move |state| async move {
         let (mut work, call, in_flight) = state?;
-        let json = match timeout(heartbeat, &mut work).await {
-            Err(_) => return Some(("\n".into(), Some((work, call, in_flight)))),
-            Ok(Ok(answer)) => serde_json::to_vec(&answer),
-            Ok(Err(it)) => serde_json::to_vec(&Failed::from(&call.shared().concealed(&it.error))),
+        let Ok(answer) = timeout(heartbeat, &mut work).await else {
+            return Some(("\n".into(), Some((work, call, in_flight))));
         };
-        Some((json.ok()?.into(), None))
+        let shared = call.shared();
+        let reply = answer.and_then(|it| shared.budget.try_hold(json(Vec::new(), &it).into()));
+        let failed = |it: Refusal| json(Vec::new(), &Failed::from(&shared.concealed(&it.error)));
+        Some((reply.unwrap_or_else(|it| failed(it).into()), None))
     });
     Ok(unbuffered(
         "application/json",

@@ -1,7 +1,7 @@
 //! Runs the `console` examples of docs/cli.md and docs/http.md, each in order, in one shell.
 
 use crate::harness::{Kv, NATS, REDIS, Running};
-use crate::serve::Served;
+use crate::serve::{Served, TOKEN};
 use std::fs;
 use std::process::Command;
 
@@ -52,17 +52,20 @@ fn the_servers_examples_work_with_its_list_of_tokens() {
             .find_map(|it| it.strip_prefix(language))
             .unwrap()
     };
-    let kv = Kv::new().with("TOKEN", "replace-with-openssl-rand-hex-32");
+    let kv = Kv::new().with("TOKEN", TOKEN);
     kv.write("tokens.yaml", block("yaml"));
+    // Whoever copies the list must not be left with tokens that the whole world knows.
+    let copied = kv.run("serve --listen 127.0.0.1:0 --tokens tokens.yaml");
+    copied.fails(2, &["16"]);
+    let list = block("yaml").replace("CHANGE-ME", TOKEN);
+    kv.write("tokens.yaml", list.replace("CHANGE-THIS", &TOKEN[1..]));
     let server = Served::start(&kv, "--tokens tokens.yaml");
     let kv = kv.with("URL", &server.url);
     check_examples(&page, 10, &kv);
     // A version manager's `python3` finds itself through the real home.
     let mut python = Command::new("python3");
     python.args(["-c", block("python")]).env("no_proxy", "*");
-    python
-        .env("URL", &server.url)
-        .env("TOKEN", "replace-with-openssl-rand-hex-32");
+    python.env("URL", &server.url).env("TOKEN", TOKEN);
     Running::start(python).finish().exits(0);
 }
 

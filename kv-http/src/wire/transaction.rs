@@ -74,6 +74,11 @@ impl Transaction {
         (self.writes.iter()).any(|write| matches!(write.op, Op::Put | Op::Incr))
     }
 
+    /// How many values its result can have.
+    pub fn values(&self) -> usize {
+        self.checks.len() + self.reads.len()
+    }
+
     /// The request that carries it out in `scoped`.
     pub fn on<'a>(&'a self, scoped: &'a ScopedStore) -> Result<request::Transaction<'a>> {
         // A key that is read many times counts as one, but its value would be in the reply as often.

@@ -2,6 +2,7 @@
 
 use super::events;
 use super::prelude::*;
+use crate::limits::LISTING_BYTES;
 use crate::stream::{self, Frame};
 use kv_core::{Item, Update};
 use kv_http::protocol::{Happened, Place, ScanRequest, Scanned, WatchRequest};
@@ -28,6 +29,8 @@ pub(super) fn add(routes: Routes) -> Routes {
 async fn scan(call: Call, Json(request): Json<ScanRequest>) -> Answer {
     let items = request.on(&call.store_to_read().await?)?;
     let place = call.shared().streams.take()?;
+    call.reserve_in(&call.shared().scanning, LISTING_BYTES)
+        .await?;
     let frame = |item: &Item| Frame::data(None, &Scanned::from(item));
     Ok(stream::events(call, place, SCAN_HEARTBEAT, items, frame))
 }
@@ -41,8 +44,7 @@ async fn scan(call: Call, Json(request): Json<ScanRequest>) -> Answer {
 )]
 async fn watch(call: Call, Json(request): Json<WatchRequest>) -> Answer {
     let (filter, from) = request.parse()?;
-    let store = call.existing().await?;
-    let store = store.ok_or_else(|| events::missing(&call, from.as_ref()))?;
+    let store = events::watched(&call, from.as_ref()).await?;
     let frame = |update: &Update| match update {
         Update::Event(event) => Frame::data(Some(event.cursor()), &Happened::from(event)),
         other => Frame::progress(other.cursor()),

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use futures::future::join_all;
-use kv_core::backend::{Action, Transaction};
+use kv_core::backend::{Action, Condition, Step, Transaction};
 use kv_core::limits::MAX_TRANSACTION_KEYS;
 use kv_core::{Error, Result, Scope, Store};
 use kv_http::protocol::{Batch, BatchReply, CommitReply, Disrupted, Found, Operated, Operation};
@@ -33,6 +33,8 @@ async fn batch(call: Call, Json(Batch { operations }): Json<Batch>) -> Answer<Js
         .into_iter()
         .map(Work::parse)
         .collect::<Result<Vec<_>>>()?;
+    call.reserve_values(work.iter().map(Work::values).sum())
+        .await?;
     let actions = || work.iter().flat_map(Work::actions);
     let writes = actions().any(|action| *action != Action::None);
     let stores = actions().any(|action| matches!(action, Action::Put(_) | Action::Add(_)));
@@ -74,6 +76,15 @@ impl Work {
             Self::Commit(_, transaction) => transaction.steps(),
         };
         steps.iter().map(|step| &step.write.action)
+    }
+
+    /// How many values its result can have.
+    fn values(&self) -> usize {
+        let Self::Commit(_, transaction) = self else {
+            return 1;
+        };
+        let shows = |step: &&Step| step.reads || step.write.condition != Condition::Always;
+        transaction.steps().iter().filter(shows).count()
     }
 
     async fn run(self, store: &Store) -> Result<Operated> {

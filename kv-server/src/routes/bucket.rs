@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::stream::patiently;
-use kv_core::{ErrorKind, HistoryLimits, Store};
+use kv_core::{Error, ErrorKind, HistoryLimits, Store};
 use kv_http::protocol::{BucketInfo, BucketName, Buckets, Destroy, Maintain, Maintained, Open};
 
 pub(super) fn add(routes: Routes) -> Routes {
@@ -25,7 +25,8 @@ async fn list_buckets(call: Call) -> Answer<Json<Buckets>> {
 
 /// Check that a bucket exists, or create it
 ///
-/// It also makes the server open anew a bucket that was removed or lost behind its back.
+/// With the access `write`, it also makes the server open anew a bucket that was removed or lost
+/// behind its back.
 #[utoipa::path(post, path = "/v1/{bucket}/open", request_body = Open,
     responses((status = 200, description = "It exists", body = BucketName)),
 )]
@@ -58,13 +59,13 @@ async fn still_existing(call: &Call) -> Answer<Option<Store>> {
     let Some(store) = call.existing().await? else {
         return Ok(None);
     };
+    let is_gone = |error: &Error| matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound);
     match store.info().await {
         Ok(info) if info.history.is_some() || info.format_version.is_none() => {
             return Ok(Some(store));
         }
-        Err(error) if !matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound) => {
-            return Err(error.into());
-        }
+        // From here on everyone finds the bucket empty, which is not for a reader to decide.
+        Err(error) if !is_gone(&error) || !call.may(Right::Write) => return Err(error.into()),
         _ => call.forget_bucket(),
     }
     call.existing().await
@@ -118,6 +119,6 @@ async fn destroy(call: Call, Json(request): Json<Destroy>) -> Answer {
         caller.forget_bucket();
         Answer::Ok(BucketName::from(caller.bucket()))
     });
-    let lost = |_| kv_core::Error::new(ErrorKind::OutcomeUnknown, "the removal was cut short");
+    let lost = |_| Error::new(ErrorKind::OutcomeUnknown, "the removal was cut short");
     patiently(call, async move { work.await.map_err(lost)? }).await
 }

@@ -42,8 +42,7 @@ struct Selection {
 /// Follow changes
 ///
 /// Each event's `data` is a `Changed`, and its `id` a cursor. No write after the reply's headers is
-/// missed. A stream that fails ends with an event of the type `error`. A missing bucket is created
-/// only for a token that may write.
+/// missed. A stream that fails ends with an event of the type `error`. A missing bucket is 404.
 #[utoipa::path(get, path = "/v1/{bucket}/events",
     params(InScope, Selection, ("Last-Event-ID" = Option<String>, Header, nullable = false,
         description = "Resume after this cursor, whatever `from` and `checkpoint` say")),
@@ -66,10 +65,7 @@ async fn follow_events(
         .filter(|it| !it.is_empty())
         .or(selection.from.as_deref());
     let mut from = from.map(str::parse::<Cursor>).transpose()?;
-    let store = match call.existing().await? {
-        None if from.is_none() && call.may(Right::Write) => call.store_to_write().await?,
-        found => found.ok_or_else(|| missing(&call, from.as_ref()))?,
-    };
+    let store = watched(&call, from.as_ref()).await?;
     if let (None, Some(name)) = (&from, selection.checkpoint) {
         from = Checkpoint::new(&store, name)?.load().await?;
     }
@@ -83,9 +79,15 @@ async fn follow_events(
 }
 
 /// What a cursor leads to is gone with its bucket.
-pub(super) fn missing(call: &Call, from: Option<&Cursor>) -> Refusal {
-    let missing = call.missing();
-    from.map_or(missing.clone(), |_| Error::lagged(missing.error).into())
+pub(super) async fn watched(call: &Call, from: Option<&Cursor>) -> Answer<Store> {
+    call.existing()
+        .await?
+        .ok_or_else(|| match (from, call.missing().error) {
+            (Some(_), missing) => Error::lagged(missing).into(),
+            (None, missing) => Refusal::not_found(format!(
+                r#"{missing}: write to it first, or send {{"create": true}} to its route `open`"#
+            )),
+        })
 }
 
 pub(super) async fn subscribe(

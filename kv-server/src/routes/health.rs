@@ -23,10 +23,14 @@ async fn healthz() -> &'static str {
 #[utoipa::path(get, path = "/readyz", responses((status = 200, description = "It does", body = String)))]
 async fn readyz(Extension(shared): Extension<Arc<Shared>>) -> Answer<&'static str> {
     let asking = async {
-        match shared.buckets.existing(&shared.own_bucket).await? {
-            Some(handle) => handle.store.ping().await,
-            None => Ok(()),
+        let Some(handle) = shared.buckets.existing(&shared.own_bucket).await? else {
+            return Ok(());
+        };
+        let answer = handle.store.ping().await;
+        if let Err(error) = &answer {
+            shared.buckets.review(&handle, error).await;
         }
+        answer
     };
     // Whoever asks has shown no token, and so is not told why.
     asking.await.map(|()| "ok\n").map_err(|error| {

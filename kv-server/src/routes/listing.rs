@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::extract::switch;
-use crate::limits::{PAGE_BYTES, PAGE_ITEMS};
+use crate::limits::{LISTING_BYTES, PAGE_BYTES, PAGE_ITEMS};
 use futures::{StreamExt, TryStreamExt};
 use kv_core::{Item, KeyInfo, Listing};
 use std::num::NonZeroUsize;
@@ -50,6 +50,7 @@ async fn list_keys(
     Query(paging): Query<Paging>,
 ) -> Answer<Json<Page>> {
     let scope = at.scope()?;
+    call.reserve(LISTING_BYTES).await?;
     let scoped = call.store_to_read().await?.scope(scope);
     let mut listing = match paging.values {
         true => (paging.apply(scoped.list(&paging.prefix)))

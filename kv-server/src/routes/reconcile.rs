@@ -1,7 +1,7 @@
 //! Makes the keys under a prefix equal to a list.
 
 use super::prelude::*;
-use crate::limits::RECONCILE_ENTRIES;
+use crate::limits::{LISTING_BYTES, RECONCILE_ENTRIES};
 use kv_core::{Error, ErrorKind, ReconcileError};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess};
 use std::collections::BTreeMap;
@@ -78,6 +78,7 @@ async fn reconcile(
         Ok((it.key, value))
     });
     let entries = entries.collect::<kv_core::Result<Vec<_>>>()?;
+    call.reserve(LISTING_BYTES).await?;
     let store = call
         .store_to_commit(!request.dry_run, !entries.is_empty())
         .await?;

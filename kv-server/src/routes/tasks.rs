@@ -1,7 +1,7 @@
 //! The operations of n8n's KV Storage node and its trigger. No field is a template.
 
 use super::prelude::*;
-use crate::limits::LONGEST_WAIT;
+use crate::limits::{LISTING_BYTES, LONGEST_WAIT};
 use crate::stream::patiently;
 use kv_core::{Cursor, Error, ErrorKind};
 use kv_tasks::Data;
@@ -73,6 +73,9 @@ async fn run_storage_task(
         ("window", duration_text("window", task.window)?.into()),
     ];
     let storage = Storage::new(&task.instance, fields, task.val.as_deref())?;
+    if !storage.writes() {
+        call.reserve(2 * LISTING_BYTES).await?;
+    }
     let store = call.store_to_commit(storage.writes(), storage.stores_values());
     Ok(Json(exactly(&Box::pin(storage.run(&store.await?)).await?)?))
 }

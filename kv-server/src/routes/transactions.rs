@@ -19,6 +19,7 @@ async fn transact(
     Json(request): Json<Transaction>,
 ) -> Answer<Json<Transacted>> {
     let scope = at.scope()?;
+    call.reserve_values(request.values()).await?;
     let store = call
         .store_to_commit(request.writes(), request.stores())
         .await?;

@@ -210,20 +210,24 @@ async fn k15_a_lock_that_the_servers_store_has_lost_is_withheld() {
 }
 
 #[tokio::test]
-async fn k15_a_handle_withholds_the_locks_of_a_bucket_that_was_replaced_under_it() {
+async fn k15_the_locks_that_a_server_had_in_memory_are_withheld_after_its_restart() {
     let mut site = Site::over("memory:", patient(), Limits::default()).await;
     let store = open(site.address()).await;
-    assert!(
-        Lock::new(&store, "job")
-            .unwrap()
-            .check()
-            .await
-            .unwrap()
-            .is_idle()
-    );
+    let lock = Lock::new(&store, "job").unwrap();
+    lock.force_release().await.unwrap();
+    assert!(lock.check().await.unwrap().is_idle());
     site.stop().await;
     site.restart().await;
     until(async || disruption(&store).await == Some(Cause::Wipe)).await;
+
+    // Nor does a caller get the lock who never knew the old bucket.
+    let newcomer = open(site.address()).await;
+    assert_eq!(disruption(&newcomer).await, Some(Cause::Restart));
+    for bucket in ["kv", "other"] {
+        let route = format!("/v1/{bucket}/locks/acquire");
+        let check = site.post(&route, serde_json::json!({"name": "job"})).await;
+        assert_eq!(check["state"], "running", "{check}");
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Server-sent events and checkpoints.
 
-use crate::site::{READER, Site};
+use crate::site::Site;
 use serde_json::json;
 use std::time::Duration;
 
@@ -52,11 +52,9 @@ async fn a_quiet_stream_has_heartbeats_that_move_its_id_on() {
 #[tokio::test]
 async fn lost_history_is_410_or_an_error_event() {
     let site = Site::start().await;
-    site.ask("GET /v1/new/events")
-        .token(READER)
-        .send()
-        .await
-        .fails(404, "not_found");
+    let missing = site.ask("GET /v1/new/events").send().await;
+    assert!(missing.fails(404, "not_found").contains("`open`"));
+    site.post("/v1/new/open", json!({"create": true})).await;
     let mut stream = site.ask("GET /v1/new/events").stream().await;
     let start = stream.headers["kv-cursor"].to_str().unwrap().to_owned();
     site.post("/v1/new/destroy", json!({"yes": true})).await;

@@ -1,8 +1,8 @@
 //! Mounting, a store that fails, and a clean stop.
 
 use crate::locks::{ACQUIRE, await_waiters, wait};
-use crate::site::{ADMIN, Site, patient, rest_of, tokens, until};
-use kv_core::Options;
+use crate::site::{ADMIN, READER, Site, patient, rest_of, tokens, until};
+use kv_core::{Access, ErrorKind, HistoryLimits, Options};
 use kv_server::{Limits, Metrics, Server};
 use kv_testbed::Redis;
 use serde_json::json;
@@ -93,6 +93,37 @@ async fn a_bucket_that_was_removed_behind_the_server_is_missing_once_it_is_opene
             .fails(404, "not_found");
         site.put("k", "new").await;
         assert_eq!(site.ask("GET /v1/kv/keys/k").send().await.body, "new");
+    }
+}
+
+#[tokio::test]
+async fn a_lost_bucket_fails_whatever_a_reader_does_until_any_server_creates_it_anew() {
+    let redis = Redis::start().unwrap();
+    let (url, limits) = (redis.url(), Limits::default);
+    let first = Site::over(&url, patient(), limits()).await;
+    let second = Site::over(&url, patient(), limits()).await;
+    first.put("k", "old").await;
+    first.post("/v1/kv/destroy", json!({"yes": true})).await;
+
+    let get = async || second.ask("GET /v1/kv/keys/k").send().await;
+    get().await.fails(500, "corrupt");
+    let open = second.ask("POST /v1/kv/open").token(READER).body("{}");
+    open.send().await.fails(500, "corrupt");
+    get().await.fails(500, "corrupt");
+
+    first.put("k", "new").await;
+    until(async || get().await.body == "new").await;
+}
+
+#[tokio::test]
+async fn options_that_the_server_would_override_are_refused() {
+    let history = HistoryLimits::new(1, 1);
+    for options in [
+        patient().access(Access::ReadOnly),
+        patient().history(history),
+    ] {
+        let opened = Server::builder("memory:", tokens()).options(options).open();
+        assert_eq!(opened.await.unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
 

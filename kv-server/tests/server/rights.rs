@@ -151,7 +151,7 @@ async fn a_read_creates_no_bucket() {
             "{}"
         };
         let request = site.ask(&filled(&route, "new")).body(body);
-        let only_reads = route.starts_with(['G', 'D']) && !route.ends_with("events");
+        let only_reads = route.starts_with(['G', 'D']);
         request
             .token(if only_reads { ADMIN } else { READER })
             .start()
