@@ -7,8 +7,8 @@
 //! ```
 //!
 //! `revision` is optional: the source's highest, which no lock token there exceeds. An export of one
-//! scope names it there, as `scope`. The last line tells a whole export from one that stopped at a
-//! line break.
+//! scope names it there, as `scope`, and one with a value past the default limit gives its size, as
+//! `max_value_bytes`. The last line tells a whole export from one that stopped at a line break.
 
 use crate::output::Record;
 use kv_core::limits::{DEFAULT_MAX_VALUE_BYTES, check_deadline, check_key};
@@ -20,8 +20,8 @@ use std::io::{BufRead, Read};
 const FORMAT: &str = "kv-export";
 const VERSION: u64 = 1;
 
-/// Room for the largest value with every byte escaped as `\u0000`.
-const MAX_LINE_BYTES: usize = 8 << 20;
+/// A line has room for this many times the largest value, since a byte may be escaped as `\u0000`.
+const LINE_TO_VALUE: usize = 8;
 
 /// The scopes to list for an export. [`is_portable`] then narrows them.
 pub(crate) fn scopes() -> ScopeSet {
@@ -87,6 +87,8 @@ struct Header {
     #[serde(default)]
     revision: u64,
     scope: Option<Scope>,
+    #[serde(default)]
+    max_value_bytes: usize,
 }
 
 /// An entry or the trailer. A misspelt `expires_at` must not make an entry permanent.
@@ -127,6 +129,11 @@ impl<R: BufRead> Reader<R> {
     /// The source's highest revision, or 0 if the export does not say.
     pub(crate) fn revision(&self) -> u64 {
         self.header.revision
+    }
+
+    /// The largest value that the export may have.
+    pub(crate) fn max_value_bytes(&self) -> usize {
+        self.header.max_value_bytes.max(DEFAULT_MAX_VALUE_BYTES)
     }
 
     /// The scopes that were exported, those without entries included.
@@ -170,7 +177,7 @@ impl<R: BufRead> Reader<R> {
             return self.finish(line.entries).map(|()| None);
         }
         self.entries += 1;
-        line.into_entry(self.line).map(Some)
+        line.into_entry(self.line, self.max_value_bytes()).map(Some)
     }
 
     fn finish(&mut self, announced: Option<u64>) -> Result<()> {
@@ -189,14 +196,15 @@ impl<R: BufRead> Reader<R> {
 
     /// The next line that is not blank.
     fn text(&mut self) -> Result<Option<String>> {
+        let limit = (self.max_value_bytes().max(1 << 20)).saturating_mul(LINE_TO_VALUE);
         loop {
             self.line += 1;
             let mut bytes = Vec::new();
-            let mut source = (&mut self.source).take(MAX_LINE_BYTES as u64 + 1);
+            let mut source = (&mut self.source).take((limit as u64).saturating_add(1));
             match source.read_until(b'\n', &mut bytes) {
                 Ok(0) => return Ok(None),
-                Ok(..=MAX_LINE_BYTES) => {}
-                Ok(_) => return Err(too_large("line", MAX_LINE_BYTES)),
+                Ok(length) if length <= limit => {}
+                Ok(_) => return Err(too_large("line", limit)),
                 Err(cause) => return Err(Error::invalid(format!("cannot read it: {cause}"))),
             }
             let text = str::from_utf8(&bytes)
@@ -210,7 +218,7 @@ impl<R: BufRead> Reader<R> {
 }
 
 impl Line {
-    fn into_entry(self, line: u64) -> Result<Entry> {
+    fn into_entry(self, line: u64, max_value_bytes: usize) -> Result<Entry> {
         let missing = |field| Error::invalid(format!("the entry has no {field:?}"));
         let scope = self.scope.ok_or_else(|| missing("scope"))?;
         if !is_portable(&scope) {
@@ -220,8 +228,8 @@ impl Line {
         let key = self.key.ok_or_else(|| missing("key"))?;
         check_key(&key)?;
         let value = kv_http::wire::given_value(self.value, self.value_base64.as_deref())?;
-        if value.len() > DEFAULT_MAX_VALUE_BYTES {
-            return Err(too_large("value", DEFAULT_MAX_VALUE_BYTES));
+        if value.len() > max_value_bytes {
+            return Err(too_large("value", max_value_bytes));
         }
         Ok(Entry {
             line: Some(line),

@@ -47,6 +47,13 @@ impl Spool {
         self.0.prepare(sql).map(Contents).map_err(unusable)
     }
 
+    /// The size of the largest value.
+    pub(crate) fn largest(&self) -> Result<usize> {
+        let sql = "SELECT ifnull(max(length(value)), 0) FROM entries";
+        let size = self.0.query_row(sql, [], |row| row.get::<_, u32>(0));
+        size.map(|it| it as usize).map_err(unusable)
+    }
+
     fn insert(&self, sql: &str, entry: &Entry) -> Result<()> {
         let deadline = entry.expires_at.map(|at| at.as_micros().cast_signed());
         let (scope, value) = (entry.scope.to_string(), entry.value.as_bytes());

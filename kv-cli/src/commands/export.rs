@@ -3,6 +3,7 @@ use crate::output::{Output, Progress};
 use crate::settings::Settings;
 use crate::{archive, snapshot, tokens};
 use kv_core::Access;
+use kv_core::limits::DEFAULT_MAX_VALUE_BYTES;
 
 /// Write a bucket's entries, with their deadlines, to stdout as JSON Lines
 #[derive(Debug, clap::Args)]
@@ -28,7 +29,11 @@ impl Export {
         let scope = is_of_one_scope.then(|| settings.scoped(store.clone()).scope().clone());
         let scopes = scope.clone().map_or_else(archive::scopes, Into::into);
         let snapshot = snapshot::take(&store, scopes, "").await?;
-        let header = archive::header().with("revision", tokens::highest(&store).await?);
+        let mut header = archive::header().with("revision", tokens::highest(&store).await?);
+        let largest = snapshot.largest()?;
+        if largest > DEFAULT_MAX_VALUE_BYTES {
+            header = header.with("max_value_bytes", largest);
+        }
         output.json(&match scope {
             Some(scope) => header.with("scope", scope),
             None => header,

@@ -4,7 +4,7 @@ use crate::parse;
 use crate::settings::Settings;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::{Cursor, Event, EventKind, Filter, Item, Result, Scope, Store, Value};
+use kv_core::{Access, Cursor, Event, EventKind, Filter, Item, Result, Scope, Store, Value};
 use kv_events::{Follow, Followed, Trigger};
 use kv_http::wire::{Changed, Numbers};
 
@@ -48,7 +48,7 @@ pub(crate) struct Watch {
 impl Watch {
     pub(super) async fn run(self, settings: &Settings, output: &mut Output) -> Outcome {
         let mut filter = Filter::new(settings.scopes(self.all_scopes)?);
-        let store = settings.open().await?;
+        let store = self.open(settings).await?;
         filter = filter.prefix(self.prefix.as_deref().unwrap_or_default());
         if !self.kind.is_empty() {
             filter = filter.kinds(self.kind.iter().copied());
@@ -64,6 +64,19 @@ impl Watch {
             outcome = self.print_all(items, output) => outcome,
             () = output::reader_left() => Ok(Status::DONE),
         }
+    }
+
+    /// A new watch needs a place in the bucket's history, so it creates a missing bucket. One that
+    /// resumes does not: its events went with the bucket.
+    async fn open(&self, settings: &Settings) -> Outcome<Store> {
+        if self.from.is_none() {
+            return settings.open().await;
+        }
+        let bucket = settings.bucket()?;
+        settings.connect(Access::Existing).await?.map_err(|_| {
+            let message = format!("there is no bucket {:?}", bucket.as_str());
+            explain(kv_core::Error::lagged(message))
+        })
     }
 
     async fn subscribe(&self, store: &Store, filter: Filter) -> Result<(Cursor, Items)> {

@@ -19,6 +19,7 @@ impl Signal {
     pub(crate) const CHILD: Self = Self(libc::SIGCHLD);
     pub(crate) const CONT: Self = Self(libc::SIGCONT);
     pub(crate) const HUP: Self = Self(libc::SIGHUP);
+    pub(crate) const INT: Self = Self(libc::SIGINT);
     pub(crate) const KILL: Self = Self(libc::SIGKILL);
     pub(crate) const TERM: Self = Self(libc::SIGTERM);
     pub(crate) const TSTP: Self = Self(libc::SIGTSTP);
@@ -28,12 +29,8 @@ impl Signal {
     pub(crate) const WINCH: Self = Self(libc::SIGWINCH);
 
     /// Those that ask a process to end.
-    pub(crate) const INTERRUPTS: [Self; 4] = [
-        Self::TERM,
-        Self(libc::SIGINT),
-        Self(libc::SIGQUIT),
-        Self::HUP,
-    ];
+    pub(crate) const INTERRUPTS: [Self; 4] =
+        [Self::TERM, Self::INT, Self(libc::SIGQUIT), Self::HUP];
 
     /// Those that mean what a program makes of them, and end one that makes nothing of them. PIPE
     /// and the faults are left out, since they tell a process of its own acts.

@@ -26,6 +26,8 @@ pub(super) enum Report {
     /// The command runs, with this process id.
     Started(i32),
     Stopped(Signal),
+    /// INT ended the command while it had the terminal.
+    Interrupted,
     /// The tree is gone. This is the command's exit status, unless the guardian had to end it.
     Gone(Option<u8>),
 }

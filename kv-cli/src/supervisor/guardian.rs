@@ -145,6 +145,10 @@ impl Guardian {
         let ended = self.ended;
         self.end_tree(ended.is_some_and(WaitStatus::exited)).await;
         if let Some(terminal) = self.terminal() {
+            let signal = ended.and_then(WaitStatus::terminating_signal);
+            if signal == Some(Signal::INT.as_raw()) && terminal.is_with(command) {
+                self.channel.send(Report::Interrupted);
+            }
             terminal.take_back(command);
         }
         ended.and_then(Status::of_child)

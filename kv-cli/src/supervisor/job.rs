@@ -25,6 +25,8 @@ const RESUME_AFTER: Duration = Duration::from_millis(50);
 pub(crate) enum Ending {
     /// The command ended while the lock was held.
     Finished(Status),
+    /// The same, by a Ctrl-C that reached nobody else, because the command had the terminal.
+    Interrupted,
     /// The command was stopped because the lock was lost, or was about to be.
     LockLost,
     /// The command was killed because its guardian was.
@@ -86,7 +88,7 @@ impl Job {
     /// grace only until `succeeded` resolves.
     pub(crate) async fn run(mut self, signals: &mut Interrupts, succeeded: impl Future) -> Ending {
         let mut succeeded = pin!(succeeded.fuse());
-        let mut is_lost = false;
+        let (mut is_lost, mut got_interrupt, mut was_ctrl_c) = (false, false, false);
         loop {
             // Until there is a command, its signals wait.
             let command = self.tree.command;
@@ -94,7 +96,10 @@ impl Job {
                 report = self.channel.recv() => match report {
                     Some(Report::Started(pid)) => self.tree.command = Pid::from_raw(pid),
                     Some(Report::Stopped(signal)) => self.command_stopped(signal),
-                    Some(Report::Gone(status)) => return self.finish(status.map(Status::new)).await,
+                    Some(Report::Interrupted) => was_ctrl_c = !got_interrupt,
+                    Some(Report::Gone(status)) => {
+                        return self.finish(status.map(Status::new), was_ctrl_c).await;
+                    }
                     None => return self.stand_in().await,
                 },
                 renewed = self.lock.renewed(), if !is_lost => match renewed {
@@ -108,14 +113,17 @@ impl Job {
                     }
                 },
                 _ = &mut succeeded, if is_lost => self.channel.send(Order::Deadline(Moment::now())),
-                signal = signals.next(), if command.is_some() => self.heed(signal),
+                signal = signals.next(), if command.is_some() => {
+                    got_interrupt |= signal == Signal::INT;
+                    self.heed(signal);
+                }
                 signal = self.notices.next(), if command.is_some() => self.heed(signal),
                 () = sleep(RESUME_AFTER), if self.is_suspended => self.resume(),
             }
         }
     }
 
-    async fn finish(mut self, status: Option<Status>) -> Ending {
+    async fn finish(mut self, status: Option<Status>, was_ctrl_c: bool) -> Ending {
         let status = status.filter(|_| self.lock.is_held());
         // Where nobody reaps orphans, the guardian would stay as a zombie.
         let _ = waitpid(Some(self.guardian), WaitOptions::empty());
@@ -123,7 +131,11 @@ impl Job {
             // It may have spared a daemon just before it would have heard of the loss.
             self.kill_tree().await;
         }
-        status.map_or(Ending::LockLost, Ending::Finished)
+        match status {
+            Some(_) if was_ctrl_c => Ending::Interrupted,
+            Some(status) => Ending::Finished(status),
+            None => Ending::LockLost,
+        }
     }
 
     async fn kill_tree(&mut self) {

@@ -98,6 +98,24 @@ fn ctrl_c_ends_the_command_and_frees_the_lock() {
 }
 
 #[test]
+fn ctrl_c_ends_the_calling_script_too_but_a_status_of_130_does_not() {
+    for shell in ["sh", "bash"] {
+        let kv = Kv::new();
+        kv.write(
+            "script",
+            "kv lock run job -- sh -c 'exit 130'
+            kv lock run job -- sh -c 'echo started; exec sleep 600'
+            echo carried on",
+        );
+        let mut session = on_terminal(&kv, &format!("exec {shell} script"));
+        session.stdout.await_text("started");
+        session.send(CTRL_C);
+        assert!(!screen(session, 130).contains("carried on"), "{shell}");
+        assert_eq!(kv.json(0, "lock status job")["held"], false);
+    }
+}
+
+#[test]
 fn ctrl_z_returns_to_the_shell_and_fg_goes_on() {
     for redirection in ["", "< /dev/null"] {
         let kv = Kv::new();

@@ -40,6 +40,19 @@ fn a_pipe_moves_every_scope_and_deadline_between_any_two_backends() {
     }
 }
 
+#[tokio::test]
+async fn a_value_past_the_default_limit_comes_back_from_an_export() {
+    // Each of its bytes takes six in the export.
+    let (kv, large) = (Kv::new(), vec![0; 1_500_000]);
+    let source = kv_sqlite::Builder::from_path(kv.path("source.db"))
+        .options(kv_core::Options::new().max_value_bytes(large.len()));
+    let source = source.open().await.unwrap();
+    source.cluster().put("large", large.clone()).await.unwrap();
+    kv.shell("kv export --store sqlite:source.db | kv import")
+        .exits(0);
+    assert!(kv.run("get large").stdout == large);
+}
+
 #[test]
 fn imported_entries_are_what_the_other_commands_see() {
     let kv = Kv::new();

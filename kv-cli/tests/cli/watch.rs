@@ -77,10 +77,13 @@ fn a_snapshot_with_a_cursor_is_followed_by_every_event_after_the_cursor() {
 }
 
 #[test]
-fn a_cursor_from_another_store_exits_74() {
-    let cursor = cursor_now(&Kv::new());
-    let ran = Kv::new().run(["watch", "--from", &cursor]).exits(74);
-    assert!(ran.stderr.contains("--snapshot"), "{ran:?}");
+fn a_cursor_from_another_store_exits_74_and_creates_no_bucket() {
+    let (cursor, kv) = (cursor_now(&Kv::new()), Kv::new());
+    kv.ok("put k v");
+    let resume = |bucket| kv.run(["watch", "--from", &cursor, "--bucket", bucket]);
+    resume("kv").fails(74, &["--snapshot"]);
+    resume("typo").fails(74, &["no bucket \"typo\"", "--snapshot"]);
+    assert_eq!(kv.ok("buckets"), "kv\n");
 }
 
 #[test]

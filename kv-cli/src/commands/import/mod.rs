@@ -52,6 +52,8 @@ impl Import {
         let whole = self.prune.then(|| self.read_whole(&mut reader));
         let whole = whole.transpose().map_err(untouched)?;
         let store = self.open(settings, reader.revision()).await?;
+        let options = (store.options().clone()).max_value_bytes(reader.max_value_bytes());
+        let store = Store::new(store.backend().clone(), options);
         let mut importer = Importer::start(store, self.dry_run).await?;
         let result = match &whole {
             Some(whole) => importer.restore(whole, reader.scopes(), output).await,

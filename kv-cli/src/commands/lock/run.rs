@@ -1,6 +1,6 @@
 use super::{Locks, Taking, described, help};
 use crate::exit::{Failure, Outcome, Status};
-use crate::signals::{Interrupts, Signal};
+use crate::signals::{Interrupts, Signal, with_default_action};
 use crate::supervisor::{Ending, Job};
 use crate::{output, parse};
 use futures::FutureExt;
@@ -89,7 +89,13 @@ impl Run {
             Ok(job) => (guard, job.run(&mut interrupts, self.successor(&lock)).await),
             Err(failure) => (guard.unused(), Ending::Finished(failure.report())),
         };
-        self.release(guard, ending, grace, &mut interrupts).await
+        let was_ctrl_c = matches!(ending, Ending::Interrupted);
+        let status = self.release(guard, ending, grace, &mut interrupts).await?;
+        if was_ctrl_c {
+            // A script that called us stops only if it gets the signal, and sees us die of it.
+            with_default_action(Signal::INT, || Signal::INT.send_to_own_group());
+        }
+        Ok(status)
     }
 
     /// Resolves once a lock that we have lost has no room left for us.
@@ -179,6 +185,7 @@ impl Run {
         };
         let status = match ending {
             Ending::Finished(status) => status,
+            Ending::Interrupted => Status::of_signal(Signal::INT.as_raw()),
             Ending::GuardianLost => {
                 output::warn("the command was killed, because its guardian process was");
                 Status::of_signal(Signal::KILL.as_raw())
