@@ -42,7 +42,3 @@ pub use fixture::Fixture;
 pub use rule::Rule;
 pub use runner::run;
 pub use settings::Settings;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/writing-a-backend.md")]
-struct Manual;

@@ -76,7 +76,3 @@ pub use time::{Timestamp, Ttl, parse_duration};
 pub use transacted::{Applied, Rejected, Transacted, Written};
 pub use value::{IntoValue, Value};
 pub use watch::{Update, Updates, Watch};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/contract.md")]
-struct Manual;

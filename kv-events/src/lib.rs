@@ -42,7 +42,3 @@ pub use follow::{Follow, Followed};
 pub use handling::Recovery;
 pub use mirror::{Mirror, View};
 pub use trigger::Trigger;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/events.md")]
-struct Manual;

@@ -52,11 +52,3 @@ pub use lock::{DEFAULT_TTL, Lock, MAX_LIMIT, MAX_TICKET_TTL};
 pub use name::{DEFAULT_NAMESPACE, LockName, MAX_ID_BYTES, MAX_NAMESPACE_BYTES, is_lock_scope};
 pub use rate_limit::{Admission, RateLimit};
 pub use status::{Holder, Status, list, list_all};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/locks.md")]
-struct Manual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

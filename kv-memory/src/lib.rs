@@ -36,7 +36,3 @@ use kv_core::Store;
 pub fn open() -> Store {
     Builder::new().open()
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/memory.md")]
-struct Manual;

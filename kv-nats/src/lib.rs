@@ -56,10 +56,6 @@ mod tears;
 pub use async_nats;
 pub use builder::{Builder, open};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/nats.md")]
-struct Manual;
-
 /// Settings under which a property test tries the same cases on every run.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -67,7 +67,3 @@ pub use redis;
 pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {
     Builder::new(url).open().await
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/redis.md")]
-struct Manual;

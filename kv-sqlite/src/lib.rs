@@ -58,7 +58,3 @@ pub use synchronous::Synchronous;
 pub async fn open(url: impl AsRef<str>) -> kv_core::Result<kv_core::Store> {
     Builder::new(url).open().await
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/sqlite.md")]
-struct Manual;

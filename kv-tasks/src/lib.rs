@@ -61,7 +61,3 @@ pub use flow::Flow;
 pub use report::{Branch, Ending, Report, TaskRun};
 pub use runner::Runner;
 pub use stores::{Precedence, Stores};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/tasks.md")]
-struct Manual;

@@ -1,4 +1,4 @@
-//! Runs the `console` examples of docs/cli.md and docs/http.md, each in order, in one shell.
+//! Runs the `console` examples of the manual, each page's in order, in one shell.
 
 use crate::harness::{Kv, NATS, REDIS, Running};
 use crate::serve::{Served, TOKEN};
@@ -38,10 +38,12 @@ fn page(name: &str) -> String {
 
 #[test]
 fn every_example_prints_what_the_manual_shows() {
-    let kv = Kv::new()
-        .with("REDIS_URL", REDIS.url())
-        .with("NATS_URL", NATS.url());
-    check_examples(&page("cli.md"), 20, &kv);
+    for (name, more_than) in [("cli.md", 20), ("guide.md", 5)] {
+        let kv = Kv::new()
+            .with("REDIS_URL", REDIS.url())
+            .with("NATS_URL", NATS.url());
+        check_examples(&page(name), more_than, &kv);
+    }
 }
 
 #[test]
