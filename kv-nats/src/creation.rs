@@ -48,7 +48,8 @@ pub(crate) async fn create(
     }
 }
 
-/// Creates a bucket's second stream, with at least the replicas of its first.
+/// Creates a bucket's second stream, with at least the replicas of its first. It holds the locks, so
+/// it gets the default even beside a bucket that has fewer, if the cluster can place that many.
 pub(crate) async fn create_beside(
     first: &Facts,
     stream: &Stream,
@@ -56,17 +57,26 @@ pub(crate) async fn create_beside(
     shape: Shape,
     until: Instant,
 ) -> Attempt<StreamInfo> {
-    let replicas = shape.replicas.unwrap_or(1).max(first.config.num_replicas);
-    let create = |max_bytes| create_with(stream, label, replicas, max_bytes, until);
-    match (
-        create(shape.max_bytes).await,
-        u64::try_from(first.config.max_bytes),
-    ) {
-        (Err(Fault::Refused(it)), Ok(size @ 1..)) if it.needs_max_bytes() => {
-            create(Some(size)).await
+    let create = async |replicas| {
+        let create = |max_bytes| create_with(stream, label, replicas, max_bytes, until);
+        let size = u64::try_from(first.config.max_bytes);
+        match (create(shape.max_bytes).await, size) {
+            (Err(Fault::Refused(it)), Ok(size @ 1..)) if it.needs_max_bytes() => {
+                create(Some(size)).await
+            }
+            (created, _) => created,
         }
-        (created, _) => created,
+    };
+    let least = shape.replicas.unwrap_or(1).max(first.config.num_replicas);
+    let can_replicate =
+        first.clustered && check_replication(DEFAULT_REPLICAS, first.server).is_ok();
+    if can_replicate && shape.replicas.is_none() && least < DEFAULT_REPLICAS {
+        match create(DEFAULT_REPLICAS).await {
+            Err(Fault::Refused(it)) if it.is_about_placement() || it.needs_a_cluster() => {}
+            created => return created,
+        }
     }
+    create(least).await
 }
 
 async fn create_with(

@@ -1,8 +1,9 @@
-//! Listings: the names of the matching subjects from the stream's leader or, if they are many, from a feed. Then each one's last
-//! message, many at a time. Only the names are held in memory. A new server gives a short listing
-//! in one batch.
+//! Listings: the names of the matching subjects from the stream's leader or, if they are many, from
+//! a feed. Then each one's last message, many at a time. Only the names are held in memory. A new
+//! server gives a short listing in one batch.
 
-use crate::jetstream::{Attempt, StreamState};
+use crate::jetstream::{Attempt, StreamState, unavailable};
+use crate::link::pause;
 use crate::shard::Shard;
 use crate::span::Span;
 use crate::streams::{Part, Streams};
@@ -62,10 +63,8 @@ impl Shard {
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Attempt<Names> {
         let mut addresses = BTreeSet::new();
-        // A leader that was replaced, and lacks the latest names, has not got this far.
         let barrier = self.barrier(self.deadline()).await?;
-        let reply = self.names_in_one_reply(filter).await?;
-        let state = match reply.filter(|state| state.last_seq >= barrier) {
+        let state = match self.names_in_one_reply(filter, barrier).await? {
             Some(mut state) => {
                 for full in std::mem::take(&mut state.subjects).into_keys() {
                     let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
@@ -75,7 +74,7 @@ impl Shard {
                 state
             }
             None => {
-                let mut span = Span::all_under(self, filter).await?;
+                let mut span = Span::all_under(self, filter, barrier).await?;
                 while let Some(batch) = span.next().await? {
                     let found = batch.into_iter().map(|it| Address::of(it.subject, &wanted));
                     addresses.extend(found.flatten());
@@ -89,7 +88,7 @@ impl Shard {
         })
     }
 
-    async fn names_in_one_reply(&self, filter: &str) -> Attempt<Option<StreamState>> {
+    async fn names_in_one_reply(&self, filter: &str, barrier: u64) -> Attempt<Option<StreamState>> {
         let (facts, until) = (self.facts(), self.deadline());
         if filter == ">" && facts.state.num_subjects > NAMES_AT_ONCE {
             return Ok(None);
@@ -101,8 +100,16 @@ impl Shard {
                 return Ok(None);
             }
         }
-        let info = self.stream.subjects(filter, 0, until).await?;
-        Ok((info.total <= info.state.subjects.len()).then_some(info.state))
+        for tries in 2.. {
+            let info = self.stream.subjects(filter, 0, until).await?;
+            // A leader that was replaced, and lacks the latest names, has not got this far.
+            if info.state.last_seq >= barrier {
+                return Ok((info.total <= info.state.subjects.len()).then_some(info.state));
+            } else if !pause(tries, until).await {
+                break;
+            }
+        }
+        Err(unavailable("the leader of the bucket's replicas is behind").into())
     }
 
     async fn item(&self, address: Address) -> Result<Option<Item>> {
@@ -139,12 +146,8 @@ impl Shard {
 
 pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Result<Item>> {
     let listing = async move {
-        let until = streams.cluster.deadline();
-        let Some(shard) = streams
-            .holding(Part::of(scan.kind()), until)
-            .await?
-            .cloned()
-        else {
+        let (part, until) = (Part::of(scan.kind()), streams.cluster.deadline());
+        let Some(shard) = streams.holding(part, until).await?.cloned() else {
             return Ok(stream::empty().boxed());
         };
         shard.catch_up(until).await?;
@@ -169,6 +172,7 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             && shard.facts().can_read_in_batches()
             && let Some(mut items) = shard.batch(&filter, wanted).await?
         {
+            check_holder(&streams, part, &shard).await?;
             if is_reverse {
                 items.reverse();
             }
@@ -181,12 +185,13 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
         let first = (names.addresses.into_iter(), names.mean_message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
         Ok::<_, Error>(paged(first, move |(mut rest, value_bytes)| {
-            let shard = shard.clone();
+            let (streams, shard) = (streams.clone(), shard.clone());
             async move {
                 let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, most);
                 let reads = rest.by_ref().take(count).map(|it| shard.item(it));
                 let reads: Vec<_> = reads.collect();
                 let items = try_join_all(reads).await?;
+                check_holder(&streams, part, &shard).await?;
                 let items: Vec<_> = items.into_iter().flatten().collect();
                 let largest = items.iter().map(|item| item.value().len()).max();
                 let next = (rest.len() > 0).then_some((rest, largest.unwrap_or(0)));
@@ -195,4 +200,14 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
         }))
     };
     stream::once(listing).try_flatten().boxed()
+}
+
+/// Keys look absent in a stream that was replaced meanwhile, or that their scopes have left.
+async fn check_holder(streams: &Streams, part: Part, shard: &Arc<Shard>) -> Attempt<()> {
+    let until = shard.deadline();
+    streams.confirm(shard, until).await?;
+    match streams.holding(part, until).await? {
+        Some(holder) if Arc::ptr_eq(holder, shard) => Ok(()),
+        _ => Err(unavailable("the bucket was converted to format 2 during the listing").into()),
+    }
 }

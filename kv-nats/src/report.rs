@@ -43,6 +43,17 @@ pub(crate) async fn describe(streams: &Streams, until: Instant) -> Attempt<Info>
     let obstacle = streams.obstacle().filter(|_| is_in_place);
     let exposed = |cause| format!("stock tools can still remove scopes and locks: {cause}");
     info.warnings.extend(obstacle.map(exposed));
+    let lone = streams.shards().filter(|shard| {
+        let facts = shard.facts();
+        facts.clustered && !facts.is_replicated() && shard.settings.shape.replicas != Some(1)
+    });
+    info.warnings.extend(lone.map(|shard| {
+        format!(
+            "{0} has one replica, and is lost with that server's disk: run `nats stream edit {0} \
+             --replicas 3`, or add replicas=1 to the URL",
+            shard.stream.name
+        )
+    }));
     let troubles = streams.shards().filter_map(|it| it.trouble.lock().clone());
     info.warnings.extend(troubles);
     info.details = details;

@@ -16,12 +16,10 @@ use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 /// A write that lands further than this past the last one known may be in a new stream.
 const LEAP: u64 = 100_000;
-/// A server that has just joined its cluster may not know of a stream for this long.
-const JOINING: Duration = Duration::from_millis(500);
 
 pub(crate) struct Shard {
     pub(crate) stream: Arc<Stream>,
@@ -133,13 +131,7 @@ impl Shard {
     /// Reads the stream's settings and state anew. One that was replaced counts as missing.
     pub(crate) async fn refresh(&self, until: Instant) -> Attempt<(Arc<Facts>, StreamInfo)> {
         let (moment, reached) = (Moment::now(&self.stream), self.newest());
-        let info = match self.stream.info(until).await {
-            Err(Fault::NoBucket) if self.facts().clustered => {
-                sleep(JOINING).await;
-                self.stream.info(until).await
-            }
-            info => info,
-        };
+        let info = self.stream.info(until).await;
         let read = info.and_then(|info| Ok((Arc::new(Facts::new(&info, &self.stream)?), info)));
         let (facts, info) = read.inspect_err(|_| self.suspect.store(true, Relaxed))?;
         if let Some(time) = info.ts {

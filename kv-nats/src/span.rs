@@ -2,6 +2,7 @@
 
 use crate::jetstream::{Attempt, Delivery, Feed, Lookup, Payloads, unavailable};
 use crate::shard::Shard;
+use crate::subject::BARRIER;
 use futures::future::try_join_all;
 use std::ops::RangeInclusive;
 use tokio::time::Instant;
@@ -19,6 +20,8 @@ pub(crate) struct Span<'a> {
     is_open: bool,
     /// Whether there may be nothing more, so that the leader is asked before the feed.
     seems_done: bool,
+    /// A stored barrier that the feed must reach, or 0. A replaced leader says "no more" too soon.
+    barrier: u64,
 }
 
 impl<'a> Span<'a> {
@@ -33,16 +36,23 @@ impl<'a> Span<'a> {
             last: *range.end(),
             is_open: false,
             seems_done: false,
+            barrier: 0,
         }
     }
 
     /// The headers of every message under a filter. It reads on to the stream's present end, where
-    /// a key is found whose message was replaced and removed meanwhile.
-    pub(crate) async fn all_under(shard: &'a Shard, filter: &'a str) -> Attempt<Self> {
-        let end = shard.refresh(shard.deadline()).await?.1.state.last_seq;
-        let last = end.max(shard.newest());
+    /// a key is found whose message was replaced and removed meanwhile. Given a
+    /// [barrier](Shard::barrier), it gets at least that far, and gives the barriers too.
+    pub(crate) async fn all_under(
+        shard: &'a Shard,
+        filter: &'a str,
+        barrier: u64,
+    ) -> Attempt<Self> {
+        let (facts, info) = shard.refresh(shard.deadline()).await?;
+        let last = info.state.last_seq.max(shard.newest()).max(barrier);
         Ok(Self {
             is_open: true,
+            barrier: if facts.stores_barriers() { barrier } else { 0 },
             ..Self::new(shard, 1..=last).under(filter)
         })
     }
@@ -69,13 +79,16 @@ impl<'a> Span<'a> {
     /// The next messages, if any. Only the leader can say that there are no more.
     pub(crate) async fn next(&mut self) -> Attempt<Option<Vec<Delivery>>> {
         let until = self.shard.deadline();
+        let behind = || unavailable("the NATS consumer is behind its stream").into();
         while !self.is_done() {
-            if self.seems_done {
+            if self.next <= self.barrier {
+                if Instant::now() >= until {
+                    return Err(behind());
+                }
+            } else if self.seems_done {
                 let rest = Lookup::From(self.filter, self.next);
                 match self.shard.read(rest, until).await? {
-                    Some(_) if Instant::now() >= until => {
-                        return Err(unavailable("the NATS consumer is behind its stream").into());
-                    }
+                    Some(_) if Instant::now() >= until => return Err(behind()),
                     Some(rest) if self.is_open => self.last = self.last.max(rest.sequence),
                     Some(rest) if rest.sequence <= self.last => {}
                     _ => break,
@@ -100,8 +113,9 @@ impl<'a> Span<'a> {
         let mut feed = match self.feed.take() {
             Some(feed) => feed,
             None => {
-                let stream = &self.shard.stream;
-                (stream.feed_under(self.filter, self.next, self.payloads, until)).await?
+                let (stream, mut filters) = (&self.shard.stream, vec![self.filter]);
+                filters.extend((self.barrier > 0 && self.filter != ">").then_some(BARRIER));
+                (stream.feed_under(&filters, self.next, self.payloads, until)).await?
             }
         };
         let mut batch = match feed.next().await {

@@ -14,11 +14,14 @@ use crate::shard::{Moment, Shard};
 use kv_core::backend::Disruption;
 use kv_core::{Access, Bucket, Error, ErrorKind, Result, ScopeKind};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use tokio::time::{Instant, timeout_at};
 
 /// A conversion's copy starts at least this far past the stock bucket, which goes on meanwhile.
 const HEAD_START: u64 = 1 << 24;
+/// Stands for a run of the server that has ended, so that the present one counts as a restart.
+const LOST_RUN: u64 = 1;
 
 /// The scopes that share a stream. As a number, it is their place in a cursor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub(crate) struct Streams {
     own_stream: Arc<Stream>,
     own: OnceLock<Own>,
     converting: tokio::sync::Mutex<()>,
+    /// Set once the stock bucket was seen in format 2 with no other scope's message.
+    has_no_originals: AtomicBool,
     /// Why the bucket stays in format 1.
     obstacle: Mutex<Option<Error>>,
     /// Held while history is cut to make room. If that was in vain, it has the sum of the streams'
@@ -100,6 +105,7 @@ impl Streams {
             own_stream,
             own: OnceLock::new(),
             converting: tokio::sync::Mutex::default(),
+            has_no_originals: AtomicBool::new(false),
             obstacle: Mutex::default(),
             making_room: tokio::sync::Mutex::default(),
         };
@@ -195,8 +201,13 @@ impl Streams {
             Err(Fault::Failed(error)) if error.kind() == ErrorKind::PermissionDenied => Err(error),
             Err(fault) => return Err(fault),
         };
-        if facts.format.is_none() && conversion::has_scopes(&self.cluster, until).await? {
-            return Ok(Found::InPlace);
+        // A power cut can take the copy's whole stream, and leave the label and the originals.
+        let may_be_lost = absence.is_ok() && !self.has_no_originals.load(Relaxed);
+        if facts.format.is_none() || may_be_lost {
+            if conversion::has_scopes(&self.cluster, until).await? {
+                return Ok(Found::InPlace);
+            }
+            self.has_no_originals.store(facts.format.is_some(), Relaxed);
         }
         Ok(absence?)
     }
@@ -237,7 +248,11 @@ impl Streams {
         let birth = Birth {
             bucket: facts.id,
             first: first_sequence().max(info.state.last_seq.saturating_add(lead)),
-            boot: facts.boot.unwrap_or(0),
+            boot: match facts.format == Some(FORMAT) && inherits {
+                // An earlier copy is gone, with any locks that were granted in it.
+                true => LOST_RUN,
+                false => facts.boot.unwrap_or(0),
+            },
             inherits,
         };
         let settings = &self.cluster.settings;

@@ -38,6 +38,8 @@ pub(super) struct Census {
     /// In order. Every other message in the range can go.
     pub(super) keepers: Vec<Keeper>,
     pub(super) messages: u64,
+    /// The sequence of the last of them.
+    newest: Option<u64>,
     /// At least the size of what can go.
     pub(super) surplus_bytes: u64,
     /// When the copies will be on disk whose originals are kept until then.
@@ -56,7 +58,7 @@ impl Census {
         let hashers = [RandomState::new(), RandomState::new()];
         let mut last = HashMap::<[u64; 2], Keeper>::new();
         let mut originals = HashMap::new();
-        let (mut messages, mut bytes, mut flushed) = (0, 0, None);
+        let (mut messages, mut bytes, mut newest, mut flushed) = (0, 0, None, None);
         let mut span = Span::new(shard, range.clone());
         while let Some(mut batch) = span.next().await? {
             match purpose {
@@ -71,7 +73,7 @@ impl Census {
                     bytes: u32::try_from(size(&message) + MESSAGE_OVERHEAD).unwrap_or(u32::MAX),
                     has_value: message.record.state.has_value(),
                 };
-                messages += 1;
+                (messages, newest) = (messages + 1, Some(keeper.sequence));
                 bytes += u64::from(keeper.bytes);
                 let replaced = last.insert(hash, keeper);
                 match replaced.zip(unflushed_copy(shard, &message.record, now)) {
@@ -94,6 +96,7 @@ impl Census {
             surplus_bytes: bytes - keepers.iter().map(|it| u64::from(it.bytes)).sum::<u64>(),
             keepers,
             messages,
+            newest,
             flushed,
         })
     }
@@ -113,6 +116,13 @@ impl Census {
         let start = self.keepers.first().map_or(end + 1, |it| it.sequence);
         self.range = start..=end;
         start
+    }
+
+    /// If nothing must stay, leaves only the last message in the range, and gives its sequence.
+    pub(super) fn skip_to_newest(&mut self) -> Option<u64> {
+        let newest = self.newest.filter(|_| self.keepers.is_empty())?;
+        self.range = newest..=*self.range.end();
+        Some(newest)
     }
 
     pub(super) fn drop_markers(&mut self) {

@@ -155,6 +155,10 @@ impl Round<'_> {
             match ledger.write(shard, shard.deadline()).await {
                 // With nothing removed, the horizon need not move.
                 Err(fault) if fault.is_full() && done.events == 0 => {}
+                // Without room for a claim, the old ledger may itself have been removed.
+                Ok(false) if matches!(self.occasion, Occasion::Full(..)) => {
+                    Ledger::raise(shard, ledger.horizon).await?;
+                }
                 written => drop(written?),
             }
         }
@@ -194,7 +198,13 @@ impl Round<'_> {
         if !is_whole {
             return sweep.run(census, Removal::PurgeUnseen, done).await;
         }
-        let cut = sweep.cut(census.skip_dead_start()).await?;
+        let mut cut = sweep.cut(census.skip_dead_start()).await?;
+        // A cut needs a message to stop at, and in a full stream none may follow the dead ones.
+        if cut == 0
+            && let Some(newest) = census.skip_to_newest()
+        {
+            cut = sweep.cut(newest).await?;
+        }
         done.events += cut;
 
         let kept = census.keepers.len() as u64;

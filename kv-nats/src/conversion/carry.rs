@@ -1,6 +1,7 @@
 //! Copies the scopes' messages in order, with their history, so that old cursors can go on.
 
 use super::Inheritance;
+use super::stragglers::is_cover;
 use crate::compaction::Ledger;
 use crate::jetstream::{Attempt, Lookup, Published};
 use crate::label::Birth;
@@ -89,7 +90,8 @@ impl<'a> Carrier<'a> {
                     self.whole_after = self.whole_after.max(sequence - 1);
                 }
                 self.through = sequence;
-                if subject::is_scoped(&message.subject) {
+                // An earlier conversion, which a power cut undid, may have left covers.
+                if subject::is_scoped(&message.subject) && !is_cover(&message.record) {
                     parcels.push(self.parcel(message.subject, message.record));
                 }
             }
@@ -155,7 +157,8 @@ impl<'a> Carrier<'a> {
         self.whole_after = self.through;
         for subject in subjects {
             let until = self.source.deadline();
-            let record = match self.source.last(&subject, until).await? {
+            let last = self.source.last(&subject, until).await?;
+            let record = match last.filter(|it| !is_cover(it)) {
                 Some(last) => last,
                 None => {
                     let time = self.source.estimate(until).await?;
@@ -208,10 +211,11 @@ impl<'a> Carrier<'a> {
 
 /// The revision of each subject that has a value.
 async fn entries(shard: &Shard) -> Attempt<HashMap<String, Revision>> {
-    let (mut entries, mut span) = (HashMap::new(), Span::all_under(shard, SCOPED).await?);
+    let mut entries = HashMap::new();
+    let mut span = Span::all_under(shard, SCOPED, 0).await?.with_values();
     while let Some(mut batch) = span.next().await? {
         shard.void_tears(&mut batch).await?;
-        for message in batch {
+        for message in batch.into_iter().filter(|it| !is_cover(&it.record)) {
             match message.record.state.has_value() {
                 true => entries.insert(message.subject, message.record.origin().revision),
                 false => entries.remove(&message.subject),

@@ -4,9 +4,10 @@
 //! off meanwhile, it can first get one more request through. So for a while its writes are taken
 //! over, and each lock that is used gets a fence in the stock bucket, which it takes for a holder.
 
-use super::Occasion;
 use super::inheritance::{Inheritance, Stage};
+use super::{Occasion, relabel};
 use crate::jetstream::{Attempt, unavailable};
+use crate::label::FORMAT;
 use crate::record::{Life, Met, Record, State};
 use crate::shard::Shard;
 use crate::span::Span;
@@ -52,6 +53,12 @@ pub(crate) async fn fence_lock(
 /// Takes over late writes, and removes what is due. It is true while originals are left.
 pub(crate) async fn tidy(streams: &Streams, occasion: Occasion) -> Attempt<bool> {
     let may_write = streams.cluster.settings.may_configure();
+    let cluster = &streams.cluster;
+    // An update replaces all of a stream's settings, so one that began earlier puts the label back.
+    let is_set_back = cluster.facts().format.is_some_and(|it| it < FORMAT);
+    if may_write && is_set_back && streams.own().is_some() {
+        cluster.reconfigure(cluster.deadline(), relabel).await?;
+    }
     let Some(left) = Leftovers::of(streams).filter(|_| may_write) else {
         return Ok(false);
     };
@@ -91,12 +98,17 @@ fn is_lock_subject(subject: &str) -> bool {
     subject::address(subject).is_some_and(|(scope, key)| is_lock(&scope, &key))
 }
 
+/// Whether this is a fence, or the marker that ends a late write. Neither says what its key holds.
+pub(super) fn is_cover(record: &Record) -> bool {
+    record.value == FENCE
+}
+
 /// Whether a caller asked for this message. A stock client's delete, an expiry or a copy by
 /// compaction concerns only the leftover.
 fn is_write(record: &Record) -> bool {
     let met = record.stamp.map(|stamp| stamp.met);
     let is_delete = matches!(met, Some(Met::Live { .. }));
-    record.value != FENCE && record.copy_of().is_none() && (record.state.has_value() || is_delete)
+    !is_cover(record) && record.copy_of().is_none() && (record.state.has_value() || is_delete)
 }
 
 impl<'a> Leftovers<'a> {
@@ -170,7 +182,7 @@ impl<'a> Leftovers<'a> {
         while Instant::now() < until {
             let last = self.stock.last(subject, until).await?;
             if let Some(last) = &last {
-                if last.value == FENCE && last.state.has_value() == (life != Life::Ended) {
+                if is_cover(last) && last.state.has_value() == (life != Life::Ended) {
                     return Ok(());
                 } else if last.sequence > self.inheritance.cut
                     && is_write(last)

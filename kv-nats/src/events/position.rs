@@ -31,7 +31,7 @@ pub(super) fn unborn(epoch: StoreId) -> Position {
 
 /// After all of a message's events.
 pub(super) fn after(epoch: StoreId, record: &Record) -> Position {
-    Position::new(epoch, record.sequence, checksum(record.time))
+    Position::new(epoch, record.sequence, checksum(record.stored))
 }
 
 /// No position of the stream is past this one.

@@ -2,12 +2,14 @@
 
 use super::interests::Interest;
 use super::stream_log::StreamLog;
-use crate::jetstream::{Attempt, Lookup, unavailable};
+use crate::jetstream::{Attempt, Lookup, REPEAT_AFTER, unavailable};
 use crate::record::{Met, Record, State};
 use crate::shard::Shard;
+use crate::tears::Verdict;
 use bytes::Bytes;
 use kv_core::{OldValue, Scope, Timestamp};
 use std::collections::HashMap;
+use tokio::time::Instant;
 
 const RECENT_SUBJECTS: usize = 200_000;
 const RECENT_VALUE_BYTES: usize = 8 << 20;
@@ -252,12 +254,28 @@ impl Inquiry {
         Ok(Predecessor::Unknown)
     }
 
-    /// The server finds messages only forwards, so this closes in on the one before ours.
+    /// A message before ours, which is the last unless a replica that is behind gave it.
+    async fn likely_predecessor(&self, shard: &Shard) -> Attempt<Option<Record>> {
+        let before = self.record.sequence - 1;
+        if !shard.facts().can_read_in_batches() || before == 0 {
+            return Ok(None);
+        }
+        let (subjects, patience) = ([&*self.subject], Instant::now() + REPEAT_AFTER);
+        let batch = shard.stream.last_of_each(&subjects, Some(before), patience);
+        let found = batch.await.and_then(|mut it| it.pop()).map(|it| it.record);
+        let Some(found) = found.filter(|it| it.sequence <= before) else {
+            return Ok(None);
+        };
+        let verdict = shard.verdict(&found, shard.deadline()).await?;
+        Ok((verdict == Verdict::Whole).then_some(found))
+    }
+
+    /// The leader finds messages only forwards, so this closes in on the one before ours.
     async fn search(&self, shard: &Shard) -> Attempt<Predecessor> {
         let ours = self.record.sequence;
-        let mut best: Option<Record> = None;
+        let mut best = self.likely_predecessor(shard).await?;
         // The predecessor is `best`, or in this range.
-        let (mut low, mut high) = (1, ours);
+        let (mut low, mut high) = (best.as_ref().map_or(1, |it| it.sequence + 1), ours);
         let mut step = 0;
         while low < high {
             // Most keys have one old message or none, so the very next is worth a look.

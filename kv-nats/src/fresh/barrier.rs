@@ -127,5 +127,8 @@ impl Shard {
 }
 
 pub(super) fn unconfirmed() -> Error {
-    unavailable("no leader of the bucket's replicas confirmed a read in time")
+    unavailable(
+        "no leader of the bucket's replicas confirmed a read in time (a user whose writes never \
+         reach it needs read_only=true)",
+    )
 }

@@ -87,7 +87,7 @@ impl Shard {
         let filters = [filters, &[witness]].concat();
         for tries in 0..REPLICA_TRIES {
             let patience = until.min(Instant::now() + patience);
-            let batch = self.stream.last_of_each(&filters, patience).await?;
+            let batch = self.stream.last_of_each(&filters, None, patience).await?;
             let shown = batch.iter().rfind(|it| it.subject == witness);
             if shown.map_or(0, |it| it.record.sequence) >= barrier {
                 return Some(batch);

@@ -11,14 +11,16 @@ const END_OF_BATCH: u16 = 204;
 impl Stream {
     /// It is `None` unless the answer is known to be whole. The server refuses more than 1,024
     /// subjects, and any copy of the stream may answer. An empty answer may be a mirror's.
+    /// Messages after `up_to` do not count.
     pub(crate) async fn last_of_each(
         &self,
         filters: &[&str],
+        up_to: Option<u64>,
         until: Instant,
     ) -> Option<Vec<Delivery>> {
         let mut inbox = self.link.inbox(until).await.ok()?;
         let filters = Vec::from_iter(filters.iter().map(|it| [&self.prefix, *it].concat()));
-        let request = json!({"multi_last": filters, "max_bytes": BATCH_BYTES}).to_string();
+        let request = json!({"multi_last": filters, "max_bytes": BATCH_BYTES, "up_to_seq": up_to.unwrap_or(0)}).to_string();
         let posted = inbox.post(self.direct_subject(), None, request.into(), until);
         posted.await.ok()?;
         let mut batch = Vec::<Delivery>::new();

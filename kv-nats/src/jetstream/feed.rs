@@ -75,13 +75,13 @@ impl Stream {
         payloads: Payloads,
         until: Instant,
     ) -> Attempt<Feed> {
-        self.feed_under(">", sequence, payloads, until).await
+        self.feed_under(&[">"], sequence, payloads, until).await
     }
 
-    /// Like [`Self::feed`], for the subjects that match `filter`.
+    /// Like [`Self::feed`], for the subjects that match a filter. Several need NATS 2.10.
     pub(crate) async fn feed_under(
         &self,
-        filter: &str,
+        filters: &[&str],
         sequence: u64,
         payloads: Payloads,
         until: Instant,
@@ -111,8 +111,11 @@ impl Stream {
             "num_replicas": 1,
             "inactive_threshold": CONSUMER_IDLE.as_nanos() as u64,
         }});
-        if filter != ">" {
-            request["config"]["filter_subject"] = [&self.prefix, filter].concat().into();
+        let full = |filter: &&str| [&self.prefix, *filter].concat();
+        match filters {
+            [">"] => {}
+            [filter] => request["config"]["filter_subject"] = full(filter).into(),
+            _ => request["config"]["filter_subjects"] = filters.iter().map(full).collect(),
         }
         if pushes {
             request["config"]["deliver_subject"] = feed.inbox.subject.as_str().into();

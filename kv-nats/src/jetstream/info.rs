@@ -1,6 +1,6 @@
 //! A stream's settings and state.
 
-use super::{Attempt, Stream, unavailable};
+use super::{Attempt, Fault, Lookup, Stream, unavailable};
 use crate::link::pause;
 use kv_core::Timestamp;
 use serde::Deserialize;
@@ -119,7 +119,15 @@ impl Stream {
 
     async fn info_with(&self, request: &Value, until: Instant) -> Attempt<StreamInfo> {
         for attempt in 4.. {
-            let info: StreamInfo = self.call("STREAM.INFO", request, until).await?;
+            let info: StreamInfo = match self.call("STREAM.INFO", request, until).await {
+                Err(Fault::NoBucket) if self.is_assigned(until).await? => {
+                    match pause(attempt, until).await {
+                        true => continue,
+                        false => break,
+                    }
+                }
+                info => info?,
+            };
             let stands_alone = !info.is_clustered() && self.domain.is_none();
             self.stands_alone.store(stands_alone, Ordering::Relaxed);
             let has_replicas = info.config["num_replicas"].as_u64() > Some(1);
@@ -132,5 +140,18 @@ impl Stream {
             }
         }
         Err(unavailable("the bucket's stream has no leader").into())
+    }
+
+    /// A server that has lost its disk can deny a stream that it has yet to restore. Only leaders
+    /// answer a read.
+    async fn is_assigned(&self, until: Instant) -> Attempt<bool> {
+        let greeting = self.link.current().client.server_info();
+        if greeting.jetstream && greeting.cluster.is_none() && self.domain.is_none() {
+            return Ok(false);
+        }
+        match self.read_from_leader(Lookup::At(1), until).await {
+            Err(fault) if fault.is_temporary() => Err(fault),
+            read => Ok(read.is_ok()),
+        }
     }
 }

@@ -25,7 +25,7 @@ const IMPOSSIBLE_SEQUENCE: u64 = 1 << 62;
 impl Record {
     pub(crate) fn new<'a>(
         sequence: u64,
-        time: Timestamp,
+        stored: Timestamp,
         headers: impl Iterator<Item = (&'a str, &'a str)>,
         value: Bytes,
     ) -> Self {
@@ -58,7 +58,7 @@ impl Record {
                 origin,
             };
         }
-        let time = commit.and_then(|(_, time)| time).unwrap_or(time);
+        let time = commit.and_then(|(_, time)| time).unwrap_or(stored);
         if let Some(ttl) = ttl.or(server_ttl.filter(|_| state == State::Value(None))) {
             state = State::ending(ttl.map(|ttl| time.saturating_add(ttl)));
         }
@@ -69,6 +69,7 @@ impl Record {
         Self {
             sequence,
             time: moved.map_or(time, |it| it.origin.time),
+            stored,
             state: removal.unwrap_or(state),
             value,
             stamp,

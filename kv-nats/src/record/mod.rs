@@ -14,7 +14,10 @@ use std::time::Duration;
 #[derive(Debug, Clone)]
 pub(crate) struct Record {
     pub(crate) sequence: u64,
+    /// When it was written, which a transaction or a conversion may have said in a header.
     pub(crate) time: Timestamp,
+    /// The server's own stamp on it.
+    pub(crate) stored: Timestamp,
     pub(crate) state: State,
     pub(crate) value: Bytes,
     /// Only our own compare-and-swap writes have one.

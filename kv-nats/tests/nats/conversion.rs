@@ -3,10 +3,11 @@
 use crate::format_1::*;
 use crate::setup::*;
 use crate::streams::*;
+use futures::TryStreamExt;
 use futures::future::join_all;
 use kv_core::backend::checkpoints;
 use kv_core::{Access, ErrorKind, EventKind, Filter, Maintenance, OldValue, Store};
-use kv_testbed::Nats;
+use kv_testbed::{Nats, NatsCluster};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -277,4 +278,32 @@ async fn a_copy_that_is_lost_before_it_was_flushed_is_made_again() {
     until("the handle has noticed", has_noticed).await;
     let reopened = open(server.url()).await;
     assert_eq!(text(&orders(&reopened), "k").await.unwrap(), "1");
+}
+
+#[tokio::test]
+async fn the_scopes_of_a_bucket_with_one_replica_get_three_on_a_cluster() {
+    let cluster = NatsCluster::start().unwrap();
+    let node = &cluster.nodes()[0];
+    create(node, "kv");
+    let holder = cluster.stream_leader("KV_kv").unwrap();
+    for value in ["1", "2", "3"] {
+        publish(holder, "=_kv.w.orders.k", &[], value).await;
+    }
+    let store = open(cluster.url()).await;
+    assert_eq!(text(&orders(&store), "k").await.unwrap(), "3");
+    assert_eq!(store.info().await.unwrap().details["scopes_replicas"], "3");
+    assert!(warns(&store, "KV_kv has one replica").await);
+    assert!(!warns(&store, "KVS_kv has one replica").await);
+}
+
+#[tokio::test]
+async fn a_listing_that_a_conversion_overtakes_fails_and_is_not_cut_short() {
+    let (server, old) = start_old().await;
+    each(300, async |n| orders(&old).put(&n.to_string(), "1").await).await;
+    let reader = open_with(server.url(), patient().access(Access::ReadOnly)).await;
+    let mut listing = orders(&reader).list("").limit(300);
+    listing.try_next().await.unwrap().unwrap();
+
+    maintain(&open_syncing(&server).await).await;
+    assert_fails(listing.to_vec().await, ErrorKind::Unavailable, "converted");
 }

@@ -2,10 +2,12 @@
 
 use crate::setup::*;
 use crate::streams::*;
+use futures::StreamExt;
 use kv_core::{
     ErrorKind, EventKind, Filter, HistoryLimits, Maintenance, OldValue, Scope, ScopedStore, Store,
 };
 use kv_testbed::Nats;
+use std::future::ready;
 
 /// Fills the server with entries that are overdue at once, in a way that makes no room meanwhile.
 async fn fill_with_overdue(server: &Nats, prefix: &str) {
@@ -135,4 +137,59 @@ async fn dropping_the_history_leaves_no_past_value_in_either_stream() {
         .maintain(Maintenance::DropHistory)
         .await;
     assert_fails(dropped, ErrorKind::Unsupported, "--upgrade");
+}
+
+#[tokio::test]
+async fn a_full_server_on_which_no_key_is_live_recovers_too() {
+    for is_asked in [false, true] {
+        let server = Nats::builder().storage_limit(64 << 10).start().unwrap();
+        let store = open(server.url()).await;
+        fill_with_overdue(&server, "$KV.kv.").await;
+        let_a_moment_pass(&store).await;
+        if is_asked {
+            assert!(maintain(&store).await.expired > 200);
+            assert!(state(&server, "bytes") < 4096);
+        }
+        store.cluster().put("k", vec![1; 32 << 10]).await.unwrap();
+        assert_eq!(keys(&store.cluster(), "").await, ["k"]);
+    }
+}
+
+#[tokio::test]
+async fn a_replicated_bucket_that_fills_its_account_can_be_read_and_recovers() {
+    let account =
+        "accounts { A { jetstream { max_file: 200KB }, users: [{user: a, password: x}] } }
+        no_auth_user: a";
+    let cluster = Nats::builder().config(account).start_cluster().unwrap();
+    let store = open(cluster.url()).await;
+    let scope = store.cluster();
+    scope.put("kept", "1").await.unwrap();
+    fill_with_overdue(cluster.stream_leader("KV_kv").unwrap(), "$KV.kv.").await;
+    let_a_moment_pass(&store).await;
+    assert_eq!(text(&scope, "kept").await.unwrap(), "1");
+    assert_eq!(keys(&scope, "k").await, ["kept"]);
+
+    let has_room = async || scope.put("k", vec![1; 16 << 10]).await.is_ok();
+    until("there is room", has_room).await;
+    assert_eq!(keys(&scope, "").await, ["k", "kept"]);
+}
+
+#[tokio::test]
+async fn an_old_value_costs_a_new_watch_few_requests_however_long_the_keys_history() {
+    let server = Nats::builder().current().start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    each(2000, async |n| scope.put(&format!("k{}", n % 2), "1").await).await;
+    let mut watch = scope.watch("k0").await.unwrap();
+    let observer = client(&server).await;
+    let mut lookups = observer
+        .subscribe("$JS.API.STREAM.MSG.GET.>")
+        .await
+        .unwrap();
+    observer.request("nobody", "".into()).await.unwrap_err();
+
+    scope.put("k0", "2").await.unwrap();
+    expect(&mut watch, EventKind::Updated, "k0", known("1")).await;
+    lookups.drain().await.unwrap();
+    let searches = lookups.filter(|it| ready(String::from_utf8_lossy(&it.payload).contains("k0")));
+    assert!(searches.count().await <= 2);
 }

@@ -4,8 +4,8 @@
 use crate::format_1::*;
 use crate::setup::*;
 use crate::streams::*;
-use kv_core::Store;
-use kv_lock::{Lock, Renewal};
+use kv_core::{Scope, Store};
+use kv_lock::{Check, Lock, Renewal};
 use kv_testbed::Nats;
 
 const EXPORT: &str = "=_kv.n.kv=_2Elock=_2Eexecutions.held.6.export";
@@ -120,4 +120,43 @@ async fn late_writes_are_taken_over_unless_a_write_in_format_2_outranks_them() {
         ("stock", "1"),
     ];
     assert_eq!(Vec::from_iter(found), expected);
+}
+
+#[tokio::test]
+async fn a_conversion_that_a_power_cut_undid_is_repeated_without_its_fences() {
+    let (server, old) = start_old().await;
+    orders(&old).put("k", "1").await.unwrap();
+    let store = open(server.url()).await;
+    drop(export(&store).acquire().await.unwrap().detach().await);
+    publish(&server, "=_kv.w.orders.late", &[], "2").await;
+    maintain(&store).await;
+    drop(store);
+
+    server.kill().unwrap();
+    let copy = server.data_folder().join("jetstream/$G/streams/KVS_kv");
+    std::fs::remove_dir_all(copy).unwrap();
+    server.restart().unwrap();
+    let store = open(server.url()).await;
+    assert_eq!(keys(&orders(&store), "").await, ["k", "late"]);
+    // The grant was lost with the power, so its holder gets the time to stop.
+    let checked = export(&store).check().await.unwrap();
+    assert!(matches!(checked, Check::Running(_)), "{checked:?}");
+    let locks = store.scope(Scope::namespace("kv.lock.executions").unwrap());
+    assert!(keys(&locks, "held.").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_label_that_is_set_back_to_format_1_is_put_right() {
+    let (server, _) = start_old().await;
+    let label = config(&server)["description"].take();
+    orders(&open(server.url()).await)
+        .put("k", "1")
+        .await
+        .unwrap();
+    let converted = config(&server)["description"].take();
+
+    configure(&server, "description", label);
+    let store = open(server.url()).await;
+    assert_eq!(text(&orders(&store), "k").await.unwrap(), "1");
+    assert_eq!(config(&server)["description"], converted);
 }

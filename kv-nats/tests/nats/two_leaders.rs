@@ -2,6 +2,7 @@
 //! Its refusal can arrive before the acknowledgement of the leader that stored the write.
 
 use crate::setup::*;
+use crate::streams::*;
 use futures::StreamExt;
 use kv_core::{ErrorKind, ScopedStore};
 use kv_nats::async_nats::{Client, Subscriber};
@@ -264,4 +265,43 @@ async fn a_transaction_that_one_leader_refuses_and_another_stores_is_applied_onc
         assert_eq!(both.unwrap().applied().unwrap().count("a"), Some(count));
     }
     assert_eq!(text(&scope, "b").await.unwrap(), "4");
+}
+
+#[tokio::test]
+async fn neither_a_replaced_leader_nor_a_wiped_server_cuts_a_listing_short() {
+    let cluster = start_replicated(Nats::builder().current()).await;
+    let store = open(cluster.url()).await;
+    orders(&store).put("a", "1").await.unwrap();
+    let leader = cluster.stream_leader("KVS_kv").unwrap();
+    let follower = cluster.nodes().iter().find(|it| it.id() != leader.id());
+    let follower = follower.unwrap();
+    let old_info = scopes_info(leader);
+    orders(&store).put("b", "1").await.unwrap();
+    for route in cluster.routes_of(follower) {
+        route.delay(SLOW / 5);
+    }
+
+    let no_stream = json!({"error": {"code": 404, "err_code": 10059}});
+    let mut denials = std::iter::repeat_n(no_stream, 2);
+    let wiped = |_: &str| denials.next();
+    let store = open(follower.address().to_string());
+    let listed = async { keys(&orders(&store.await), "").await };
+    let listed = answering(follower, "$JS.API.STREAM.INFO.KVS_kv", wiped, listed);
+    assert_eq!(listed.await, ["a", "b"]);
+
+    // A count of names that is too high for one reply sends the listing to a feed.
+    let mut many = old_info.clone();
+    (many["total"], many["state"]["last_seq"]) = (200_000.into(), (u64::MAX / 2).into());
+    let scope = orders(&open(follower.address().to_string()).await);
+    for mut infos in [vec![old_info; 2], vec![many]] {
+        let no_message = json!({"error": {"code": 404, "err_code": 10037}});
+        let from_the_past = |request: &str| match request {
+            _ if request.contains("next_by_subj") => Some(no_message.clone()),
+            _ if request.contains("orders") && request.contains("subjects_filter") => infos.pop(),
+            _ => None,
+        };
+        let listed = scope.keys("").limit(10).to_vec();
+        let listed = answering(follower, "$JS.API.STREAM.>", from_the_past, listed).await;
+        assert_eq!(listed.unwrap().len(), 2);
+    }
 }
