@@ -101,19 +101,26 @@ fn side_by_side<T: Send>(
 
 fn run_rounds(run: &Run, targets: &[Target]) -> Result<()> {
     eprintln!("{:14}  {}  seed", "", Tally::HEADING);
-    let passed = side_by_side(targets, |target| {
-        run.play(target, |seed, round| {
-            eprintln!("{target:14}  {round}  {seed}")
-        })
+    let played = side_by_side(targets, |target| {
+        let mut failures = Vec::new();
+        let tally = run.play_on(
+            target,
+            |seed, round| eprintln!("{target:14}  {round}  {seed}"),
+            |error| {
+                eprintln!("{target} FAILED: {error:#}");
+                failures.push(error);
+            },
+        );
+        Ok((tally, failures))
     });
     let mut total = Tally::default();
-    println!("\n{:14}  {}", "passed", Tally::HEADING);
-    for (target, tally) in &passed {
+    println!("\n{:14}  {}", "checked", Tally::HEADING);
+    for (target, (tally, _)) in &played {
         println!("{target:14}  {tally}");
         total.add(tally);
     }
     println!("{:14}  {total}\n\nFaults: {:?}", "total", total.faults);
-    for (target, tally) in &passed {
+    for (target, (tally, failures)) in &played {
         if tally.lost_writes > 0 {
             println!("{target}: lost {} acknowledged writes", tally.lost_writes);
         }
@@ -123,8 +130,14 @@ fn run_rounds(run: &Run, targets: &[Target]) -> Result<()> {
                 tally.waived
             );
         }
+        for failure in failures {
+            println!("{target} FAILED: {failure:#}");
+        }
     }
-    all_passed(passed.len(), targets)
+    let passed = played
+        .iter()
+        .filter(|(_, (_, failures))| failures.is_empty());
+    all_passed(passed.count(), targets)
 }
 
 fn run_soaks(soak: &Soak, targets: &[Target]) -> Result<()> {

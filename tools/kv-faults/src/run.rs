@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use kv_core::Store;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -14,6 +14,8 @@ use crate::{Fault, History, Safety, Tally, Target, Verdict, check};
 
 /// How many violations of each rule are shown. The saved history holds them all.
 const SHOWN: usize = 3;
+/// After so many failures in a row, more would only fill the disk with histories.
+const HOPELESS: u32 = 5;
 
 /// Rounds of faults.
 #[derive(Clone, Debug)]
@@ -40,13 +42,58 @@ impl Run {
     ///
     /// The first round that breaks a promise is an error, which names its seed and saved history.
     pub fn play(&self, target: Target, mut progress: impl FnMut(u64, &Tally)) -> Result<Tally> {
+        let (mut seed, mut tally) = (self.seed, Tally::default());
+        self.play_from(&mut seed, Instant::now(), target, |seed, round| {
+            progress(seed, round);
+            tally.add(round);
+        })?;
+        Ok(tally)
+    }
+
+    /// Like [`Self::play`], but it gives each error to `failed`, and goes on with new servers for the
+    /// rest of the time. The tally has every round that was checked, whatever the verdict.
+    pub fn play_on(
+        &self,
+        target: Target,
+        mut progress: impl FnMut(u64, &Tally),
+        mut failed: impl FnMut(Error),
+    ) -> Tally {
+        let (began, mut seed, mut tally) = (Instant::now(), self.seed, Tally::default());
+        let mut failures_in_a_row = 0;
+        loop {
+            let first = seed;
+            let Err(error) = self.play_from(&mut seed, began, target, |seed, round| {
+                progress(seed, round);
+                tally.add(round);
+            }) else {
+                return tally;
+            };
+            failed(error);
+            failures_in_a_row = if seed == first {
+                failures_in_a_row + 1
+            } else {
+                1
+            };
+            if began.elapsed() >= self.duration || failures_in_a_row == HOPELESS {
+                return tally;
+            }
+            seed = seed.wrapping_add(1);
+        }
+    }
+
+    /// Leaves `next` at the seed of the last round.
+    fn play_from(
+        &self,
+        next: &mut u64,
+        began: Instant,
+        target: Target,
+        mut progress: impl FnMut(u64, &Tally),
+    ) -> Result<()> {
         let runtime = Runtime::new()?;
         let deployment = Deployment::start(target, self.safety, &self.program)?;
-        let began = Instant::now();
-        let mut tally = Tally::default();
         fs::create_dir_all(&self.failures)?;
-        let mut seed = self.seed;
         loop {
+            let seed = *next;
             let folder = TempDir::with_prefix_in(format!("{target}-seed{seed}-"), &self.failures)?;
             let round = Round {
                 target,
@@ -64,9 +111,7 @@ impl Run {
             let failure = match round.play(&self.program) {
                 Ok(history) => {
                     let verdict = check(&history);
-                    let round = Tally::of(&history, &verdict);
-                    progress(seed, &round);
-                    tally.add(&round);
+                    progress(seed, &Tally::of(&history, &verdict));
                     describe_failure(&verdict)
                 }
                 Err(error) => Some(format!("{error:#}")),
@@ -83,9 +128,9 @@ impl Run {
                 bail!(report);
             }
             if began.elapsed() >= self.duration {
-                return Ok(tally);
+                return Ok(());
             }
-            seed = seed.wrapping_add(1);
+            *next = seed.wrapping_add(1);
         }
     }
 }

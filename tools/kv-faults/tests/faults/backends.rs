@@ -136,3 +136,16 @@ fn a_client_ends_at_once_if_its_run_has_died() {
     assert_eq!(ended.status.code(), Some(1));
     assert!(ended.stderr.is_empty(), "it kept trying: {ended:?}");
 }
+
+#[test]
+fn a_long_run_goes_on_after_a_failed_round_unless_every_round_fails() {
+    let failures = tempfile::tempdir().unwrap();
+    let run = Run {
+        duration: Duration::from_secs(3600),
+        ..one_round("true", failures.path())
+    };
+    let mut errors = Vec::new();
+    run.play_on(Target::Sqlite, |_, _| (), |it| errors.push(it.to_string()));
+    assert_eq!(errors.len(), 5);
+    assert!(errors[4].contains("--seed 8"), "{errors:?}");
+}
