@@ -20,8 +20,12 @@ const MARKER_HEADERS: u64 = 140;
 pub(super) struct Keeper {
     pub(super) sequence: u64,
     pub(super) deadline: Option<Timestamp>,
+    /// The size of all messages before it.
+    offset: u64,
     bytes: u32,
     has_value: bool,
+    /// Whether its subject has earlier messages.
+    has_past: bool,
 }
 
 /// What a census is taken for.
@@ -38,6 +42,7 @@ pub(super) struct Census {
     /// In order. Every other message in the range can go.
     pub(super) keepers: Vec<Keeper>,
     pub(super) messages: u64,
+    bytes: u64,
     /// The sequence of the last of them.
     newest: Option<u64>,
     /// At least the size of what can go.
@@ -72,6 +77,8 @@ impl Census {
                     deadline: message.record.state.deadline(),
                     bytes: u32::try_from(size(&message) + MESSAGE_OVERHEAD).unwrap_or(u32::MAX),
                     has_value: message.record.state.has_value(),
+                    offset: bytes,
+                    has_past: last.contains_key(&hash),
                 };
                 (messages, newest) = (messages + 1, Some(keeper.sequence));
                 bytes += u64::from(keeper.bytes);
@@ -96,6 +103,7 @@ impl Census {
             surplus_bytes: bytes - keepers.iter().map(|it| u64::from(it.bytes)).sum::<u64>(),
             keepers,
             messages,
+            bytes,
             newest,
             flushed,
         })
@@ -168,6 +176,29 @@ impl Census {
         }
         obstacles.truncate(best_count);
         obstacles
+    }
+
+    /// The oldest live entries, as far as they keep anything dead of over twice their size from
+    /// being cut off.
+    pub(super) fn obstacles_to_surplus(&self, now: Timestamp) -> Vec<u64> {
+        let is_live = |it: &&Keeper| it.has_value && it.deadline.is_none_or(|end| end > now);
+        let mut live = Vec::from_iter(self.keepers.iter().filter(is_live));
+        let start = live.first().map_or(0, |it| it.offset);
+        let (mut copied, mut best) = (0, (0, 0));
+        for (count, keeper) in (1..).zip(&live) {
+            let end = live.get(count).map_or(self.bytes, |next| next.offset);
+            copied += u64::from(keeper.bytes);
+            let gain = (end - start).saturating_sub(copied * 3);
+            if gain > best.0 {
+                best = (gain, count);
+            }
+        }
+        live.drain(..best.1).map(|it| it.sequence).collect()
+    }
+
+    /// How many subjects have surplus messages before their last.
+    pub(super) fn overwritten(&self) -> u64 {
+        self.keepers.iter().filter(|it| it.has_past).count() as u64
     }
 
     /// Whether much of what stays is markers behind values that were worth copying, and were not:

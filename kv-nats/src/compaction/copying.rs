@@ -20,13 +20,21 @@ const MANY_MARKERS: u64 = 10_000;
 
 impl Sweep<'_> {
     /// Copies the entries that are in the way, and takes those out of the census whose copies are
-    /// on disk.
-    pub(super) async fn copy_forward(&self, census: &mut Census, limits: Bounds) -> Attempt<()> {
+    /// on disk. `only_cuts` says that old values cannot be removed from among them either.
+    pub(super) async fn copy_forward(
+        &self,
+        census: &mut Census,
+        limits: Bounds,
+        only_cuts: bool,
+    ) -> Attempt<()> {
         let least = match self.shard.facts().can_drop_markers() {
             true => MANY_MARKERS,
             false => limits.events.clamp(FEW_MARKERS, MANY_MARKERS),
         };
-        let obstacles = stream::iter(census.obstacles(least, self.now));
+        let obstacles = stream::iter(match only_cuts {
+            true => census.obstacles_to_surplus(self.now),
+            false => census.obstacles(least, self.now),
+        });
         let copies = obstacles.map(async |sequence| {
             let copied = self.copy(sequence).await;
             copied.map(|flushed| flushed.map(|flushed| (sequence, flushed)))

@@ -183,11 +183,16 @@ impl Round<'_> {
             self.shard.owes_lapse.fetch_or(forgotten > 0, Relaxed);
             done.expired += forgotten;
         }
+        let is_needed = self.held.events == 0 || !has_room;
+        // A purge for each of many keys would take the square of the stream's length.
+        let only_cuts = !is_needed
+            && self.facts.is_native()
+            && !self.facts.can_remove_singly()
+            && census.overwritten() > FEW_PURGES;
         if is_whole && has_room && self.facts.is_native() && census.flushed.is_none() {
-            sweep.copy_forward(census, self.limits).await?;
+            sweep.copy_forward(census, self.limits, only_cuts).await?;
         }
         let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(..));
-        let is_needed = self.limits.events == 0 || !has_room;
         // A purge for each marker is slow, and needless where a cut is to come.
         if self.facts.can_drop_markers()
             && (is_thorough || census.flushed.is_none())
@@ -213,7 +218,7 @@ impl Round<'_> {
             && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes;
         let is_cheap = self.facts.can_remove_singly() || surplus <= FEW_PURGES;
         let is_wanted = !is_tolerable || is_needed || (is_thorough && is_cheap);
-        let removal = if surplus == 0 || !is_wanted {
+        let removal = if surplus == 0 || !is_wanted || only_cuts {
             Removal::Never
         } else if self.facts.can_remove_singly() {
             Removal::Cheapest

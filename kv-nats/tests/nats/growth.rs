@@ -193,3 +193,25 @@ async fn an_old_value_costs_a_new_watch_few_requests_however_long_the_keys_histo
     let searches = lookups.filter(|it| ready(String::from_utf8_lossy(&it.payload).contains("k0")));
     assert!(searches.count().await <= 2);
 }
+
+/// On NATS 2.9, each purge goes through the whole stream.
+#[tokio::test]
+async fn old_values_of_many_keys_go_without_a_purge_for_each() {
+    let server = Nats::start().unwrap();
+    let store = open_with(server.url() + "?sync_interval=always", keeping(10)).await;
+    let anchor = store.cluster().put("anchor", "1").await.unwrap();
+    let observer = client(&server).await;
+    let mut purges = observer.subscribe("$JS.API.STREAM.PURGE.>").await.unwrap();
+    for number in 0..2100 * 4 {
+        let sent = observer.publish(format!("$KV.kv.{}", number % 2100), "1".into());
+        sent.await.unwrap();
+    }
+    observer.request("$KV.kv.last", "1".into()).await.unwrap();
+
+    maintain(&store).await;
+    assert!(state(&server, "messages") < 2200);
+    let kept = store.cluster().get("anchor").await.unwrap();
+    assert_eq!(kept.unwrap().revision(), anchor);
+    purges.drain().await.unwrap();
+    assert!(purges.count().await < 10);
+}

@@ -22,7 +22,7 @@ async fn open_replicated(version: &str, info: Value) -> Result<Store> {
             answer = match line.split(' ').collect::<Vec<_>>()[..] {
                 ["PING"] => "PONG\r\n".into(),
                 ["PUB" | "HPUB", subject, inbox, ..] => {
-                    assert!(subject.starts_with("$JS.API.STREAM.INFO."));
+                    assert!(subject.contains(".INFO.") || subject.contains(".MSG.GET."));
                     format!("MSG {inbox} 0 {}\r\n{info}\r\n", info.len())
                 }
                 _ => String::new(),
