@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// The most that is spent on each pass of a round while a caller waits for something else.
+/// The most that is spent on each pass of a round while a store is being opened.
 const HURRIED_PASS: Duration = Duration::from_secs(1);
 /// A claim lapses by itself, in case its process has ended.
 pub(super) const LONGEST_CLAIM: Duration = Duration::from_secs(60);
@@ -230,10 +230,10 @@ impl Round<'_> {
 
     fn pass_time(&self) -> Duration {
         let by_size = Duration::from_micros(self.facts.state.messages.saturating_mul(50));
+        let third = |until: Instant| until.saturating_duration_since(Instant::now()) / 3;
         match self.occasion {
-            Occasion::Opening(until) | Occasion::Full(_, Some(until)) => {
-                HURRIED_PASS.min(until.saturating_duration_since(Instant::now()) / 3)
-            }
+            Occasion::Opening(until) => HURRIED_PASS.min(third(until)),
+            Occasion::Full(_, Some(until)) => third(until).min(LONGEST_CLAIM / 2),
             _ => by_size.clamp(TICK, LONGEST_CLAIM / 2),
         }
     }

@@ -257,7 +257,7 @@ impl Inquiry {
     /// A message before ours, which is the last unless a replica that is behind gave it.
     async fn likely_predecessor(&self, shard: &Shard) -> Attempt<Option<Record>> {
         let before = self.record.sequence - 1;
-        if !shard.facts().can_read_in_batches() || before == 0 {
+        if !shard.facts().can_read_in_batches() {
             return Ok(None);
         }
         let (subjects, patience) = ([&*self.subject], Instant::now() + REPEAT_AFTER);
@@ -273,9 +273,9 @@ impl Inquiry {
     /// The leader finds messages only forwards, so this closes in on the one before ours.
     async fn search(&self, shard: &Shard) -> Attempt<Predecessor> {
         let ours = self.record.sequence;
-        let mut best = self.likely_predecessor(shard).await?;
+        let mut best: Option<Record> = None;
         // The predecessor is `best`, or in this range.
-        let (mut low, mut high) = (best.as_ref().map_or(1, |it| it.sequence + 1), ours);
+        let (mut low, mut high) = (1, ours);
         let mut step = 0;
         while low < high {
             // Most keys have one old message or none, so the very next is worth a look.
@@ -286,7 +286,10 @@ impl Inquiry {
             };
             step += 1;
             match self.first_from(shard, from).await? {
-                Some(record) if record.sequence < ours => {
+                Some(mut record) if record.sequence < ours => {
+                    if best.is_none() {
+                        record = self.likely_predecessor(shard).await?.unwrap_or(record);
+                    }
                     low = record.sequence + 1;
                     best = Some(record);
                 }

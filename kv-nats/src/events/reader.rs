@@ -14,10 +14,13 @@ use futures::future::try_join_all;
 use kv_core::backend::{Change, LogPage, Position, checkpoints};
 use kv_core::{Error, OldValue, Scope};
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 /// How many old values are looked up at once.
 const LOOKUPS_AT_ONCE: usize = 32;
 const PAGE_BYTES: usize = 2 << 20;
+/// A watch resumes only if its first page comes within the timeout, however slow the lookups are.
+const PAGE_TIME: Duration = Duration::from_millis(100);
 
 pub(super) struct Reader {
     position: Position,
@@ -137,7 +140,7 @@ impl Reader {
             self.recent.note_gap(head.sequence());
             page.skip_to(head);
         }
-        let (mut bytes, mut first_searched) = (0, None);
+        let (mut bytes, mut first_searched, began) = (0, None, Instant::now());
         while bytes < PAGE_BYTES && !self.backlog.is_empty() {
             let items = self.take_items(log);
             let answers = items.iter().filter_map(|(_, item, _)| match item {
@@ -166,6 +169,9 @@ impl Reader {
                 if continues {
                     page.continue_commit();
                 }
+            }
+            if began.elapsed() >= PAGE_TIME {
+                break;
             }
         }
         // A search proves nothing if compaction may have removed what it looked for.

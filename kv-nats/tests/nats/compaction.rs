@@ -36,9 +36,9 @@ async fn shrinks_as_writes_go_on(server: &Nats, store: &Store) {
         each(5, async |_| scope.put("busy", "").await).await;
         // Fewer markers than the history has events are not worth a copy.
         scopes_state(server, "num_subjects") <= HISTORY + 3
+            && scopes_state(server, "messages") <= BOUND
     })
     .await;
-    scopes_shrink(server).await;
 }
 
 async fn scopes_shrink(server: &Nats) {

@@ -117,3 +117,16 @@ async fn a_deadline_keeps_its_milliseconds_and_no_older_value_returns_after_it()
     until("it is swept", async || nth(&server, "last_seq") == 3).await;
     assert_eq!(text(&scope, "k").await, None);
 }
+
+#[tokio::test]
+async fn a_watch_resumes_within_the_timeout_from_far_behind_and_far_away() {
+    let server = Nats::builder().proxied().start().unwrap();
+    let near = open(server.address().to_string()).await;
+    let start = near.watch(Filter::all()).await.unwrap().cursor().clone();
+    let scope = near.cluster();
+    each(2000, async |n| scope.put(&n.to_string(), "").await).await;
+
+    let far = open_with(server.url(), patient().timeout(SHORT * 2)).await;
+    server.proxy().unwrap().delay(Duration::from_millis(100));
+    assert_eq!(resume(&far, &start).await.unwrap().key(), "0");
+}

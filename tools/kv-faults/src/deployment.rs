@@ -167,7 +167,7 @@ impl Deployment {
             Self::RedisCluster(cluster) => cluster.wait_until_settled(),
             Self::NatsCluster(cluster) => streams(bucket)
                 .iter()
-                .try_for_each(|stream| cluster.wait_until_current(stream)),
+                .try_for_each(|stream| bring_up_to_date(cluster, stream)),
             _ => Ok(()),
         }
     }
@@ -201,6 +201,19 @@ impl Deployment {
         }
         Ok(usage)
     }
+}
+
+/// A replica can stay behind for good, and the next fault would then be a second failure. So it is
+/// restarted, as an operator would. The clients are held to every rule meanwhile.
+fn bring_up_to_date(cluster: &NatsCluster, stream: &str) -> Result<()> {
+    for _ in 0..2 {
+        let Err(error) = cluster.wait_until_current(stream) else {
+            return Ok(());
+        };
+        eprintln!("restarting the laggards of {stream}: {error:#}");
+        (cluster.laggards(stream).into_iter()).try_for_each(Nats::restart)?;
+    }
+    cluster.wait_until_current(stream)
 }
 
 /// What a bucket takes up on its servers.

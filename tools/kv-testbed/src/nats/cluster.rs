@@ -118,6 +118,18 @@ impl NatsCluster {
         })
     }
 
+    /// The servers whose copy of `stream` is behind. If it has no leader to tell, that is all.
+    pub fn laggards(&self, stream: &str) -> Vec<&Nats> {
+        let info = self.stream_info(stream).unwrap_or_default();
+        let (leader, replicas) = (&info["cluster"]["leader"], &info["cluster"]["replicas"]);
+        let is_current = |name: String| {
+            let mut replicas = replicas.as_array().into_iter().flatten();
+            *leader == name || replicas.any(|it| it["name"] == name && it["current"] == true)
+        };
+        let behind = (0..NODES).filter(|it| !leader.is_string() || !is_current(node_name(*it)));
+        behind.map(|index| &self.nodes[index]).collect()
+    }
+
     fn stream_info(&self, stream: &str) -> Result<Value> {
         let running: Vec<_> = self
             .nodes
