@@ -148,17 +148,18 @@ impl Shard {
     }
 
     /// The same, but without room it removes the batch's newest message, from which a restart would
-    /// go on. That leaves a gap, at which watches lag.
-    pub(crate) async fn cut_short(&self, batch: u64, until: Instant) -> Attempt<()> {
+    /// go on, and gives its sequence. That leaves a gap, at which watches lag.
+    pub(crate) async fn cut_short(&self, batch: u64, until: Instant) -> Attempt<Option<u64>> {
         match self.write_past(batch, until).await {
             // The refusal came after the batch was dealt with, so it is not merely under way.
             Err(fault) if fault.is_full() && self.facts().can_remove_singly() => {
-                if let Some(sequence) = self.stalled_at(batch, until).await? {
+                let newest = self.stalled_at(batch, until).await?;
+                if let Some(sequence) = newest {
                     self.stream.remove(sequence, until).await?;
                 }
-                Ok(())
+                Ok(newest)
             }
-            written => written,
+            written => written.map(|()| None),
         }
     }
 
@@ -212,7 +213,8 @@ impl Shard {
         if verdicts.last() == Some(&Verdict::Stalled)
             && let Some(batch) = messages.last().and_then(|it| it.record.batch)
         {
-            self.cut_short(batch.id, self.deadline()).await?;
+            let removed = self.cut_short(batch.id, self.deadline()).await?;
+            messages.retain(|it| Some(it.record.sequence) != removed);
             verdicts = self.verdicts(messages).await?;
         }
         for (message, verdict) in messages.iter().zip(&verdicts) {
