@@ -55,6 +55,14 @@ export class KvApi implements ICredentialType {
 			baseURL: '={{ $credentials.url.trim() }}',
 			url: '=/v1/{{ encodeURIComponent($credentials.bucket.trim()) }}/locks/status',
 			qs: { name: 'connection-test' },
+			disableFollowRedirect: true,
 		},
+		// Many a web server, n8n's own too, answers any path with a page.
+		rules: [
+			{
+				type: 'responseSuccessBody',
+				properties: { key: 'held', value: undefined, message: 'This URL is not that of kv serve' },
+			},
+		],
 	};
 }

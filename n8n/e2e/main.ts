@@ -8,6 +8,7 @@ import { Api } from './api';
 import type { Bench } from './bench';
 import { editor } from './checks/editor';
 import { examples } from './checks/examples';
+import { items } from './checks/items';
 import { locks } from './checks/locks';
 import { migration } from './checks/migration';
 import { tool } from './checks/tool';
@@ -19,6 +20,7 @@ const [filter = ''] = process.argv.slice(2);
 const checks = Object.entries({
 	...examples,
 	...migration,
+	...items,
 	...tool,
 	...locks,
 	...triggers,

@@ -22,20 +22,23 @@ interface Migration {
 const ORIGINAL_TYPE =
 	/^(@[^/]+\/)?(?:n8n-nodes-kv-storage|(?:n8n-nodes-)?concurrencylock|CUSTOM)\.((?:kvStorage|concurrencyLock)\w*)$/;
 
+const LOCK_STEPS = [executeOnce, leaveRedis, errorsLeaveSecond];
+
 const STEPS: Record<string, Array<(migration: Migration) => void>> = {
 	kvStorage: [executeOnce, storage],
 	kvStorageTrigger: [trigger],
-	concurrencyLockCheck: [executeOnce, leaveRedis, guardFirstOutput, check],
-	concurrencyLockKeepAlive: [executeOnce, leaveRedis, guardFirstOutput, keepAlive, joinOutputs],
-	concurrencyLockRelease: [executeOnce, leaveRedis, joinOutputs],
+	concurrencyLockCheck: [...LOCK_STEPS, guardFirstOutput, check],
+	concurrencyLockKeepAlive: [...LOCK_STEPS, guardFirstOutput, keepAlive, joinOutputs],
+	concurrencyLockRelease: [...LOCK_STEPS, joinOutputs],
 };
 
 /** Changes the originals' nodes in `workflow` to this package's, so that they behave as before. */
 export function migrate(workflow: SavedWorkflow): Report {
 	const report: Report = { changed: [], leftToDo: [] };
 	const hasCheck = workflow.nodes.some(({ type }) => type.endsWith('.concurrencyLockCheck'));
+	const is2025 = !workflow.nodes.some((node) => shows2026(node, outputsOf(workflow, node)));
 	for (const node of workflow.nodes) {
-		const [, npmScope, kind] = ORIGINAL_TYPE.exec(node.type) ?? [];
+		const [, , kind] = ORIGINAL_TYPE.exec(node.type) ?? [];
 		if (kind === undefined) continue;
 		const about = (text: string) => `${JSON.stringify(node.name)}: ${text}`;
 		const steps = STEPS[kind];
@@ -45,16 +48,11 @@ export function migrate(workflow: SavedWorkflow): Report {
 		}
 		node.type = `n8n-nodes-kv.${kind}`;
 		const changes = [`is now ${node.type}`];
-		const parameters = (node.parameters ??= {});
-		const outputs = workflow.connections?.[node.name]?.main ?? [];
-		const errorOutputs = node.onError === 'continueErrorOutput' ? 1 : 0;
-		const showsLaterVersion =
-			outputs.length > 1 + errorOutputs || 'redisDb' in parameters || 'ignoreExpired' in parameters;
 		const migration: Migration = {
 			node,
-			parameters,
-			outputs,
-			is2025: npmScope === undefined && !showsLaterVersion,
+			parameters: (node.parameters ??= {}),
+			outputs: outputsOf(workflow, node),
+			is2025,
 			hasCheck,
 			changed: (text) => changes.push(text),
 			leftToDo: (text) => report.leftToDo.push(about(text)),
@@ -66,6 +64,20 @@ export function migrate(workflow: SavedWorkflow): Report {
 		report.leftToDo.push('Choose a KV API credential in each changed node.');
 	}
 	return report;
+}
+
+function outputsOf(workflow: SavedWorkflow, node: SavedNode): Outputs {
+	return workflow.connections?.[node.name]?.main ?? [];
+}
+
+/** An n8n has one version of the lock, so what one node shows holds for all. */
+function shows2026({ type, parameters, onError }: SavedNode, outputs: Outputs): boolean {
+	const [, npmScope, kind] = ORIGINAL_TYPE.exec(type) ?? [];
+	if (!kind?.startsWith('concurrencyLock')) return false;
+	const outputsIn2025 =
+		(kind === 'concurrencyLockCheck' ? 2 : 1) + (onError === 'continueErrorOutput' ? 1 : 0);
+	const hasLaterParameter = ['redisDb', 'ignoreExpired'].some((name) => name in (parameters ?? {}));
+	return npmScope !== undefined || hasLaterParameter || outputs.length > outputsIn2025;
 }
 
 function executeOnce({ node, changed }: Migration): void {
@@ -92,6 +104,7 @@ function trigger({ parameters, changed, leftToDo }: Migration): void {
 	leftToDo(
 		'After an increment, the count is now in val, not val[0], and the old one in oldVal[0].',
 	);
+	leftToDo('It now also gets the changes that were made while the workflow was unpublished.');
 }
 
 function leaveRedis({ node, parameters, changed, leftToDo }: Migration): void {
@@ -104,9 +117,12 @@ function leaveRedis({ node, parameters, changed, leftToDo }: Migration): void {
 }
 
 /** Nothing may leave by the first output without the lock. */
-function guardFirstOutput({ node, changed, leftToDo }: Migration): void {
+function guardFirstOutput({ node, changed }: Migration): void {
 	if (node.alwaysOutputData) changed('Always Output Data is off, since it defeated the lock');
 	delete node.alwaysOutputData;
+}
+
+function errorsLeaveSecond({ node, leftToDo }: Migration): void {
 	if (node.onError ? node.onError === 'continueRegularOutput' : node.continueOnFail) {
 		leftToDo('After an error, items now leave by the second output, not the first.');
 	}
@@ -120,9 +136,9 @@ function check({ parameters, changed, leftToDo }: Migration): void {
 	leftToDo('The old and the new lock do not exclude each other: stop the old workflow first.');
 }
 
-function keepAlive({ parameters, outputs, is2025, changed }: Migration): void {
-	// Whoever wired Expired has a version that reports it.
-	if ('ignoreExpired' in parameters || (!is2025 && outputs[1]?.length)) return;
+/** The 2025 version always did that, and the 2026 version does by default. */
+function keepAlive({ parameters, changed }: Migration): void {
+	if ('ignoreExpired' in parameters) return;
 	parameters.ignoreExpired = true;
 	changed('Take Again if Expired is on');
 }

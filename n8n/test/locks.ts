@@ -52,12 +52,13 @@ describe('the lock nodes', { concurrency: true }, () => {
 
 	it("let one of many through, with both originals' fields, and release at the end", async () => {
 		const executions = Array.from({ length: 10 }, () => start('one'));
-		const outputs = await Promise.all(executions.map((it) => it.run(check, {}, itemsOf({ a: 1 }))));
+		const items = itemsOf({ token: 'own' });
+		const outputs = await Promise.all(executions.map((it) => it.run(check, {}, items)));
 		const winners = outputs.flatMap(([idle]) => idle ?? []);
 		assert.equal(winners.length, 1);
-		const { lastUpdate, lease, token, executionId, ...rest } = winners[0]?.json ?? {};
-		assert.deepEqual(rest, { a: 1, workflowId: 'one', lockKey: 'executions:one' });
-		assert.match(`${lastUpdate} ${token} ${lease}`, /^\d{4}\/\d\d\/\d\d \d\d:\d\d \d+ l1\./);
+		const { lastUpdate, lease, fencingToken, executionId, ...rest } = winners[0]?.json ?? {};
+		assert.deepEqual(rest, { token: 'own', workflowId: 'one', lockKey: 'executions:one' });
+		assert.match(`${lastUpdate} ${fencingToken} ${lease}`, /^\d{4}\/\d\d\/\d\d \d\d:\d\d \d+ l1\./);
 		const busy = outputs.flatMap(([, running]) => running ?? []);
 		assert.equal(busy.length, 9);
 		assert.equal(busy[0]?.json.lockHolder, `n8n workflow one execution ${executionId}`);
@@ -131,15 +132,85 @@ describe('the lock nodes', { concurrency: true }, () => {
 		const [idle, running] = await cutOff.run(check, {}, undefined, { continueOnFail: true });
 		assert.deepEqual(idle, []);
 		assert.match(running?.[0]?.error?.message ?? '', /No answer from kv serve/);
-		const always = start('always').run(check, {}, undefined, { alwaysOutputData: true });
-		await assert.rejects(always, /would defeat the lock/);
+		for (const node of [check, keepAlive]) {
+			const settings = { continueOnFail: true, alwaysOutputData: true };
+			await cutOff.run(node, { workflowId: () => undefined }, undefined, settings);
+			assert.equal(settings.alwaysOutputData, false);
+		}
 	});
 
-	it('give back what a failed check had taken', async () => {
-		const items = itemsOf({ n: 'undone', ttl: HOUR }, { n: 'zero', ttl: 0 });
-		const parameters = { workflowId: (it: IDataObject) => it.n, ttl: (it: IDataObject) => it.ttl };
-		await assert.rejects(start('w').run(check, parameters, items), /ttl/i);
+	it('release each lease that they are given', async () => {
+		const leases = [];
+		for (const workflowId of ['given-1', 'given-2']) {
+			const [idle] = await start(workflowId).run(check, BY_HAND);
+			leases.push({ lease: idle?.[0]?.json.lease });
+		}
+		const lease = (item: IDataObject) => item.lease;
+		const outputs = start('other').run(release, { lease }, itemsOf(...leases, ...leases));
+		assert.deepEqual(await counts(outputs), [4, 0, 0]);
+		for (const name of ['given-1', 'given-2']) assert.equal((await serve.lock(name)).held, false);
+	});
+
+	it('release at the end a lock that only another execution renewed', async () => {
+		const parent = start('lent');
+		const [idle] = await parent.run(check, { ttl: 4, autoRenew: false });
+		const lease = idle?.[0]?.json.lease;
+		const renewal = start('child').run(keepAlive, { lease, ttl: HOUR });
+		assert.deepEqual(await counts(renewal), [1, 0, 0]);
+		await start('lent-clock').run(check, { ...BY_HAND, ttl: 5 });
+		await serve.freed('lent-clock');
+		await parent.finish();
+		assert.equal((await serve.lock('lent')).held, false);
+	});
+
+	it('take a free lock in Keep Alive if it is told to, as the originals do', async () => {
+		const [first, second] = [start('unchecked'), start('unchecked')];
+		assert.deepEqual(await counts(first.run(keepAlive, { ignoreExpired: true })), [1, 0, 0]);
+		assert.deepEqual(await counts(second.run(keepAlive, { ignoreExpired: true })), [0, 0, 1]);
+		assert.deepEqual(await counts(first.run(release)), [1, 0, 0]);
+	});
+
+	it('wait once, however many locks are busy', async () => {
+		const items = itemsOf(...Array.from({ length: 20 }, (_, n) => ({ n: `busy-${n}` })));
+		const workflowId = (item: IDataObject) => item.n;
+		await start('w').run(check, { ...BY_HAND, workflowId }, items);
+		const began = performance.now();
+		const outputs = start('w').run(check, { workflowId, waitSeconds: 2 }, items);
+		assert.deepEqual(await counts(outputs), [0, 20]);
+		const seconds = (performance.now() - began) / 1000;
+		assert.ok(seconds >= 1.9 && seconds < 20 * 2, `${seconds}`);
+	});
+
+	it('do not find their own lock in the way of a retry', async () => {
+		// n8n tries a node again if its first item has a field of this name.
+		const [execution, items] = [start('retried'), itemsOf({ error: 'of an earlier node' })];
+		const attempt = () => counts(execution.run(check, {}, items, { retryOnFail: true }));
+		assert.deepEqual([await attempt(), await attempt()], Array(2).fill([1, 0]));
+	});
+
+	it('give back what a failed check had taken, and take it again in a retry', async () => {
+		const items = itemsOf({ n: 'undone' }, { n: 'zero' });
+		const attempt = (ttl: (item: IDataObject) => number) =>
+			start('w').run(check, { workflowId: (it: IDataObject) => it.n, ttl }, items, {
+				retryOnFail: true,
+			});
+		await assert.rejects(
+			attempt(({ n }) => (n === 'zero' ? 0 : HOUR)),
+			/ttl/i,
+		);
 		assert.equal((await serve.lock('undone')).held, false);
+		await attempt(() => HOUR);
+		assert.equal((await serve.lock('undone')).held, true);
+	});
+
+	it("read a parked execution's record once for all of its locks", async () => {
+		const execution = start('w');
+		const items = itemsOf(...Array.from({ length: 10 }, (_, n) => ({ n: `shared-${n}` })));
+		await execution.run(check, { workflowId: (it: IDataObject) => it.n, ttl: HOUR }, items);
+		execution.live.waitTill = new Date();
+		execution.record = record({});
+		for (const { json } of items) await serve.freed(json.n as string);
+		assert.ok(execution.recordReads < items.length, `${execution.recordReads}`);
 	});
 
 	it('renew through a cancellation, until the node in hand returns', async () => {
@@ -181,19 +252,34 @@ describe('the lock nodes', { concurrency: true }, () => {
 	});
 });
 
-it('a resumed execution whose record shows no end is given up after a day', async (test) => {
-	test.mock.timers.enable({ apis: ['Date'] });
-	const context = {
-		getExecutionCancelSignal: () => undefined,
-		getExecutionDataById: () => Promise.resolve(record({}, [{ node: { name: 'Wait' } }])),
-		getExecutionId: () => '1',
-		getMode: () => 'webhook',
-	};
-	const watch = new ExecutionWatch(context as unknown as IExecuteFunctions, () =>
-		Promise.resolve(),
-	);
-	test.mock.timers.tick(23 * HOUR * 1000);
-	assert.equal(await watch.progress(), 'running');
-	test.mock.timers.tick(2 * HOUR * 1000);
-	assert.equal(await watch.progress(), 'unknown');
+describe('the watch on an execution that has parked', () => {
+	const watchOn = (getExecutionDataById: () => Promise<IRunExecutionData>) =>
+		ExecutionWatch.of({
+			getContext: () => ({}),
+			getExecutionCancelSignal: () => undefined,
+			getExecutionDataById,
+			getExecutionId: () => '1',
+			getMode: () => 'webhook',
+		} as unknown as IExecuteFunctions);
+
+	it('gives up after a day if it has resumed and shows no end', async (test) => {
+		test.mock.timers.enable({ apis: ['Date'] });
+		const watch = watchOn(() => Promise.resolve(record({}, [{ node: { name: 'Wait' } }])));
+		test.mock.timers.tick(23 * HOUR * 1000);
+		assert.equal(await watch.progress(), 'running');
+		test.mock.timers.tick(2 * HOUR * 1000);
+		assert.equal(await watch.progress(), 'unknown');
+	});
+
+	it('looks about every ten seconds during a long park', async (test) => {
+		test.mock.timers.enable({ apis: ['Date'] });
+		const read = test.mock.fn(() => Promise.resolve(record({}, [], new Date('3000-01-01'))));
+		const watch = watchOn(read);
+		for (let second = 0; second < HOUR; second++) {
+			assert.equal(await watch.progress(), 'running');
+			test.mock.timers.tick(1000);
+		}
+		const looks = read.mock.callCount();
+		assert.ok(looks >= HOUR / 10 && looks < HOUR / 8, `${looks}`);
+	});
 });

@@ -33,6 +33,24 @@ describe('migrate', () => {
 		assert.deepEqual(migrated('lock-2026').wires('Release'), [['Done']]);
 	});
 
+	it("keeps the 2026 version's Ignore Expired, whatever is wired", () => {
+		for (const given of [{}, { ignoreExpired: false }]) {
+			const { node } = migrated('lock-2026', ({ nodes, connections }) => {
+				for (const it of nodes) if (it.name === 'Keep Alive') it.parameters = { ...given };
+				connections?.['Keep Alive']?.main?.push([{ node: 'Busy' }]);
+			});
+			assert.deepEqual(node('Keep Alive')?.parameters, { ignoreExpired: true, ...given });
+		}
+	});
+
+	it('never leads Taken on to the work if any node shows the 2026 version', () => {
+		const { wires } = migrated('lock-2026', ({ nodes, connections }) => {
+			for (const node of nodes) node.type = node.type.replace(/^@.*\./, 'CUSTOM.');
+			connections?.Release?.main?.push([{ node: 'Busy' }]);
+		});
+		assert.deepEqual(wires('Keep Alive'), [['Stay?']]);
+	});
+
 	it('moves an error output behind the new outputs', () => {
 		const { wires } = migrated('lock-2025', ({ nodes, connections }) => {
 			for (const node of nodes) node.onError = 'continueErrorOutput';
@@ -44,12 +62,14 @@ describe('migrate', () => {
 	it('says what it cannot do', () => {
 		const { leftToDo } = migrated('lock-2025', (workflow) => {
 			workflow.nodes = workflow.nodes.filter(({ name }) => name !== 'Check');
+			for (const node of workflow.nodes) node.continueOnFail = true;
 			workflow.nodes.push({
 				name: 'New',
-				type: '@aperezmad/n8n-nodes-concurrencylock.concurrencyLock',
+				type: 'n8n-nodes-concurrencylock.concurrencyLock',
 			});
 		});
 		assert.match(leftToDo, /"Release": This workflow takes no lock/);
+		assert.match(leftToDo, /"Release": After an error, items now leave by the second output/);
 		assert.match(leftToDo, /"New": .* Replace it by hand/);
 	});
 

@@ -66,6 +66,25 @@ describe('KV Storage', () => {
 		]);
 	});
 
+	it("does not pass an input's val off as that of an absent key", async () => {
+		const items = itemsOf({ id: 1, val: ['earlier'] });
+		const [results] = await start('absent').run(node, { key: 'k', includeInput: true }, items);
+		assert.deepEqual(results?.[0]?.json, { id: 1 });
+	});
+
+	it('goes on from the failed item in a retry', async () => {
+		const items = itemsOf({ id: 'a' }, {});
+		const attempt = async (fallback?: string, input = items) => {
+			const key = (item: IDataObject) => item.id ?? fallback;
+			const parameters = { operation: 'setIfAbsent', key };
+			const [results] = await start('retry').run(node, parameters, input, { retryOnFail: true });
+			return results?.map(({ json }) => json.created);
+		};
+		await assert.rejects(attempt(), /"Key" is not text/);
+		assert.deepEqual(await attempt('b'), [true, true]);
+		assert.deepEqual(await attempt('b', structuredClone(items)), [false, false]);
+	});
+
 	it('deletes, steps and limits', async () => {
 		const run = (parameters: Parameters) => output(start('new'), { key: 'k', ...parameters });
 		assert.deepEqual(await run({ operation: 'incrementValue', by: -4 }), { val: [-4] });
@@ -106,6 +125,7 @@ describe('KV Storage', () => {
 			[{ token: 'not-the-right-token' }, /token that kv serve accepts/],
 			[{ url: `http://127.0.0.1:${await freePort()}` }, /kv serve is running/],
 			[{ url: 'localhost:7379' }, /Write it like/],
+			[{ url: `${serve.credentials.url}#` }, /Write it like/],
 		] as const;
 		for (const [change, advice] of faults) {
 			const credentials = { ...serve.credentials, ...change };

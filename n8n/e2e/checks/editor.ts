@@ -79,6 +79,8 @@ export const editor: Checks = {
 	"editor: the credential's connection test": async ({ api, serve }) => {
 		assert.equal(await api.testCredential(serve.credentials), 'OK');
 		assert.equal(await api.testCredential({ ...serve.credentials, token: 'wrong' }), 'Error');
+		const url = `${api.url}/page`;
+		assert.equal(await api.testCredential({ ...serve.credentials, url }), 'Error');
 	},
 
 	'editor: every node and example opens': (bench) =>

@@ -163,9 +163,8 @@ export const locks: Checks = {
 			'continueRegularOutput',
 			'continueErrorOutput',
 		] as const) {
-			ids.push(
-				await api.publish(chain(onError, webhook(onError), { ...check({}), onError }, next)),
-			);
+			const careless = { ...check({}), onError, alwaysOutputData: true };
+			ids.push(await api.publish(chain(onError, webhook(onError), careless, next)));
 			await api.call(onError);
 		}
 		const runs = (await Promise.all(ids.map((id) => api.finished(id, 1)))).flat();

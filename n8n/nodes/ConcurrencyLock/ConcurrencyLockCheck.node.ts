@@ -7,10 +7,11 @@ import type {
 import { NodeConnectionTypes } from 'n8n-workflow';
 
 import { numberParameter } from '../shared/items';
+import { resultsSoFar } from '../shared/retries';
 import { keep, release } from './keeper';
 import type { Lock } from './lock';
 import { nameProperties, ttlProperty } from './properties';
-import { lastUpdate, refuseAlwaysOutputData, routeByLock, type Verdict } from './routing';
+import { ignoreAlwaysOutputData, lastUpdate, routeByLock, type Verdict } from './routing';
 
 const IDLE = 0;
 const RUNNING = 1;
@@ -84,6 +85,7 @@ export class ConcurrencyLockCheck implements INodeType {
 	};
 
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
+		ignoreAlwaysOutputData(this);
 		const check = new Check(this);
 		return await routeByLock(this, 2, (lock, index) => check.take(lock, index)).catch(
 			async (error: unknown) => {
@@ -98,11 +100,12 @@ export class ConcurrencyLockCheck implements INodeType {
 class Check {
 	private readonly taken: Array<{ lock: Lock; lease: string }> = [];
 
+	private readonly startedAt = Date.now();
+
 	constructor(private readonly context: IExecuteFunctions) {}
 
 	async take(lock: Lock, index: number): Promise<Verdict> {
 		const { context } = this;
-		refuseAlwaysOutputData(context);
 		const flag = (name: string) => Boolean(context.getNodeParameter(name, index));
 		const terms = {
 			ttl: numberParameter(context, 'ttl', 'TTL', index),
@@ -112,11 +115,13 @@ class Check {
 		};
 		if (context.getMode() === 'manual' && flag('ignoreInTestMode')) {
 			lock.grants.push({ ...terms, lease: null });
-			const fields = { lastUpdate: lastUpdate(context), testMode: true, lease: null, token: null };
-			return { output: IDLE, fields };
+			const fields = { testMode: true, lease: null, fencingToken: null };
+			return { output: IDLE, fields: { lastUpdate: lastUpdate(context), ...fields } };
 		}
 
-		const wait = numberParameter(context, 'waitSeconds', 'Wait', index);
+		// The wait is the node's, however many locks its items name.
+		const allowed = numberParameter(context, 'waitSeconds', 'Wait', index);
+		const wait = Math.max(Math.round(allowed * 1000 - (Date.now() - this.startedAt)), 0) / 1000;
 		const { lease, token, owner, reason, last_update } = await lock.acquire(terms, wait);
 		if (!lease) {
 			const since = lastUpdate(context, last_update ? new Date(last_update) : undefined);
@@ -126,11 +131,12 @@ class Check {
 		lock.grants.push(grant);
 		keep(lock, grant);
 		this.taken.push({ lock, lease });
-		return { output: IDLE, fields: { lastUpdate: lastUpdate(context), lease, token } };
+		return { output: IDLE, fields: { lastUpdate: lastUpdate(context), lease, fencingToken: token } };
 	}
 
 	/** After a failure, so that "Retry On Fail" does not find its own locks in the way. */
 	async undo(): Promise<void> {
+		resultsSoFar(this.context).clear();
 		for (const { lock } of this.taken) lock.grants.pop();
 		await Promise.allSettled(this.taken.map(({ lock, lease }) => release(lock, lease)));
 	}

@@ -6,11 +6,11 @@ import type {
 } from 'n8n-workflow';
 import { NodeConnectionTypes } from 'n8n-workflow';
 
-import { numberParameter, textParameter } from '../shared/items';
+import { numberParameter } from '../shared/items';
 import { keep } from './keeper';
 import type { Lock } from './lock';
 import { leaseProperty, nameProperties, ttlProperty } from './properties';
-import { lastUpdate, refuseAlwaysOutputData, routeByLock } from './routing';
+import { ignoreAlwaysOutputData, lastUpdate, routeByLock } from './routing';
 
 const OUTPUTS = { renewed: 0, bypassed: 0, expired: 1, taken: 2 };
 
@@ -47,8 +47,8 @@ export class ConcurrencyLockKeepAlive implements INodeType {
 	};
 
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
+		ignoreAlwaysOutputData(this);
 		return await routeByLock(this, 3, async (lock, index) => {
-			refuseAlwaysOutputData(this);
 			const outcome = await renew(lock, index);
 			const fields = { lastUpdate: lastUpdate(this), lockState: outcome.state, ...outcome.fields };
 			return { output: OUTPUTS[outcome.state], fields };
@@ -62,20 +62,23 @@ async function renew(
 ): Promise<{ state: keyof typeof OUTPUTS; fields?: object }> {
 	const { context } = lock;
 	const ttl = numberParameter(context, 'ttl', 'TTL', index);
-	const given = textParameter(context, 'lease', 'Lease', index);
-	if (given) return { state: await lock.renew(given, ttl) };
+	if (lock.givenLease) return { state: await lock.renew(lock.givenLease, ttl) };
 
-	const grant = lock.grants.at(-1);
-	if (!grant) return { state: (await lock.isHeld()) ? 'taken' : 'expired' };
-	if (grant.lease === null) return { state: 'bypassed', fields: { testMode: true } };
+	const mayTake = context.getNodeParameter('ignoreExpired', index);
+	const known = lock.grants.at(-1);
+	if (!known && !mayTake) return { state: (await lock.isHeld()) ? 'taken' : 'expired' };
+	if (known?.lease === null) return { state: 'bypassed', fields: { testMode: true } };
 
-	const state = await lock.renew(grant.lease, ttl);
+	// Like the originals, it needs no check before it. Such a lock lasts for its TTL.
+	const grant = known ?? { lease: null, ttl, limit: 1, autoRenew: false, autoRelease: false };
+	const state = grant.lease === null ? 'expired' : await lock.renew(grant.lease, ttl);
 	let fields;
-	if (state === 'expired' && context.getNodeParameter('ignoreExpired', index)) {
+	if (state === 'expired' && mayTake) {
 		const { lease, token } = await lock.acquire({ ...grant, ttl });
 		if (!lease) return { state: 'taken' };
 		grant.lease = lease;
-		fields = { lease, token };
+		if (!known) lock.grants.push(grant);
+		fields = { lease, fencingToken: token };
 	} else if (state !== 'renewed') {
 		return { state };
 	}

@@ -6,7 +6,6 @@ import type {
 } from 'n8n-workflow';
 import { NodeConnectionTypes } from 'n8n-workflow';
 
-import { textParameter } from '../shared/items';
 import { release } from './keeper';
 import type { Lock } from './lock';
 import { leaseProperty, nameProperties } from './properties';
@@ -35,8 +34,8 @@ export class ConcurrencyLockRelease implements INodeType {
 	};
 
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
-		return await routeByLock(this, 3, async (lock, index) => {
-			const lockState = await end(lock, textParameter(this, 'lease', 'Lease', index));
+		return await routeByLock(this, 3, async (lock) => {
+			const lockState = await end(lock);
 			const fields = {
 				lastUpdate: null,
 				lockState,
@@ -47,8 +46,8 @@ export class ConcurrencyLockRelease implements INodeType {
 	}
 }
 
-async function end(lock: Lock, givenLease: string): Promise<keyof typeof OUTPUTS> {
-	if (givenLease) return await release(lock, givenLease);
+async function end(lock: Lock): Promise<keyof typeof OUTPUTS> {
+	if (lock.givenLease) return await release(lock, lock.givenLease);
 	const grant = lock.grants.at(-1);
 	if (!grant) return (await lock.isHeld()) ? 'not_owned' : 'expired';
 	const state = grant.lease === null ? 'bypassed' : await release(lock, grant.lease);

@@ -41,7 +41,8 @@ class Keeper {
 		private readonly lease: string,
 	) {
 		this.ttlMs = grant.ttl * 1000;
-		this.execution = new ExecutionWatch(lock.context, () => this.attempt(() => this.finish()));
+		this.execution = ExecutionWatch.of(lock.context);
+		this.execution.onEnd(() => this.attempt(() => this.finish()));
 	}
 
 	/** Two loops, so that a slow database never holds up a renewal. */
@@ -77,7 +78,7 @@ class Keeper {
 	}
 
 	private async renew(): Promise<void> {
-		if (this.ageMs >= this.ttlMs && (!this.grant.autoRenew || this.hasEnded)) return this.stop();
+		if (this.hasEnded && this.ageMs >= this.ttlMs) return this.stop();
 		if (!this.grant.autoRenew || this.hasEnded || this.ageMs < this.ttlMs / 3) return;
 		const sentAt = performance.now();
 		const state = await this.lock.renew(this.lease, this.grant.ttl);

@@ -29,6 +29,9 @@ export class Lock {
 
 	readonly name: string;
 
+	/** The lease that the node was given, for a lock that another execution took. */
+	readonly givenLease: string;
+
 	/** Equal for the same lock, and different for any other. */
 	readonly identity: string;
 
@@ -40,6 +43,7 @@ export class Lock {
 	) {
 		this.namespace = textParameter(context, 'namespace', 'Namespace', index);
 		this.name = textParameter(context, 'workflowId', 'Lock Name', index);
+		this.givenLease = textParameter(context, 'lease', 'Lease', index).trim();
 		this.identity = JSON.stringify([server.address, this.namespace, this.name]);
 	}
 
@@ -60,7 +64,7 @@ export class Lock {
 		const owner = `n8n workflow ${context.getWorkflow().id} execution ${context.getExecutionId()}`;
 		return await this.server.send<Acquisition>('POST', 'locks/acquire', {
 			body: { namespace, name, ttl, limit, owner, wait: wait === 0 ? undefined : wait },
-			waitSeconds: Math.max(wait, 0),
+			waitSeconds: wait,
 			// Hanging up leaves the queue. Without a wait, it could only lose a grant.
 			signal: wait > 0 ? context.getExecutionCancelSignal() : undefined,
 		});

@@ -14,6 +14,12 @@ const LONGEST_UNSEEN_RUN_MS = 24 * 60 * 60 * 1000;
 
 const CANCELLATION = /ExecutionCancelledError|execution was cancell?ed/;
 
+/** Each look reads all of an execution's data, so a long park is looked at ever less often. */
+const LOOK_PAUSE_MS = { shortest: 500, longest: 10_000, perMsParked: 0.05 };
+
+/** By the execution's `flow` context, which is a new object wherever the execution resumes. */
+const watches = new WeakMap<object, ExecutionWatch>();
+
 /** Follows an execution to its end, on whichever worker that comes. */
 export class ExecutionWatch {
 	private hasFinished = false;
@@ -22,15 +28,26 @@ export class ExecutionWatch {
 
 	private lastSeenAliveAt = Date.now();
 
-	/** `onEnd` is called if the execution ends in this process, and n8n waits for it. */
-	constructor(
-		private readonly context: IExecuteFunctions & Engine,
-		onEnd: () => Promise<void>,
-	) {
-		context.onExecutionFinish?.(async () => {
+	private parkedSince?: number;
+
+	private look?: { progress: Promise<Progress>; staleAt: number };
+
+	private constructor(private readonly context: IExecuteFunctions & Engine) {}
+
+	/** The one watch that all locks of the node's execution share. */
+	static of(context: IExecuteFunctions): ExecutionWatch {
+		const flow = context.getContext('flow');
+		const watch = watches.get(flow) ?? new ExecutionWatch(context);
+		watches.set(flow, watch);
+		return watch;
+	}
+
+	/** `handler` is called if the execution ends in this process, and n8n waits for it. */
+	onEnd(handler: () => Promise<void>): void {
+		this.context.onExecutionFinish?.(async () => {
 			// A cancellation is reported at once, while the node in hand runs on.
 			this.hasFinished = !this.isCancelled;
-			if (this.hasFinished) await onEnd();
+			if (this.hasFinished) await handler();
 		});
 	}
 
@@ -49,14 +66,33 @@ export class ExecutionWatch {
 		}
 
 		// A parked execution resumes anywhere, without our handler. Only its record tells.
+		if (!this.look || Date.now() >= this.look.staleAt) {
+			const look = { progress: this.readRecord(), staleAt: Infinity };
+			look.progress = look.progress.finally(() => (look.staleAt = Date.now() + this.pauseMs));
+			this.look = look;
+		}
+		return await this.look.progress;
+	}
+
+	private async readRecord(): Promise<Progress> {
+		const { context } = this;
 		const record = await context.getExecutionDataById(context.getExecutionId());
-		if (new Date(record?.waitTill ?? 0).getTime() > Date.now()) this.lastSeenAliveAt = Date.now();
-		if (Date.now() - this.lastSeenAliveAt > LONGEST_UNSEEN_RUN_MS) return 'unknown';
+		const now = Date.now();
+		const isParked = new Date(record?.waitTill ?? 0).getTime() > now;
+		this.parkedSince = isParked ? (this.parkedSince ?? now) : undefined;
+		if (isParked) this.lastSeenAliveAt = now;
+		if (now - this.lastSeenAliveAt > LONGEST_UNSEEN_RUN_MS) return 'unknown';
 		const gone = context.getMode() === 'manual' ? 'unknown' : 'ended';
 		const progress = record ? progressIn(record, context.workflow?.connectionsBySourceNode) : gone;
 		// "Save execution progress" briefly shows an empty stack before a Merge node.
 		this.endsSeen = progress === 'running' ? 0 : this.endsSeen + 1;
 		return this.endsSeen >= 2 ? progress : 'running';
+	}
+
+	private get pauseMs(): number {
+		const { shortest, longest, perMsParked } = LOOK_PAUSE_MS;
+		const parkedMs = Date.now() - (this.parkedSince ?? Date.now());
+		return Math.min(shortest + parkedMs * perMsParked, longest);
 	}
 
 	private get isCancelled(): boolean {

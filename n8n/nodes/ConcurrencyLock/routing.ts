@@ -1,7 +1,7 @@
 import type { IDataObject, IExecuteFunctions, INodeExecutionData } from 'n8n-workflow';
-import { NodeOperationError } from 'n8n-workflow';
 
 import { failed, overlaid } from '../shared/items';
+import { resultsSoFar } from '../shared/retries';
 import { Server } from '../shared/server';
 import { Lock } from './lock';
 
@@ -15,8 +15,8 @@ export interface Verdict {
 const OUTPUT_FOR_ERRORS = 1;
 
 /**
- * Calls `decide` once for each distinct lock, with the index of its first item, and sends every
- * item to the output for its lock.
+ * Calls `decide` once for each distinct lock and given lease, with the index of its first item, and
+ * sends every item to the output for its lock.
  */
 export async function routeByLock(
 	context: IExecuteFunctions,
@@ -33,18 +33,21 @@ export async function routeByLock(
 	for (const index of context.getInputData().keys()) {
 		try {
 			const lock = new Lock(context, (server ??= await Server.of(context)), index);
-			const group = groups.get(lock.identity);
+			const key = lock.identity + lock.givenLease;
+			const group = groups.get(key);
 			if (group) group.indexes.push(index);
-			else groups.set(lock.identity, { lock, indexes: [index] });
+			else groups.set(key, { lock, indexes: [index] });
 		} catch (error) {
 			fail(index, error);
 		}
 	}
 
+	const decided = resultsSoFar<Verdict>(context);
 	// In one order everywhere, so that two executions never wait for each other's locks.
 	for (const [, { lock, indexes }] of [...groups].sort(([a], [b]) => (a < b ? -1 : 1))) {
 		try {
-			const { output, fields } = await decide(lock, indexes[0]);
+			const { output, fields } = decided.get(indexes[0]) ?? (await decide(lock, indexes[0]));
+			decided.set(indexes[0], { output, fields });
 			const executionId = context.getExecutionId();
 			const all = { workflowId: lock.name, executionId, lockKey: lock.label, ...fields };
 			for (const index of indexes) routed[index] = { output, item: overlaid(context, index, all) };
@@ -57,12 +60,12 @@ export async function routeByLock(
 	);
 }
 
-/** With that setting, n8n runs what follows the first output even though the lock is not held. */
-export function refuseAlwaysOutputData(context: IExecuteFunctions): void {
-	if (!context.getNode().alwaysOutputData) return;
-	throw new NodeOperationError(context.getNode(), '"Always Output Data" would defeat the lock', {
-		description: "Switch it off in this node's settings. Every item leaves by one of the outputs.",
-	});
+/**
+ * With that setting, n8n would run what follows the first output without the lock. An error cannot
+ * prevent it, since the node may be set to continue on errors.
+ */
+export function ignoreAlwaysOutputData(context: IExecuteFunctions): void {
+	context.getExecuteData().node.alwaysOutputData = false;
 }
 
 /** A time as `yyyy/MM/dd HH:mm`, in the workflow's time zone. */

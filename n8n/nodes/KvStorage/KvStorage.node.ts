@@ -8,6 +8,7 @@ import type {
 import { NodeConnectionTypes } from 'n8n-workflow';
 
 import { failed, numberParameter, overlaid, textParameter } from '../shared/items';
+import { resultsSoFar } from '../shared/retries';
 import { deploymentOf, Server } from '../shared/server';
 import { KEYED, storageProperties, STORING, TIMED } from './properties';
 
@@ -31,6 +32,7 @@ export class KvStorage implements INodeType {
 
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
 		const results: INodeExecutionData[] = [];
+		const done = resultsSoFar<IDataObject>(this);
 		let server: Server | undefined;
 		for (const index of this.getInputData().keys()) {
 			if (this.getExecutionCancelSignal()?.aborted) break;
@@ -38,9 +40,13 @@ export class KvStorage implements INodeType {
 				server ??= await Server.of(this);
 				const includeInput = this.getNodeParameter('includeInput', index, false);
 				const body = requestFor(this, index);
-				const json = await server.send<IDataObject>('POST', 'tasks/kv_storage', { body });
+				const json =
+					done.get(index) ?? (await server.send<IDataObject>('POST', 'tasks/kv_storage', { body }));
+				done.set(index, json);
+				// An earlier node's "val" must not pass for that of an absent key.
+				const fields = body.operation === 'getValue' ? { val: undefined, ...json } : json;
 				results.push(
-					includeInput ? overlaid(this, index, json) : { json, pairedItem: { item: index } },
+					includeInput ? overlaid(this, index, fields) : { json, pairedItem: { item: index } },
 				);
 			} catch (error) {
 				results.push(failed(this, index, error));

@@ -33,14 +33,16 @@ export function numberParameter(
 	});
 }
 
-/** The input item at `index`, files included, with `fields` laid over it. */
+/** The input item at `index`, files included, with `fields` laid over it. Undefined ones go. */
 export function overlaid(
 	context: IExecuteFunctions,
 	index: number,
 	fields: IDataObject,
 ): INodeExecutionData {
 	const { json, binary } = context.getInputData()[index] ?? {};
-	return { json: { ...json, ...fields }, ...(binary && { binary }), pairedItem: { item: index } };
+	const merged = { ...json, ...fields };
+	for (const name in fields) if (fields[name] === undefined) delete merged[name];
+	return { json: merged, ...(binary && { binary }), pairedItem: { item: index } };
 }
 
 /** The item that stands for a failure if the node continues on errors. Otherwise it throws. */
@@ -56,7 +58,7 @@ export function failed(
 					context.getNode(),
 					cause instanceof Error ? cause : messageOf(cause),
 				);
-	error.context.itemIndex = index;
+	error.context.itemIndex ??= index;
 	if (!context.continueOnFail()) throw error;
 	return { json: { error: error.message }, error, pairedItem: { item: index } };
 }

@@ -81,7 +81,7 @@ export class Server {
 	) {
 		const text = credentials.url.trim().replace(/\/+$/, '');
 		const url = URL.canParse(text) ? new URL(text) : undefined;
-		if (!url?.protocol.match(/^https?:$/) || url.username || url.password || url.search) {
+		if (!url?.protocol.match(/^https?:$/) || url.username || url.password || /[?#]/.test(text)) {
 			throw new NodeOperationError(context.getNode(), 'The URL in the credential is not valid', {
 				description: 'Write it like http://127.0.0.1:7379. The token has a field of its own.',
 			});

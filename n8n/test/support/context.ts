@@ -87,6 +87,8 @@ export class Execution {
 	/** What n8n's database has. */
 	record?: IRunExecutionData;
 
+	recordReads = 0;
+
 	connections = {};
 
 	private readonly flow = {};
@@ -119,10 +121,14 @@ export class Execution {
 					? value(items[index]?.json)
 					: (expressions.get(value) ?? value);
 			},
+			getExecuteData: () => ({ node: settings }),
 			getInputData: () => items,
 			getContext: () => this.flow,
 			getExecutionId: () => this.id,
-			getExecutionDataById: () => Promise.resolve(this.record),
+			getExecutionDataById: () => {
+				this.recordReads++;
+				return Promise.resolve(this.record);
+			},
 			getExecutionCancelSignal: () => this.cancellation.signal,
 			onExecutionFinish: (handler: () => unknown) => this.finishHandlers.push(handler),
 			continueOnFail: () => settings.continueOnFail ?? false,
