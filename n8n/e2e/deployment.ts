@@ -101,6 +101,15 @@ export class Deployment {
 		await Promise.all(this.workers.map((worker) => worker.stop()));
 	}
 
+	/** Kills the worker that has resumed an execution, unless it also ran the first part. */
+	async killWorkerThatResumed(id: string): Promise<boolean> {
+		const jobOf = ({ log }: Program) =>
+			Number(new RegExp(`started execution ${id} \\(job (\\d+)`).exec(log)?.[1]);
+		if (this.workersThatRan([id]) < 2) return false;
+		await [...this.workers].sort((a, b) => jobOf(b) - jobOf(a))[0]?.stop();
+		return true;
+	}
+
 	/** How many workers have run any of these executions. */
 	workersThatRan(ids: string[]): number {
 		const ran = ({ log }: Program) => ids.some((id) => log.includes(`started execution ${id} `));

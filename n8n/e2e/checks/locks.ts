@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 
 import type { INodeParameters } from 'n8n-workflow';
 
@@ -144,6 +145,21 @@ export const locks: Checks = {
 			assert.match(history, /"kind":"added"/);
 			visitor?.answer();
 		}
+	},
+
+	'lock: it is freed after another worker has resumed it and is killed': async (bench) => {
+		const { n8n, serve } = bench;
+		// The queue chooses the worker.
+		const id = await until('another worker to resume an execution', async () => {
+			const { id, resume } = await holdParked(bench, `moved-${randomUUID()}`, SHORT_TTL);
+			const visitor = await resume();
+			if (await n8n.killWorkerThatResumed(visitor.executionId)) return id;
+			return void visitor.answer();
+		});
+		assert.ok((await serve.lock(id)).held);
+		await serve.freed(id);
+		await n8n.killWorkers();
+		await n8n.startWorkers();
 	},
 
 	'lock: it is freed after its worker is killed': async (bench) => {

@@ -17,7 +17,7 @@ export class KvStorageTrigger implements INodeType {
 		icon: { light: 'file:../../icons/storage.svg', dark: 'file:../../icons/storage.dark.svg' },
 		group: ['trigger'],
 		version: 1,
-		subtitle: '={{ $parameter.eventType.join(", ").toLowerCase() }}',
+		subtitle: '={{ $parameter.eventType.join(", ").toLowerCase().replace("any", "any change") }}',
 		description: 'Starts the workflow when a value is added, updated or deleted, or expires',
 		eventTriggerDescription: 'Waiting for a value to change',
 		defaults: { name: 'KV Storage Trigger' },
