@@ -131,7 +131,10 @@ class Check {
 		lock.grants.push(grant);
 		keep(lock, grant);
 		this.taken.push({ lock, lease });
-		return { output: IDLE, fields: { lastUpdate: lastUpdate(context), lease, fencingToken: token } };
+		return {
+			output: IDLE,
+			fields: { lastUpdate: lastUpdate(context), lease, fencingToken: token },
+		};
 	}
 
 	/** After a failure, so that "Retry On Fail" does not find its own locks in the way. */
