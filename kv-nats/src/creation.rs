@@ -30,7 +30,8 @@ pub(crate) async fn create(
     let create = |replicas| create_with(stream, label, replicas, shape.max_bytes, until);
     let greeting = stream.link.current().client.server_info();
     // Through a leaf, only a try tells whether the hub is a cluster.
-    let is_alone = greeting.jetstream && greeting.cluster.is_none() && stream.domain.is_none();
+    let is_here = stream.domain.is_none() || stream.domain == greeting.domain;
+    let is_alone = greeting.jetstream && greeting.cluster.is_none() && is_here;
     if let Some(replicas) = shape.replicas.or(is_alone.then_some(1)) {
         return create(replicas).await;
     }
