@@ -182,6 +182,11 @@ impl Deployment {
         for server in self.servers() {
             match server {
                 Server::Redis(redis) => {
+                    // A Cluster's replica would redirect the question.
+                    let role = redis.command(&["ROLE"])?;
+                    if role.items().first().and_then(|it| it.text()) != Some("master") {
+                        continue;
+                    }
                     for key in redis.command(&["KEYS", "*"])?.items() {
                         let key = key.text().context("a key is not text")?;
                         let size = redis.command(&["MEMORY", "USAGE", key, "SAMPLES", "0"])?;

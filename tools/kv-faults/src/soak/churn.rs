@@ -107,6 +107,7 @@ async fn use_scope(store: &Store, mut rng: Rng) -> kv_core::Result<()> {
     let run = store.scope(Scope::execution(&id)?);
     let ttl = Duration::from_millis(rng.u64(100..2000));
     let lock = Lock::new(store, &id)?.ttl(2 * TIMEOUT)?;
+    let lock = lock.longest_ttl(2 * TIMEOUT)?;
     let guard = lock.acquire().await?;
     run.put("input", vec![b'x'; rng.usize(..400)])
         .ttl(ttl)
