@@ -39,6 +39,7 @@ pub(super) enum Purpose {
 pub(super) struct Census {
     /// What was read, which is less than what was asked for if time ran out.
     pub(super) range: RangeInclusive<u64>,
+    pub(super) is_cut_short: bool,
     /// In order. Every other message in the range can go.
     pub(super) keepers: Vec<Keeper>,
     pub(super) messages: u64,
@@ -100,6 +101,7 @@ impl Census {
         keepers.sort_unstable_by_key(|keeper| keeper.sequence);
         Ok(Self {
             range: *range.start()..=span.reached() - 1,
+            is_cut_short: !span.is_done(),
             surplus_bytes: bytes - keepers.iter().map(|it| u64::from(it.bytes)).sum::<u64>(),
             keepers,
             messages,

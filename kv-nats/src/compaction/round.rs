@@ -178,7 +178,10 @@ impl Round<'_> {
     ) -> Attempt<u64> {
         let is_whole = *census.range.start() <= self.facts.state.first_seq.max(1);
         let has_room = !matches!(self.occasion, Occasion::Full(..));
-        if let Occasion::Full(Sacrifice::Expiries, _) = self.occasion {
+        // The next sacrifice would have even less time, and find the same.
+        let is_futile = census.is_cut_short && census.surplus_bytes == 0;
+        if matches!(self.occasion, Occasion::Full(it, _) if it == Sacrifice::Expiries || is_futile)
+        {
             let forgotten = census.forget_overdue(sweep.now);
             self.shard.owes_lapse.fetch_or(forgotten > 0, Relaxed);
             done.expired += forgotten;

@@ -14,6 +14,8 @@ use std::collections::HashMap;
 use tokio::time::Instant;
 
 const WINDOW_MESSAGES: usize = 16_384;
+/// While a write waits for room, reading ahead must not use up its time.
+const HURRIED_WINDOW: usize = 1024;
 /// Removing one message is cheap. A purge removes many, but loads whole blocks of the stream.
 const PURGE_FROM: usize = 16;
 const REMOVALS_AT_ONCE: usize = 64;
@@ -61,11 +63,15 @@ impl Sweep<'_> {
         let Some(range) = range else {
             return Ok(finished);
         };
+        let window = match self.occasion {
+            Occasion::Full(_, Some(_)) => HURRIED_WINDOW,
+            _ => WINDOW_MESSAGES,
+        };
         let mut span = Span::new(self.shard, range.clone());
         while !span.is_done() {
             let start = span.reached();
             let (mut trails, mut count) = (HashMap::<String, Trail>::new(), 0);
-            while count < WINDOW_MESSAGES
+            while count < window
                 && let Some(batch) = span.next().await?
             {
                 count += batch.len();
