@@ -26,6 +26,10 @@ pub(crate) struct Scheme {
     pub(crate) open: Arc<dyn Fn(Opening) -> Opened + Send + Sync>,
 }
 
+// So that a builder can cross `catch_unwind`, whether or not it has an outside backend.
+impl std::panic::UnwindSafe for Scheme {}
+impl std::panic::RefUnwindSafe for Scheme {}
+
 impl fmt::Debug for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name.fmt(f)

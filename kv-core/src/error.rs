@@ -35,13 +35,13 @@ pub enum ErrorKind {
     Unsupported,
     /// Stored data is damaged, or something else is stored in its place.
     Corrupt,
+    /// No other kind fits.
+    Other,
     /// The bucket does not exist, and the handle was [not to create it](crate::Access).
     NotFound,
     /// Someone else has taken over, as a second subscriber does a checkpoint. To try again would
     /// take it back.
     Superseded,
-    /// None of the above.
-    Other,
 }
 
 impl ErrorKind {
@@ -80,6 +80,9 @@ struct Detail {
     message: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
+
+// The source is only ever read, so a panic cannot leave it half changed.
+impl std::panic::RefUnwindSafe for Detail {}
 
 impl Error {
     /// An error of the given kind. The message should name the cause and, if there is one, the fix.

@@ -107,7 +107,7 @@ impl Record {
     /// The entry, whose value shares this allocation.
     pub(crate) fn to_entry(&self) -> Entry {
         let (value, stamp) = (
-            Value::tail_of(self.0.clone(), self.value_start()),
+            Value::from_shared(&self.0, self.value_start()),
             self.stamp(),
         );
         Entry::new(value, stamp.revision, stamp.written_at, stamp.expires_at)

@@ -161,12 +161,14 @@ async fn a_reconcile_takes_a_borrowed_map() {
 #[test]
 fn futures_are_send_and_handles_are_shareable() {
     fn send(_: impl IntoFuture<IntoFuture: Send>) {}
+    fn unwind_safe(_: impl std::panic::UnwindSafe + std::panic::RefUnwindSafe) {}
     fn shareable(_: &(impl Clone + std::fmt::Debug + Send + Sync + 'static)) {}
     let store = kv_memory::open();
     let cluster = store.cluster();
     shareable(&store);
     shareable(&cluster);
     shareable(&Error::invalid(""));
+    unwind_safe(Error::invalid(""));
     send(cluster.get_json::<u8>("key"));
     send(cluster.put_json("key", &1).if_absent());
     send(cluster.clear(""));
