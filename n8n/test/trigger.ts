@@ -155,3 +155,18 @@ describe('KV Storage Trigger', { concurrency: true }, () => {
 		await assert.rejects(activation, /list the workflow ids/);
 	});
 });
+
+it('the trigger offers an event again if n8n never reports on it', async (test) => {
+	const serve = await startServer(test);
+	const turn = new AbortController();
+	const timeout = test.mock.method(AbortSignal, 'timeout', () => turn.signal);
+	const trigger = await activate(test, serve);
+	for (const key of ['a', 'b']) await serve.kv('put', key, '1');
+	const unanswered = await trigger.next();
+	timeout.mock.restore();
+	turn.abort();
+	const again = await trigger.next();
+	assert.equal(again.key, unanswered.key);
+	again.done?.resolve(undefined);
+	assert.equal((await trigger.accept()).key, 'b');
+});

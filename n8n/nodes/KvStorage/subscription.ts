@@ -14,6 +14,8 @@ interface Changes {
 const POLL_SECONDS = 20;
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 5000;
+/** In queue mode, n8n can miss the end of an execution, and then never reports it. */
+const LONGEST_TURN_MS = 120_000;
 
 /** A trigger node's hold on the store's events. The server keeps its place. */
 export class Subscription {
@@ -137,7 +139,16 @@ export class Subscription {
 	}
 
 	/** Returns once n8n has run the event's execution, parked it, or found that it has one. */
-	private async execute({ id, data }: Changes['events'][number]): Promise<void> {
+	private async execute(event: Changes['events'][number]): Promise<void> {
+		const overdue = new Promise<true>((resolve) =>
+			AbortSignal.timeout(LONGEST_TURN_MS).addEventListener('abort', () => resolve(true)),
+		);
+		// Offering it again is how to learn that n8n has accepted it: a duplicate is answered at once.
+		if ((await Promise.race([this.offer(event), overdue])) && this.isOpen)
+			await this.execute(event);
+	}
+
+	private async offer({ id, data }: Changes['events'][number]): Promise<void> {
 		const done = this.context.helpers.createDeferredPromise<IRun>();
 		// n8n compares these keys across workflows, so they include the checkpoint's name.
 		this.context.emit([[this.item(data)]], undefined, done, digest([this.checkpoint, id]));
