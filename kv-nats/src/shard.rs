@@ -6,7 +6,7 @@ use crate::fresh::{Barriers, ReadPool};
 use crate::jetstream::{Attempt, Fault, Stream, StreamInfo};
 use crate::label::Label;
 use crate::lanes::Lanes;
-use crate::link::Generation;
+use crate::link::{Generation, pause};
 use crate::pace::Pace;
 use crate::settings::Settings;
 use crate::tears::WholeBatches;
@@ -225,12 +225,21 @@ impl Shard {
     pub(crate) async fn reconfigure(
         &self,
         until: Instant,
-        change: impl FnOnce(&Facts, &mut serde_json::Value),
+        change: impl Fn(&Facts, &mut serde_json::Value),
     ) -> Attempt<StreamInfo> {
         self.check_writable()?;
-        let (facts, mut info) = self.refresh(until).await?;
-        change(&facts, &mut info.config);
-        self.stream.update(&info.config, until).await?;
+        for tries in 3.. {
+            let (facts, mut info) = self.refresh(until).await?;
+            change(&facts, &mut info.config);
+            match self.stream.update(&info.config, until).await {
+                // Beside another update, a 2.10 cluster finds the stream in its own way.
+                Err(Fault::Refused(it)) if it.is_overlap() && pause(tries, until).await => {}
+                updated => {
+                    updated?;
+                    break;
+                }
+            }
+        }
         Ok(self.refresh(until).await?.1)
     }
 

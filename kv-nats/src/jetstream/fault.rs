@@ -55,6 +55,10 @@ impl Refusal {
         self.err_code == 10058
     }
 
+    pub(crate) fn is_overlap(&self) -> bool {
+        self.err_code == 10065
+    }
+
     pub(crate) fn needs_a_cluster(&self) -> bool {
         self.err_code == 10074
     }
