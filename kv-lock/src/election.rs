@@ -4,10 +4,9 @@ use futures::future::FusedFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use kv_core::backend::Backoff;
-use kv_core::{Error, EventKind, Filter, Result, Value, Watch};
+use kv_core::{Error, Filter, Result, Value, Watch};
 use std::fmt;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -119,7 +118,6 @@ impl Election {
     pub fn candidate(&self, payload: impl Into<Value>) -> Lock {
         let mut lock = self.lock.clone();
         lock.payload = Some(payload.into());
-        lock.learned = Arc::default();
         lock
     }
 
@@ -223,8 +221,7 @@ impl Observation {
     async fn read(&mut self) -> Result<Leadership> {
         if self.watch.is_none() {
             let Lock { scoped, name, .. } = &self.election.lock;
-            let kinds = [EventKind::Added, EventKind::Deleted, EventKind::Expired];
-            let filter = Filter::new(name.scope()).key(name.main_key()).kinds(kinds);
+            let filter = Filter::new(name.scope()).key(name.main_key());
             self.watch = Some(scoped.store().watch(filter).await?);
         }
         let leader = self.election.leader().await?;

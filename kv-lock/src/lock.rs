@@ -9,7 +9,6 @@ use crate::{
 use kv_core::{Error, ErrorKind, Result, Scope, ScopedStore, Store, Ttl, Value};
 use std::fmt;
 use std::pin::pin;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -26,8 +25,7 @@ pub const MAX_LIMIT: u32 = 10_000;
 /// A named lock in a store, with the settings under which this caller takes it.
 ///
 /// Making one costs no I/O. It is not re-entrant: each call competes with every other, on the same
-/// handle too. Keep a handle that you take often: once it has found the lock uncontended, it takes
-/// it in one round trip instead of two.
+/// handle too.
 #[derive(Clone)]
 #[must_use]
 pub struct Lock {
@@ -40,15 +38,8 @@ pub struct Lock {
     pub(crate) owner: Arc<str>,
     pub(crate) limit: u32,
     pub(crate) payload: Option<Value>,
-    pub(crate) learned: Arc<Learned>,
-}
-
-/// What the clones of a handle have found out. It holds only for their settings.
-#[derive(Default)]
-pub(crate) struct Learned {
-    /// Whether the last guard was had without meeting anyone.
-    pub(crate) uncontended: AtomicBool,
-    recovery: Mutex<Knowledge>,
+    /// What the clones of a handle have found out. It holds only for their settings.
+    learned: Arc<Mutex<Knowledge>>,
 }
 
 impl Lock {
@@ -122,7 +113,6 @@ impl Lock {
     /// and the process id. It grants nothing.
     pub fn owner(mut self, label: impl AsRef<str>) -> Self {
         self.owner = label.as_ref().into();
-        self.learned = Arc::default();
         self
     }
 
@@ -270,7 +260,7 @@ impl Lock {
     }
 
     pub(crate) fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
-        let knowledge = self.learned.recovery.lock();
+        let knowledge = self.learned.lock();
         knowledge.unwrap_or_else(PoisonError::into_inner)
     }
 

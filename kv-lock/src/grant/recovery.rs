@@ -73,11 +73,15 @@ pub(crate) async fn read_current(scoped: &ScopedStore, key: &str) -> Result<Opti
 impl Lock {
     /// The wait that the disruptions known to this handle call for. Without any, it costs no I/O.
     pub(crate) async fn recovery(&self) -> Result<Option<Recovery>> {
-        let recovered = self.knowledge().recovered;
-        match disruption_after(&self.scoped, recovered) {
-            Some(_) => Box::pin(self.reckon_recovery()).await,
-            None => Ok(None),
+        match self.may_be_recovering() {
+            true => Box::pin(self.reckon_recovery()).await,
+            false => Ok(None),
         }
+    }
+
+    pub(crate) fn may_be_recovering(&self) -> bool {
+        let recovered = self.knowledge().recovered;
+        disruption_after(&self.scoped, recovered).is_some()
     }
 
     async fn reckon_recovery(&self) -> Result<Option<Recovery>> {

@@ -3,12 +3,11 @@
 use super::limit;
 use super::recovery::Recovery;
 use crate::name::Slot;
-use crate::record::{Claim, Record};
+use crate::record::{Claim, Record, Vacancy};
 use crate::status::{Entries, under};
 use crate::{Holder, Lock};
-use futures::future::{join, try_join};
+use futures::future::{try_join, try_join_all};
 use kv_core::{Entry, Error, ErrorKind, Result, Ttl};
-use std::sync::atomic::Ordering;
 
 /// How many grants in a row may lapse on their way to a caller who does not wait.
 const LAPSES: usize = 3;
@@ -71,42 +70,34 @@ impl Lock {
         }
     }
 
-    /// Like [`Self::take_in_turn`], in one round trip if this handle last met nobody.
+    /// Like [`Self::take_in_turn`], but a lock that is simply free or held takes one round trip.
     pub(crate) async fn take_quickly(&self, if_queued: IfQueued) -> Result<Option<Claim>> {
-        if let Some(claim) = self.take_optimistically().await? {
-            return Ok(Some(claim));
-        }
-        let claim = Box::pin(self.take_in_turn(if_queued)).await?.ok();
-        // An election's observers would see a grant that is given back as a leader.
-        let is_plain = self.limit == 1 && self.payload.is_none();
-        let uncontended = &self.learned.uncontended;
-        uncontended.store(is_plain && claim.is_some(), Ordering::Relaxed);
-        Ok(claim)
-    }
-
-    /// Takes the lock and looks for a queue in the same round trip, giving the lock back if there
-    /// is one. That delays the first waiter, so it is tried only if this handle last met nobody.
-    async fn take_optimistically(&self) -> Result<Option<Claim>> {
-        if !self.learned.uncontended.load(Ordering::Relaxed) {
-            return Ok(None);
-        }
-        let claim = Claim::create(self, Slot::Main, self.record(None)?);
-        let (claim, tail) = join(claim, self.scoped.get(self.name.tail_key())).await;
-        if let Ok(mut claim) = claim? {
-            if tail?.is_some() {
-                claim.release().await?;
-            } else if let Attempt::Granted(claim) = self.confirm(claim).await? {
-                return Ok(Some(claim));
+        if self.limit == 1 && !self.may_be_recovering() {
+            self.check_size()?;
+            let record = self.record(None)?;
+            match Claim::create_if(self, Slot::Main, record, Vacancy::FreeOfQueue).await {
+                Ok(Ok(claim)) => {
+                    if let Attempt::Granted(claim) = self.confirm(claim).await? {
+                        return Ok(Some(claim));
+                    }
+                }
+                Ok(Err(Some(main))) if Record::read(&main)?.limit == 1 => return Ok(None),
+                Ok(Err(None)) if matches!(if_queued, IfQueued::Yield) => return Ok(None),
+                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+                Ok(Err(_)) | Err(_) => {}
             }
         }
-        Ok(None)
+        Ok(Box::pin(self.take_in_turn(if_queued)).await?.ok())
     }
 
-    /// The holder, unless this is a semaphore, and whether anyone may be waiting. It is the first
-    /// step of every new handle.
-    async fn survey(&self) -> Result<(Option<Entry>, bool)> {
+    fn check_size(&self) -> Result<()> {
         let largest = self.scoped.store().options().get_max_value_bytes();
-        Record::check_size(&self.owner, self.payload.as_ref(), largest)?;
+        Record::check_size(&self.owner, self.payload.as_ref(), largest)
+    }
+
+    /// The holder, unless this is a semaphore, and whether anyone may be waiting.
+    async fn survey(&self) -> Result<(Option<Entry>, bool)> {
+        self.check_size()?;
         let main = self.scoped.get(self.name.main_key());
         let (main, tail) = try_join(main, self.scoped.get(self.name.tail_key())).await?;
         Ok((self.sole_holder(main).await?, tail.is_some()))
@@ -149,9 +140,46 @@ impl Lock {
         ticket: Option<i64>,
         is_reserved: impl Fn(Slot) -> bool,
     ) -> Result<Attempt> {
-        let mut held = under(&self.scoped, &self.name.permit_prefix()).await?;
+        let (mut held, mut free) = (Entries::new(), self.probe(&is_reserved).await?);
+        if let Some(attempt) = self.take_one_of(free, ticket, &mut held).await? {
+            return Ok(attempt);
+        }
+        held = under(&self.scoped, &self.name.permit_prefix()).await?;
         let is_free = |slot: &Slot| !held.contains_key(slot) && !is_reserved(*slot);
-        let mut free: Vec<_> = (0..self.limit).map(Slot::Permit).filter(is_free).collect();
+        free = (0..self.limit).map(Slot::Permit).filter(is_free).collect();
+        let attempt = self.take_one_of(free, ticket, &mut held).await?;
+        Ok(attempt.unwrap_or(Attempt::Busy(held)))
+    }
+
+    /// Looks for free slots of a large semaphore at random, since to list its holders for each grant
+    /// would make filling it quadratic.
+    async fn probe(&self, is_reserved: impl Fn(Slot) -> bool) -> Result<Vec<Slot>> {
+        let mut size = 4;
+        while size <= self.limit / 16 {
+            let slots = (0..size).map(|_| Slot::Permit(fastrand::u32(..self.limit)));
+            let looks = slots
+                .filter(|slot| !is_reserved(*slot))
+                .map(|slot| async move {
+                    let entry = self.scoped.get(&self.name.key(slot)).await?;
+                    Ok::<_, Error>(entry.is_none().then_some(slot))
+                });
+            let found = try_join_all(Vec::from_iter(looks)).await?;
+            let free = Vec::from_iter(found.into_iter().flatten());
+            if !free.is_empty() {
+                return Ok(free);
+            }
+            size *= 4;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Adds to `held` whoever was quicker.
+    async fn take_one_of(
+        &self,
+        mut free: Vec<Slot>,
+        ticket: Option<i64>,
+        held: &mut Entries,
+    ) -> Result<Option<Attempt>> {
         // Callers who arrive together would otherwise all collide on each slot in turn.
         fastrand::shuffle(&mut free);
 
@@ -160,19 +188,19 @@ impl Lock {
                 Err(entry) => drop(held.insert(slot, entry)),
                 Ok(mut claim) => {
                     let Some(theirs) = limit::declare(&claim.stored).await? else {
-                        return self.confirm(claim).await;
+                        return self.confirm(claim).await.map(Some);
                     };
                     claim.release().await?;
                     return Err(limit::disagreement(&self.name, self.limit, theirs));
                 }
             }
         }
-        Ok(Attempt::Busy(held))
+        Ok(None)
     }
 
     /// Makes sure that a grant is good: its own reply may be the first news of a disruption, may
     /// have been slow, or may have come to a process that was paused.
-    async fn confirm(&self, mut claim: Claim) -> Result<Attempt> {
+    pub(crate) async fn confirm(&self, mut claim: Claim) -> Result<Attempt> {
         let refusal = match self.recovery().await? {
             Some(recovery) => Attempt::Recovering(recovery),
             None => {
@@ -187,7 +215,7 @@ impl Lock {
         Ok(refusal)
     }
 
-    fn record(&self, ticket: Option<i64>) -> Result<Record> {
+    pub(crate) fn record(&self, ticket: Option<i64>) -> Result<Record> {
         Ok(Record {
             ticket,
             hold: self.hold.map(Ttl::as_millis),

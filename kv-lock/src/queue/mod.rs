@@ -4,12 +4,14 @@
 //! hand-over wakes two waiters however many there are. The tickets are listed only when one goes
 //! out of turn. Each renewal of the ticket doubles as a look, in case an event is lost.
 
+mod heir;
 mod place;
 mod seen;
 mod ticket;
 
 use crate::record::{Claim, is_outage};
 use crate::{Guard, Lock};
+pub(crate) use heir::bequeath;
 use kv_core::Result;
 use kv_core::backend::Backoff;
 use place::Place;
@@ -37,7 +39,7 @@ pub(crate) async fn wait(lock: &Lock, stop: &Notify) -> Result<Option<Guard>> {
                     tracing::warn!(%error, lock = %lock.name, "still waiting for the lock");
                     backoff.pause().await;
                 }
-                (None, Some(place)) => place.sleep(&mut seen, &mut backoff).await,
+                (None, Some(place)) => place.sleep(lock, &mut seen, &mut backoff).await,
                 (None, None) => {}
             }
         };
@@ -47,8 +49,8 @@ pub(crate) async fn wait(lock: &Lock, stop: &Notify) -> Result<Option<Guard>> {
             () = rest => {}
         }
     };
-    if let Some(departure) = place.and_then(|mut place| place.ticket.leave()) {
-        let _ = departure.await;
+    if let Some(place) = place {
+        place.leave().await;
     }
     ending
 }

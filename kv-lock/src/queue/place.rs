@@ -1,5 +1,6 @@
 //! One waiter's way from the back of the queue to the lock.
 
+use super::heir::{Candidacy, Inherited};
 use super::seen::Seen;
 use super::ticket::Ticket;
 use crate::Lock;
@@ -9,9 +10,9 @@ use crate::name::Slot;
 use crate::record::{Claim, Record};
 use crate::status::Entries;
 use futures::TryStreamExt;
-use futures::future::try_join;
+use futures::future::{OptionFuture, try_join};
 use kv_core::backend::Backoff;
-use kv_core::{Cursor, ErrorKind, Event, EventKind, Filter, Result, Watch};
+use kv_core::{Cursor, ErrorKind, Event, EventKind, Filter, Result, Value, Watch};
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -32,6 +33,7 @@ pub(super) struct Place {
     ahead: Ahead,
     /// Reports the removal of the ticket ahead or, if there is none, of a holder.
     watch: Option<Watch>,
+    candidacy: Option<Candidacy>,
     /// Whether the lock was just seen to come free.
     freed: bool,
     /// Until when a lock that looks free may still have a holder.
@@ -48,9 +50,22 @@ impl Place {
             },
             ticket,
             watch: None,
+            candidacy: None,
             freed: false,
             holds_off_until: None,
         })
+    }
+
+    /// Leaves the queue, and gives back a grant that came too late.
+    pub(super) async fn leave(mut self) {
+        if let Some(mut inherited) = self.inherited().await {
+            let _ = inherited.claim.release().await;
+        }
+        OptionFuture::from(self.ticket.leave()).await;
+    }
+
+    async fn inherited(&mut self) -> Option<Inherited> {
+        self.candidacy.take()?.end().await
     }
 
     fn follow(&mut self, ahead: Ahead) {
@@ -88,20 +103,15 @@ impl Place {
     }
 
     async fn take(&mut self, lock: &Lock, seen: &mut Seen) -> Result<Option<Claim>> {
-        let holders = match lock.limit {
-            1 => removals(lock).key(lock.name.main_key()),
-            _ => removals(lock).prefix(lock.name.permit_prefix()),
-        };
         loop {
-            let is_in_doubt = seen.next_reservation_end().is_some();
-            let replay = seen.cursor.as_ref().filter(|_| is_in_doubt);
-            let cursor = self.watch(lock, holders.clone(), replay).await?;
-            if is_in_doubt && let Some(it) = AllClear::read(&lock.scoped, &lock.name).await? {
-                seen.note_all_clear(&it);
-            }
-            self.holds_off_until = seen.next_reservation_end();
-            let is_reserved = |slot| seen.reserves(slot);
-            match lock.take(Some(self.ticket.number), is_reserved).await? {
+            let attempt = match self.inherited().await {
+                Some(Inherited { claim, from }) => {
+                    seen.note_release(Slot::Main, from);
+                    lock.confirm(claim.adopted_by(lock)).await?
+                }
+                None => self.attempt(lock, seen).await?,
+            };
+            match attempt {
                 Attempt::Granted(mut claim) => {
                     if !is_premature(&self.ticket, &claim, seen).await? {
                         return Ok(Some(claim));
@@ -116,8 +126,7 @@ impl Place {
                     seen.doubt();
                     self.holds_off_until = Some(recovery.ends);
                 }
-                Attempt::Busy(held) => {
-                    seen.note(&held, &cursor);
+                Attempt::Busy(_) => {
                     // Whoever got in first may have seen no queue.
                     if std::mem::take(&mut self.freed) {
                         self.ticket.uphold_tail().await?;
@@ -126,6 +135,29 @@ impl Place {
             }
             return Ok(None);
         }
+    }
+
+    async fn attempt(&mut self, lock: &Lock, seen: &mut Seen) -> Result<Attempt> {
+        let holders = match lock.limit {
+            // A hand-over ends a grant with an update.
+            1 => Filter::new(lock.name.scope())
+                .kinds([EventKind::Updated, EventKind::Deleted, EventKind::Expired])
+                .key(lock.name.main_key()),
+            _ => removals(lock).prefix(lock.name.permit_prefix()),
+        };
+        let is_in_doubt = seen.next_reservation_end().is_some();
+        let replay = seen.cursor.as_ref().filter(|_| is_in_doubt);
+        let cursor = self.watch(lock, holders, replay).await?;
+        if is_in_doubt && let Some(it) = AllClear::read(&lock.scoped, &lock.name).await? {
+            seen.note_all_clear(&it);
+        }
+        self.holds_off_until = seen.next_reservation_end();
+        let is_reserved = |slot| seen.reserves(slot);
+        let attempt = lock.take(Some(self.ticket.number), is_reserved).await?;
+        if let Attempt::Busy(held) = &attempt {
+            seen.note(held, &cursor);
+        }
+        Ok(attempt)
     }
 
     /// Starts the watch unless it runs, from `replay` if the history still has that, and tells how
@@ -146,15 +178,23 @@ impl Place {
     }
 
     /// Sleeps until there is a reason to advance.
-    pub(super) async fn sleep(&mut self, seen: &mut Seen, backoff: &mut Backoff) {
+    pub(super) async fn sleep(&mut self, lock: &Lock, seen: &mut Seen, backoff: &mut Backoff) {
         let mut due = self.ticket.renewal_due();
         if let Some(end) = self.holds_off_until.take() {
             due = due.min(end).min(Instant::now() + ALL_CLEAR_POLL);
+        } else if self.ticket.first && lock.limit == 1 {
+            self.candidacy = Candidacy::new(lock, self.ticket.number);
         }
         let Some(watch) = &mut self.watch else {
             return sleep_until(due).await;
         };
-        match timeout_at(due, watch.recv()).await {
+        let called = OptionFuture::from(self.candidacy.as_mut().map(Candidacy::called));
+        let news = tokio::select! {
+            biased;
+            Some(()) = called => return,
+            news = timeout_at(due, next_ending(watch)) => news,
+        };
+        match news {
             Ok(Ok(removal)) if self.ticket.first => {
                 seen.note_removal(&removal);
                 self.freed = true;
@@ -170,6 +210,20 @@ impl Place {
                 let _ = timeout_at(due, backoff.pause()).await;
             }
             Err(_) => backoff.reset(),
+        }
+    }
+}
+
+/// The next event that is no renewal.
+async fn next_ending(watch: &mut Watch) -> Result<Event> {
+    let nonce = |value: Option<&Value>| Some(Record::decode(value?).ok()?.nonce);
+    loop {
+        let event = watch.recv().await?;
+        let replaced = nonce(event.old_value().known());
+        if event.kind() != EventKind::Updated
+            || replaced.is_some_and(|old| nonce(event.value()).is_some_and(|new| new != old))
+        {
+            return Ok(event);
         }
     }
 }

@@ -86,11 +86,15 @@ impl Seen {
         let Some(key) = nonce.map(|nonce| (slot, nonce)) else {
             return;
         };
-        if removal.kind() == EventKind::Deleted {
+        if removal.kind() != EventKind::Expired {
             self.leases.remove(&key);
         } else if let Some(lease) = self.leases.get_mut(&key) {
             lease.expire(removal.expires_at().unwrap_or(lease.expires_at));
         }
+    }
+
+    pub(super) fn note_release(&mut self, slot: Slot, nonce: Nonce) {
+        self.leases.remove(&(slot, nonce));
     }
 
     pub(super) fn note_all_clear(&mut self, all_clear: &AllClear) {

@@ -6,7 +6,7 @@ use super::{Countdown, Nonce, Record, Stored};
 use crate::name::Slot;
 use crate::{Lease, Lock, Release, Renewal, Token};
 use futures::FutureExt;
-use kv_core::{Conditional, Entry, Error, ErrorKind, Result};
+use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision, Transacted};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Mutex, oneshot};
@@ -14,6 +14,16 @@ use tokio::time::Instant;
 
 /// How long a write that got no answer is expected. If it lands even later, its TTL removes it.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// When a slot may be taken.
+#[derive(Clone, Copy)]
+pub(crate) enum Vacancy {
+    Free,
+    /// It is free, and the lock has no queue. Not every store can check both at once.
+    FreeOfQueue,
+    /// It holds the record of this revision, whose owner is releasing it.
+    LeftAt(Revision),
+}
 
 /// A record of ours, which is removed in the background if this is dropped.
 #[derive(Debug)]
@@ -34,7 +44,26 @@ impl Claim {
         slot: Slot,
         record: Record,
     ) -> Result<Result<Self, Entry>> {
-        RunToEnd::new(lock, create(lock.clone(), slot, record)).await
+        match Self::create_if(lock, slot, record, Vacancy::Free).await? {
+            Ok(claim) => Ok(Ok(claim)),
+            Err(entry) => occupant(entry).map(Err),
+        }
+    }
+
+    /// Stores `record` if there is such a vacancy, and otherwise gives what the slot holds, if anything.
+    pub(crate) async fn create_if(
+        lock: &Lock,
+        slot: Slot,
+        record: Record,
+        vacancy: Vacancy,
+    ) -> Result<Result<Self, Option<Entry>>> {
+        RunToEnd::new(lock, create(lock.clone(), slot, record, vacancy)).await
+    }
+
+    /// Moves the clean-up to this runtime, since the one that made the claim may end sooner.
+    pub(crate) fn adopted_by(mut self, lock: &Lock) -> Self {
+        self.background = Some(Background::of(lock));
+        self
     }
 
     /// Renews the record if that is due, and tells whether it is still ours.
@@ -85,14 +114,18 @@ impl Drop for Claim {
     }
 }
 
-async fn create(lock: Lock, slot: Slot, record: Record) -> Result<Result<Claim, Entry>> {
+async fn create(
+    lock: Lock,
+    slot: Slot,
+    record: Record,
+    vacancy: Vacancy,
+) -> Result<Result<Claim, Option<Entry>>> {
     let (key, bytes, nonce) = (lock.name.key(slot), record.encode(), record.nonce);
     let ttl = lock.ttl_of(slot);
     let countdown = Countdown::start(ttl);
     let mut doubt = Doubt::default();
     let answer = loop {
-        let put = lock.scoped.put(&key, &bytes).ttl(ttl.as_duration());
-        match put.if_absent().await {
+        match put(&lock, (&key, &bytes), ttl.as_duration(), vacancy).await {
             Ok(answer) => break Ok(answer),
             Err(error) => {
                 if let Err(error) = doubt.allow_resend(error) {
@@ -106,7 +139,7 @@ async fn create(lock: Lock, slot: Slot, record: Record) -> Result<Result<Claim, 
         Ok(Conditional::Rejected(Some(entry))) if Record::read_own(&entry, nonce).is_some() => {
             (Ok(entry.revision()), false)
         }
-        Ok(Conditional::Rejected(entry)) => (Err(occupant(entry)), doubt.is_raised()),
+        Ok(Conditional::Rejected(entry)) => (Err(Ok(entry)), doubt.is_raised()),
         Err(error) => (Err(Err(error)), doubt.is_raised()),
     };
     if straggler {
@@ -125,6 +158,31 @@ async fn create(lock: Lock, slot: Slot, record: Record) -> Result<Result<Claim, 
         })),
         Err(occupant) => occupant.map(Err),
     }
+}
+
+async fn put(
+    lock: &Lock,
+    (key, bytes): (&str, &[u8]),
+    ttl: Duration,
+    vacancy: Vacancy,
+) -> Result<Conditional> {
+    let plain = |seen| lock.scoped.put(key, bytes).ttl(ttl).if_unchanged(seen);
+    let checks = match vacancy {
+        Vacancy::Free => return plain(None).await,
+        Vacancy::LeftAt(revision) => return plain(Some(revision)).await,
+        Vacancy::FreeOfQueue => lock.scoped.transaction().check_absent(key),
+    };
+    let checks = checks.check_absent(lock.name.tail_key());
+    Ok(match checks.put(key, bytes).ttl(ttl).await? {
+        Transacted::Applied(applied) => {
+            let missing = || Error::new(ErrorKind::Other, "the store gave a put no revision");
+            Conditional::Applied(applied.revision(key).ok_or_else(missing)?)
+        }
+        Transacted::Rejected(rejected) => {
+            let own = rejected.failed.into_iter().find(|it| it.0 == key);
+            Conditional::Rejected(own.and_then(|it| it.1))
+        }
+    })
 }
 
 fn occupant(entry: Option<Entry>) -> Result<Entry> {

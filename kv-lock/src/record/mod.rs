@@ -7,7 +7,7 @@ mod countdown;
 mod stored;
 
 pub(crate) use background::{Background, is_outage, persist};
-pub(crate) use claim::Claim;
+pub(crate) use claim::{Claim, Vacancy};
 pub(crate) use countdown::Countdown;
 pub(crate) use stored::Stored;
 

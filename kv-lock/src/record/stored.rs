@@ -3,7 +3,7 @@
 use super::Record;
 use crate::grant::{limit, recovery};
 use crate::name::Slot;
-use crate::{Lease, Lock, LockName, Release, Renewal, Token};
+use crate::{Lease, Lock, LockName, Release, Renewal, Token, queue};
 use kv_core::{
     Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl,
 };
@@ -141,6 +141,7 @@ impl Stored {
     pub(crate) async fn give_up(&self) -> Result<Release> {
         match self.record.hold {
             Some(hold) => Box::pin(self.sit_out(Duration::from_millis(hold))).await,
+            None if queue::bequeath(self).await? => Ok(Release::Released),
             None => self.release().await,
         }
     }

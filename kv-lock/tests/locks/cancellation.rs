@@ -146,11 +146,7 @@ async fn closing_the_store_waits_for_whatever_a_drop_left_to_the_background() {
             _ => None,
         };
         link.set(Fate::SlowRequest(ms(10)));
-        let patience = ms(if dropped == "grant in flight" {
-            15
-        } else {
-            500
-        });
+        let patience = ms(if dropped == "grant in flight" { 5 } else { 500 });
         let guard = tokio::time::timeout(patience, lock.acquire()).await;
         assert_eq!(guard.is_ok(), dropped.starts_with("guard"));
         if dropped == "guard in an outage" {

@@ -209,15 +209,13 @@ async fn a_detached_guard_leaves_the_lock_for_one_ttl() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_uncontended_handle_takes_and_releases_in_two_round_trips() {
+async fn a_new_handle_takes_and_releases_in_two_round_trips() {
     let (link, lock) = remote_job(&kv_memory::open());
     link.set(Fate::SlowRequest(secs(1)));
-    for round_trips in [3, 2, 2] {
-        let started = Instant::now();
-        lock.acquire().await.unwrap().release().await.unwrap();
-        assert_about(started.elapsed(), secs(round_trips));
-        assert_eq!(link.take_work() as u64, round_trips + 1);
-    }
+    let started = Instant::now();
+    lock.acquire().await.unwrap().release().await.unwrap();
+    assert_about(started.elapsed(), secs(2));
+    assert_eq!(link.take_work(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,16 +83,16 @@ async fn a_released_grant_is_over_though_its_record_stays() {
 #[tokio::test(start_paused = true)]
 async fn a_grant_that_its_caller_never_saw_holds_nothing() {
     let store = kv_memory::open();
-    // The grant is written after 10 ms, and its reply is on the way until 20 ms.
+    // The grant is written at once, and its reply is on the way until 10 ms.
     let slow = || {
         let (link, lock) = remote_job(&store);
         link.set(Fate::SlowReply(ms(10)));
         held(lock)
     };
-    assert!(slow().acquire_until(sleep(ms(15))).await.unwrap().is_none());
+    assert!(slow().acquire_until(sleep(ms(5))).await.unwrap().is_none());
     assert!(!job(&store).status().await.unwrap().is_held());
 
-    tokio::time::timeout(ms(15), slow().acquire())
+    tokio::time::timeout(ms(5), slow().acquire())
         .await
         .unwrap_err();
     sleep(secs(1)).await;

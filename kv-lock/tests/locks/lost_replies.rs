@@ -97,7 +97,8 @@ async fn a_lease_renews_and_releases_through_a_lost_reply() {
 #[tokio::test(start_paused = true)]
 async fn a_waiter_is_served_promptly_whichever_of_its_writes_is_lost() {
     for fault in [Fate::ReplyLost, Fate::RequestLost, Fate::Refused] {
-        for good_writes in 0..7 {
+        // A caller whose very first request is refused gets that error.
+        for good_writes in usize::from(fault == Fate::Refused)..8 {
             let store = kv_memory::open();
             let holder = job(&store).acquire().await.unwrap();
             let (link, lock) = remote_job(&store);

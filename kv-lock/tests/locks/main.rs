@@ -8,6 +8,7 @@ mod election;
 mod examples;
 mod formats;
 mod guard;
+mod hand_over;
 mod hold;
 mod link;
 mod lost_replies;

@@ -116,3 +116,16 @@ fn a_limit_of_zero_or_past_the_maximum_is_refused() {
         assert!(error.to_string().contains("from 1 to 10000"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn filling_a_large_semaphore_does_not_list_its_holders_for_each() {
+    const LIMIT: usize = 1024;
+    let (link, lock) = remote_job(&kv_memory::open());
+    let lock = lock.limit(LIMIT as u32).unwrap();
+    for _ in 0..LIMIT {
+        assert!(lock.check().await.unwrap().is_idle());
+    }
+    // Listing would come to half of LIMIT for each.
+    assert!(link.take_work() < 100 * LIMIT);
+    assert!(!lock.check().await.unwrap().is_idle());
+}
