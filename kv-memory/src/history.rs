@@ -207,7 +207,11 @@ impl History {
 
     fn part(&self, event: &Event, index: usize) -> Vec<u8> {
         let offset = |index: usize| (event.bounds[index] - self.trimmed_bytes) as usize;
-        (self.ring.range(offset(index)..offset(index + 1)).copied()).collect()
+        let (start, end) = (offset(index), offset(index + 1));
+        let (front, back) = self.ring.as_slices();
+        let [start_back, end_back] = [start, end].map(|it| it.saturating_sub(front.len()));
+        let front = &front[start.min(front.len())..end.min(front.len())];
+        [front, &back[start_back..end_back]].concat()
     }
 }
 
