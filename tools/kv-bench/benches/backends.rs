@@ -1,7 +1,7 @@
 //! Criterion's reports: the same workloads on every backend, and each row beside its peer.
 
 use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput, measurement::WallTime};
-use kv_bench::deployment::{BackendKind, Deployment};
+use kv_bench::deployment::BACKENDS;
 use kv_bench::harness::{Role, Row, Stage, serve_if_child};
 use kv_bench::rows::{self, workloads};
 use std::cell::LazyCell;
@@ -21,7 +21,7 @@ fn main() -> anyhow::Result<()> {
 
     for workload in workloads::ALL {
         let mut group = criterion.benchmark_group(workload.name);
-        for backend in [BackendKind::Memory].into_iter().chain(Deployment::DURABLE) {
+        for backend in BACKENDS {
             let row = workload.on(backend);
             add(&mut group, &row, &[(row.id(), Role::Ours)]);
         }

@@ -1,75 +1,102 @@
 //! Somewhere to open a store of each backend.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 pub use kv_connect::BackendKind;
 use kv_core::Store;
 use kv_testbed::{Nats, Redis};
 use tempfile::TempDir;
 
-/// A server that leaves the disk alone, so that a row times the software.
-pub(crate) fn unsynced_redis() -> Result<Redis> {
-    Redis::builder().stock().start()
+/// Every backend that needs no other behind it.
+pub const BACKENDS: [BackendKind; 4] = [
+    BackendKind::Memory,
+    BackendKind::Sqlite,
+    BackendKind::Redis,
+    BackendKind::Nats,
+];
+
+/// Whether a write waits for the disk, on both sides of a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Disk {
+    /// It does, as by default. NATS keeps its own default either way.
+    Synced,
+    /// It does not, so that the row times the software.
+    Unsynced,
 }
 
-pub(crate) fn unsynced_url(server: &Redis) -> String {
-    format!("{}?durability=none", server.url())
-}
+impl Disk {
+    /// The testbed's own durable servers keep their files in memory, where a sync costs nothing.
+    pub(crate) fn redis(self) -> Result<Redis> {
+        let stock = Redis::builder().stock();
+        match self {
+            Self::Synced => stock.config("appendonly yes\nappendfsync always").start(),
+            Self::Unsynced => stock.start(),
+        }
+    }
 
-pub(crate) async fn open_unsynced(server: &Redis) -> Result<Store> {
-    Ok(kv_connect::open(unsynced_url(server)).await?)
+    pub(crate) fn redis_url(self, server: &Redis) -> String {
+        match self {
+            Self::Synced => server.url(),
+            Self::Unsynced => format!("{}?durability=none", server.url()),
+        }
+    }
 }
 
 /// A fresh place for a store. Dropping it stops its server and removes its files.
 #[derive(Debug)]
-pub enum Deployment {
-    /// This process.
-    Memory,
-    /// A folder for the file.
-    Sqlite(TempDir),
-    /// One server.
+pub struct Deployment {
+    url: String,
+    place: Place,
+}
+
+#[derive(Debug)]
+enum Place {
+    Memory(Store),
+    Sqlite { _folder: TempDir },
     Redis(Box<Redis>),
-    /// One server.
-    Nats(Box<Nats>),
+    Nats { _server: Box<Nats> },
 }
 
 impl Deployment {
-    /// The backends that keep their data outside this process.
-    pub const DURABLE: [BackendKind; 3] =
-        [BackendKind::Sqlite, BackendKind::Redis, BackendKind::Nats];
-
     /// Starts whatever the backend needs.
-    pub fn start(backend: BackendKind) -> Result<Self> {
-        Ok(match backend {
-            BackendKind::Memory => Self::Memory,
-            BackendKind::Sqlite => Self::Sqlite(tempfile::tempdir()?),
-            BackendKind::Redis => Self::Redis(unsynced_redis()?.into()),
-            BackendKind::Nats => Self::Nats(Nats::start()?.into()),
-            _ => anyhow::bail!("the benchmarks cannot start {backend}"),
-        })
-    }
-
-    /// Opens a handle that syncs nothing, as the peers do not.
-    pub async fn open(&self) -> Result<Store> {
-        let url = match self {
-            Self::Memory => "memory:".to_owned(),
-            Self::Sqlite(folder) => {
-                let path = folder.path().join("store.db");
-                format!("sqlite:{}?synchronous=normal", path.display())
+    pub fn start(backend: BackendKind, disk: Disk) -> Result<Self> {
+        let (url, place) = match backend {
+            BackendKind::Memory => (String::new(), Place::Memory(kv_memory::open())),
+            BackendKind::Sqlite => {
+                let _folder = tempfile::tempdir()?;
+                let mut url = format!("sqlite:{}/store.db", _folder.path().display());
+                if disk == Disk::Unsynced {
+                    url += "?synchronous=normal";
+                }
+                (url, Place::Sqlite { _folder })
             }
-            Self::Redis(server) => unsynced_url(server),
-            Self::Nats(server) => server.url(),
+            BackendKind::Redis => {
+                let server = disk.redis()?;
+                (disk.redis_url(&server), Place::Redis(server.into()))
+            }
+            BackendKind::Nats => {
+                let _server = Box::new(Nats::start()?);
+                (_server.url(), Place::Nats { _server })
+            }
+            _ => bail!("the benchmarks cannot start {backend}"),
         };
-        Ok(kv_connect::open(url).await?)
+        Ok(Self { url, place })
     }
 
-    /// The size of SQLite's file, of Redis's memory or of NATS's stream.
+    /// Opens a handle.
+    pub async fn open(&self) -> Result<Store> {
+        match &self.place {
+            Place::Memory(store) => Ok(store.clone()),
+            _ => Ok(kv_connect::open(&self.url).await?),
+        }
+    }
+
+    /// The size of memory's entries, of SQLite's file, of Redis's memory or of NATS's streams.
     pub async fn stored_bytes(&self, store: &Store) -> Result<f64> {
         let detail = async |name| anyhow::Ok(store.info().await?.details.remove(name));
-        let bytes = match self {
-            Self::Memory => None,
-            Self::Sqlite(_) => detail("file_bytes").await?,
-            Self::Nats(_) => detail("bytes").await?,
-            Self::Redis(server) => {
+        let bytes = match &self.place {
+            Place::Memory(_) | Place::Nats { .. } => detail("bytes").await?,
+            Place::Sqlite { .. } => detail("file_bytes").await?,
+            Place::Redis(server) => {
                 let memory = server.command(&["INFO", "memory"])?;
                 memory.field("used_memory").map(str::to_owned)
             }

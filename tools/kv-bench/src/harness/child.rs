@@ -12,6 +12,8 @@ fn name(row: &Row, role: Role) -> String {
 
 pub(super) fn measure(row: &Row, role: Role) -> Result<f64> {
     let output = Command::new(std::env::current_exe()?)
+        // They decide the rows' sizes.
+        .args(std::env::args_os().skip(1))
         .env(VARIABLE, name(row, role))
         .stderr(Stdio::inherit())
         .output()?;

@@ -10,4 +10,5 @@ pub use child::{resident_bytes, serve_if_child};
 pub use measurement::{Measurement, Sample, quantile};
 pub use row::{Row, Section, Sides, Target, Unit};
 pub use side::Side;
-pub use stage::{Role, Stage};
+pub(crate) use side::{operations, typed};
+pub use stage::{Role, Stage, measure};

@@ -1,4 +1,5 @@
 use super::Side;
+use crate::deployment::BackendKind;
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use std::any::Any;
@@ -16,7 +17,7 @@ pub enum Section {
     /// It gives our own p99, with the median in the peer's place.
     Latency,
     /// Its peer is the same work at a tenth of the size, or a limit.
-    Growth,
+    Growth(BackendKind),
 }
 
 /// What a row's figures count.
@@ -90,6 +91,8 @@ pub struct Row {
     pub(crate) section: Section,
     pub(crate) unit: Unit,
     pub(crate) target: Option<Target>,
+    /// The id of the first row that has the same peer under the same load.
+    first_with_peer: String,
     pub(super) rounds: usize,
     pub(super) round: Duration,
     pub(super) set_up: Rc<SetUp>,
@@ -98,17 +101,18 @@ pub struct Row {
 impl Row {
     /// A row of [`Section::Reports`] in [`Unit::PerSecond`]. `work` and `peer` are a few words each.
     ///
-    /// `set_up` runs once, only if the row is chosen, on the one-thread runtime that then runs both
-    /// sides. It starts the servers that the row needs.
+    /// `set_up` runs once, only if the row is chosen, on a runtime like that of `#[tokio::main]`, which
+    /// then runs both sides. It starts the servers that the row needs.
     pub fn new(
         id: impl Into<String>,
         work: impl Into<String>,
         peer: impl Into<String>,
         set_up: impl AsyncFn() -> Result<Sides> + 'static,
     ) -> Self {
-        let set_up = Rc::new(set_up);
+        let (id, set_up) = (id.into(), Rc::new(set_up));
         Self {
-            id: id.into(),
+            first_with_peer: id.clone(),
+            id,
             work: work.into(),
             peer: peer.into(),
             section: Section::Reports,
@@ -134,19 +138,28 @@ impl Row {
         row.unit(Unit::Seconds).rounds(5)
     }
 
-    /// Gives the row a target, and moves it to [`Section::Targets`] unless it is one of growth.
+    /// Gives the row a target, and moves it to [`Section::Targets`].
     pub fn target(mut self, must: f64, goal: f64) -> Self {
         self.target = Some(Target { must, goal });
-        if self.section == Section::Reports {
-            self.section = Section::Targets;
-        }
+        self.section = Section::Targets;
         self
     }
 
     /// Moves the row to [`Section::Growth`].
-    pub fn growth(mut self) -> Self {
-        self.section = Section::Growth;
+    pub fn growth(mut self, backend: BackendKind) -> Self {
+        self.section = Section::Growth(backend);
         self
+    }
+
+    /// Says that the row before this one has the same peer, so that both get one figure for it.
+    pub fn with_peer_of(mut self, previous: &Self) -> Self {
+        self.first_with_peer.clone_from(&previous.first_with_peer);
+        self
+    }
+
+    /// Whether the two are to be [measured](super::measure) together.
+    pub fn shares_peer_with(&self, other: &Self) -> bool {
+        self.first_with_peer == other.first_with_peer
     }
 
     /// What the sides' [figures](Side::figure) count.
@@ -169,6 +182,11 @@ impl Row {
         self
     }
 
+    /// Its table.
+    pub fn section(&self) -> Section {
+        self.section
+    }
+
     /// The row's name.
     pub fn id(&self) -> &str {
         &self.id
@@ -176,7 +194,7 @@ impl Row {
 
     /// Whether the row compares the speed of single operations with a peer's, as criterion can.
     pub fn suits_criterion(&self) -> bool {
-        self.unit == Unit::PerSecond && self.section != Section::Growth
+        self.unit == Unit::PerSecond && !matches!(self.section, Section::Growth(_))
     }
 }
 

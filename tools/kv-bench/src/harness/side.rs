@@ -1,25 +1,68 @@
 use super::quantile;
-use super::stage::runtime;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use futures::future::{LocalBoxFuture, try_join_all};
 use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::JoinHandle;
 
 /// A round of latencies has a multiple of this many, so that its p99 is not simply its worst.
 const LATENCY_STEP: u64 = 200;
 const LATENCY_ROUND: Duration = Duration::from_millis(100);
 
-/// Some operations to run.
-#[derive(Clone)]
-pub(super) struct Pass {
-    pub(super) numbers: Range<u64>,
+/// A side that runs an async closure from this many spawned tasks.
+///
+/// The closure is given the operation's number, which counts up across rounds. It should pass what it
+/// reads to [`std::hint::black_box`], and fail if that is not what it expects. This is a macro because
+/// no bound can say that an async closure's future is `Send`.
+macro_rules! operations {
+    ($tasks:expr, $operation:expr) => {{
+        let operation = std::sync::Arc::new($crate::harness::typed($operation));
+        $crate::harness::Side::in_tasks($tasks, move |pass| {
+            let operation = operation.clone();
+            tokio::spawn(async move {
+                let mut latencies = Vec::new();
+                while let Some(numbers) = pass.take() {
+                    for number in numbers {
+                        let started = pass.times_each.then(std::time::Instant::now);
+                        operation(number).await?;
+                        if let Some(started) = started {
+                            latencies.push(started.elapsed().as_secs_f64());
+                        }
+                    }
+                }
+                Ok(latencies)
+            })
+        })
+    }};
+}
+pub(crate) use operations;
+
+/// Tells the compiler what an operation takes and gives.
+pub(crate) fn typed<F: AsyncFn(u64) -> Result<()>>(operation: F) -> F {
+    operation
+}
+
+/// Some operations, for tasks to share.
+pub(crate) struct Pass {
+    next: AtomicU64,
+    end: u64,
+    /// How many a task takes at once, so that threads do not fight over `next`.
+    stride: u64,
     /// Reading the clock costs as much as a get in memory, so it gets a pass of its own.
-    pub(super) times_each: bool,
+    pub(crate) times_each: bool,
+}
+
+impl Pass {
+    pub(crate) fn take(&self) -> Option<Range<u64>> {
+        let start = self.next.fetch_add(self.stride, Ordering::Relaxed);
+        (start < self.end).then(|| start..self.end.min(start + self.stride))
+    }
 }
 
 pub(super) struct Timing {
@@ -28,22 +71,19 @@ pub(super) struct Timing {
     pub(super) latencies: Vec<f64>,
 }
 
-type Run<Input, Output> = Box<dyn Fn(Input) -> LocalBoxFuture<'static, Result<Output>>>;
+type Measure = Box<dyn Fn() -> LocalBoxFuture<'static, Result<f64>>>;
+type Task = JoinHandle<Result<Vec<f64>>>;
 
 pub(super) enum Kind {
     Operations {
-        run: Run<Pass, Timing>,
-        /// The fewest that keep every task busy.
-        least: u64,
+        spawn: Box<dyn Fn(Arc<Pass>) -> Task>,
+        tasks: u64,
     },
-    Figure(Run<(), f64>),
-    FigureInChild(Run<(), f64>),
+    Figure(Measure),
+    FigureInChild(Measure),
 }
 
 /// One contender in a [`Row`](super::Row).
-///
-/// An operation is given its number, which counts up across rounds. It should pass what it reads to
-/// [`std::hint::black_box`], and fail if that is not what it expects.
 pub struct Side {
     pub(super) kind: Kind,
     kept: Vec<Box<dyn Any>>,
@@ -55,39 +95,25 @@ impl Side {
         Self { kind, kept }
     }
 
-    /// Runs `operation` from this many concurrent tasks.
-    pub fn operations(tasks: u64, operation: impl AsyncFn(u64) -> Result<()> + 'static) -> Self {
-        let operation = Rc::new(operation);
-        Self::new(Kind::Operations {
-            run: Box::new(move |pass| Box::pin(in_tasks(tasks, operation.clone(), pass))),
-            least: if tasks == 1 { 1 } else { 4 * tasks },
-        })
-    }
-
-    /// Runs `operation` on this many threads, each with a runtime and one task.
-    pub fn threads(
-        threads: u64,
-        operation: impl AsyncFn(u64) -> Result<()> + Sync + 'static,
-    ) -> Self {
-        Self::new(Kind::Operations {
-            run: shared(async move |pass| in_threads(threads, &operation, &pass)),
-            least: 1000 * threads,
-        })
+    /// See [`operations`].
+    pub(crate) fn in_tasks(tasks: u64, spawn: impl Fn(Arc<Pass>) -> Task + 'static) -> Self {
+        let spawn = Box::new(spawn);
+        Self::new(Kind::Operations { spawn, tasks })
     }
 
     /// Each call of `measure` is a round, and gives a figure in the row's [unit](super::Row::unit).
     pub fn figure(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
-        Self::new(Kind::Figure(shared(async move |()| measure().await)))
+        Self::new(Kind::Figure(boxed(measure)))
     }
 
     /// Like [`Self::figure`], with each round in a new process, as [`super::resident_bytes`] needs.
     /// That process sets the row up again, so the set-up should leave all work to `measure`.
     pub fn figure_in_child(measure: impl AsyncFn() -> Result<f64> + 'static) -> Self {
-        Self::new(Kind::FigureInChild(shared(async move |()| measure().await)))
+        Self::new(Kind::FigureInChild(boxed(measure)))
     }
 
-    /// A fixed figure to compare ours with.
-    pub fn limit(figure: f64) -> Self {
+    /// A figure that is known already, such as a limit to compare ours with.
+    pub fn fixed(figure: f64) -> Self {
         Self::figure(async move || Ok(figure))
     }
 
@@ -121,16 +147,23 @@ impl Side {
         count: u64,
         times_each: bool,
     ) -> Result<Timing> {
-        let Kind::Operations { run, .. } = &self.kind else {
+        let Kind::Operations { spawn, tasks } = &self.kind else {
             bail!("the side has no operations");
         };
         let start = next.replace(next.get() + count);
-        let numbers = start..start + count;
-        run(Pass {
-            numbers,
+        let pass = Arc::new(Pass {
+            next: start.into(),
+            end: start + count,
+            stride: (count / tasks / 1000).max(1),
             times_each,
+        });
+        let started = Instant::now();
+        let running = (0..*tasks).map(|_| spawn(pass.clone()));
+        let latencies = try_join_all(running.map(async |task| task.await?)).await?;
+        Ok(Timing {
+            elapsed: started.elapsed(),
+            latencies: latencies.concat(),
         })
-        .await
     }
 }
 
@@ -140,75 +173,10 @@ impl fmt::Debug for Side {
     }
 }
 
-fn shared<Input: 'static, Output>(
-    run: impl AsyncFn(Input) -> Result<Output> + 'static,
-) -> Run<Input, Output> {
-    let run = Rc::new(run);
-    Box::new(move |input| {
-        let run = run.clone();
-        Box::pin(async move { run(input).await })
-    })
-}
-
-/// Runs the operations whose numbers it can take from `next`, and gives their latencies if asked.
-async fn work(
-    operation: &impl AsyncFn(u64) -> Result<()>,
-    next: &Cell<u64>,
-    pass: &Pass,
-) -> Result<Vec<f64>> {
-    let mut latencies = Vec::new();
-    while next.get() < pass.numbers.end {
-        let number = next.replace(next.get() + 1);
-        let started = pass.times_each.then(Instant::now);
-        operation(number).await?;
-        if let Some(started) = started {
-            latencies.push(started.elapsed().as_secs_f64());
-        }
-    }
-    Ok(latencies)
-}
-
-async fn in_tasks(
-    tasks: u64,
-    operation: Rc<impl AsyncFn(u64) -> Result<()> + 'static>,
-    pass: Pass,
-) -> Result<Timing> {
-    let next = Rc::new(Cell::new(pass.numbers.start));
-    let started = Instant::now();
-    let running = (0..tasks).map(|_| {
-        let (operation, next, pass) = (operation.clone(), next.clone(), pass.clone());
-        let task = spawn_local(async move { work(&*operation, &next, &pass).await });
-        async { task.await? }
-    });
-    let latencies = try_join_all(running).await?;
-    Ok(Timing {
-        elapsed: started.elapsed(),
-        latencies: latencies.concat(),
-    })
-}
-
-fn in_threads(
-    threads: u64,
-    operation: &(impl AsyncFn(u64) -> Result<()> + Sync),
-    pass: &Pass,
-) -> Result<Timing> {
-    let Range { start, end } = pass.numbers;
-    let boundary = |thread| start + (end - start) * thread / threads;
-    let run_share = |thread| {
-        let numbers = boundary(thread)..boundary(thread + 1);
-        let (next, pass) = (Cell::new(numbers.start), Pass { numbers, ..*pass });
-        LocalSet::new().block_on(&runtime()?, work(operation, &next, &pass))
-    };
-    let started = Instant::now();
-    let latencies = std::thread::scope(|scope| {
-        let spawn = |thread| scope.spawn(move || run_share(thread));
-        let running: Vec<_> = (0..threads).map(spawn).collect();
-        let joined = running.into_iter().map(|thread| thread.join());
-        let joined = joined.map(|it| it.map_err(|_| anyhow!("a thread panicked"))?);
-        joined.collect::<Result<Vec<_>>>()
-    })?;
-    Ok(Timing {
-        elapsed: started.elapsed(),
-        latencies: latencies.concat(),
+fn boxed(measure: impl AsyncFn() -> Result<f64> + 'static) -> Measure {
+    let measure = Rc::new(measure);
+    Box::new(move || {
+        let measure = measure.clone();
+        Box::pin(async move { measure().await })
     })
 }

@@ -95,13 +95,13 @@ fn legend() -> String {
         block(200.0, 220.0, y, "met"),
         text(226.0, y, "", "median"),
         block(296.0, 316.0, y, "missed"),
-        text(322.0, y, "", "short of Must"),
+        text(322.0, y, "", "under target"),
         line((430.0, y), (450.0, y), "spread"),
         text(456.0, y, "", "spread of rounds"),
         dot(592.0, y, "must"),
-        text(602.0, y, "", "Must"),
+        text(602.0, y, "", "target"),
         dot(660.0, y, "goal"),
-        text(670.0, y, "", "Goal"),
+        text(670.0, y, "", "goal"),
     ]
     .concat()
 }

@@ -1,13 +1,14 @@
 //! Shows measurements: as tables, as JSON, as a chart, and in the manual.
 
 mod chart;
+mod headlines;
 mod json;
 mod number;
 mod page;
 mod table;
 
 pub use json::json_line;
-pub use page::{check_page, update_page, write_files};
+pub use page::{update_manual, write_files};
 pub use table::{brief, tables};
 
 #[cfg(test)]

@@ -1,17 +1,36 @@
 use super::number::{rounded, with_unit};
 use crate::harness::{Measurement, Section, Unit, quantile};
 
-/// Each with its title, and what it calls the two sides.
-const SECTIONS: [(Section, &str, [&str; 2]); 4] = [
-    (Section::Targets, "Against peers", ["Ours", "Peer"]),
-    (Section::Reports, "Further comparisons", ["Ours", "Peer"]),
-    (
-        Section::Latency,
-        "Latency of a lone request",
-        ["p99", "Median"],
-    ),
-    (Section::Growth, "Growth", ["Ours", "Baseline"]),
-];
+impl Section {
+    pub(super) fn title(self) -> String {
+        match self {
+            Self::Targets => "Against peers".to_owned(),
+            Self::Reports => "Further comparisons".to_owned(),
+            Self::Latency => "Latency of a lone request".to_owned(),
+            Self::Growth(backend) => format!("Growth: {backend}"),
+        }
+    }
+
+    /// What it calls the two sides.
+    fn sides(self) -> [&'static str; 2] {
+        match self {
+            Self::Targets | Self::Reports => ["Ours", "Peer"],
+            Self::Latency => ["p99", "Median"],
+            Self::Growth(_) => ["Ours", "Baseline"],
+        }
+    }
+}
+
+/// Each section that has rows, in the order of their first.
+pub(super) fn sections(measurements: &[Measurement]) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for measured in measurements {
+        if !sections.contains(&measured.row.section) {
+            sections.push(measured.row.section);
+        }
+    }
+    sections
+}
 
 const COLUMNS: usize = 12;
 
@@ -20,7 +39,7 @@ type Line = [String; COLUMNS];
 fn headings([ours, peer]: [&str; 2]) -> Line {
     let p99 = format!("{peer}'s p99");
     [
-        "Row", "Work", "Against", ours, peer, "Ratio", "Spread", "Must", "Goal", "Reaches",
+        "Row", "Work", "Against", ours, peer, "Ratio", "Spread", "Target", "Goal", "Reaches",
         "Our p99", &p99,
     ]
     .map(str::to_owned)
@@ -28,12 +47,13 @@ fn headings([ours, peer]: [&str; 2]) -> Line {
 
 /// A Markdown table for each section that has rows, padded so that it reads well in a terminal.
 pub fn tables(measurements: &[Measurement]) -> String {
-    let tables = SECTIONS.into_iter().filter_map(|(section, title, sides)| {
-        let rows = measurements.iter().filter(|it| it.row.section == section);
-        let lines: Vec<_> = rows.map(line).collect();
-        (!lines.is_empty()).then(|| format!("### {title}\n\n{}", table(&headings(sides), &lines)))
-    });
-    tables.collect::<Vec<_>>().join("\n")
+    let titled = |it: Section| format!("## {}\n\n{}", it.title(), table_of(it, measurements));
+    Vec::from_iter(sections(measurements).into_iter().map(titled)).join("\n")
+}
+
+pub(super) fn table_of(section: Section, measurements: &[Measurement]) -> String {
+    let rows = measurements.iter().filter(|it| it.row.section == section);
+    table(&headings(section.sides()), &Vec::from_iter(rows.map(line)))
 }
 
 /// A row's one figure: its ratio or, where it has no peer, its own median.
@@ -49,8 +69,8 @@ fn line(measured: &Measurement) -> Line {
     let (ratio, (lowest, highest)) = (measured.ratio(), measured.spread());
     let [must, goal, reaches] = row.target.map_or_else(Default::default, |target| {
         let reaches = match ratio {
-            _ if ratio >= target.goal => "Goal",
-            _ if ratio >= target.must => "Must",
+            _ if ratio >= target.goal => "goal",
+            _ if ratio >= target.must => "target",
             _ => "**neither**",
         };
         [
@@ -124,8 +144,8 @@ mod tests {
         let squeezed = tables(&rows).replace(' ', "");
         for line in [
             "|`a`|put|bare<driver>|1.99k/s|1.00k/s|1.99|1.99–1.99|2|8|**neither**|2.50ms|2.50ms|",
-            "|2.00|2.00–2.00|2|8|Must|",
-            "|1.20M/s|1.00k/s|1200|1200–1200|2|8|Goal|",
+            "|2.00|2.00–2.00|2|8|target|",
+            "|1.20M/s|1.00k/s|1200|1200–1200|2|8|goal|",
         ] {
             assert!(squeezed.contains(line), "{squeezed}");
         }

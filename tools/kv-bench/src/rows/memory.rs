@@ -1,194 +1,129 @@
 //! kv-memory beside dashmap and moka.
 
+use super::at_other_sizes;
 use super::memory_peers::{Timed, dashmap, filled, listening_moka, moka};
-use super::workloads::{expect_found, get, put, value};
-use crate::data::{Keys, VALUE};
-use crate::harness::{Row, Side, Sides, Unit, resident_bytes};
+use super::workloads::{HOUR, KEYS, Work, expect_found, get, put};
+use crate::data::{Data, VALUE_BYTES, run_in};
+use crate::harness::{Row, Side, Sides, Unit, operations, resident_bytes};
 use anyhow::{Context, Result};
-use bytes::Bytes;
+use kv_core::ScopedStore;
 use kv_core::backend::parse_count;
-use kv_core::{Scope, ScopedStore, Store};
 use std::hint::black_box;
 use std::mem::ManuallyDrop;
-use std::time::{Duration, Instant};
-
-const KEYS: u64 = 100_000;
-pub(super) const HOUR: Duration = Duration::from_secs(3600);
+use std::sync::Arc;
+use std::time::Instant;
 
 pub(super) fn rows() -> Vec<Row> {
-    vec![
-        Row::new(
-            "memory-get-dashmap",
-            "get, 100k keys",
-            "bare DashMap",
-            async || get_dashmap(Scope::cluster()).await,
-        )
-        .target(0.8, 1.2),
-        Row::new(
-            "memory-put-dashmap",
-            "overwrite",
-            "bare DashMap",
-            async || put_dashmap(Scope::cluster()).await,
-        )
-        .target(0.6, 1.0),
-        Row::new(
-            "memory-get-moka",
-            "get, with TTL",
-            "moka, per-entry TTL",
-            get_moka,
-        )
-        .target(4.0, 8.0),
-        Row::new(
-            "memory-put-moka",
-            "overwrite",
-            "moka, with eviction listener",
-            put_moka,
-        )
-        .target(4.0, 8.0),
-        Row::new(
-            "memory-incr-moka",
-            "increment",
-            "moka upsert",
-            increment_moka,
-        )
-        .target(6.0, 12.0),
+    let (bare, listening) = ("bare DashMap", "moka, with eviction listener");
+    let gets = |id, work, bytes| Row::new(id, work, bare, async move || get_dashmap(bytes).await);
+    let puts = |id, work, bytes| Row::new(id, work, bare, async move || put_dashmap(bytes).await);
+    let threads = |id, work, two: Work, one: Work| {
+        Row::new(id, work, "ours, one thread", async move || {
+            let data = Data::new(KEYS);
+            let run = data.fill(&kv_memory::open()).await?;
+            Ok(Sides::new(two(run.clone(), data.clone()), one(run, data)))
+        })
+    };
+    let (get_id, put_id) = ("memory-get-dashmap", "memory-put-dashmap");
+    let (timed, rss) = (
+        "moka, per-entry TTL",
+        "memory for an entry with TTL, 1M keys",
+    );
+    let (two_puts, two_gets) = ("overwrite, two threads", "get, two threads");
+    let mut rows = vec![
+        gets(get_id.to_owned(), "get".to_owned(), VALUE_BYTES).target(0.8, 1.2),
+        puts(put_id.to_owned(), "overwrite".to_owned(), VALUE_BYTES).target(0.5, 1.0),
+        Row::new("memory-get-moka", "get, with TTL", timed, get_moka).target(3.5, 8.0),
+        Row::new("memory-put-moka", "overwrite", listening, put_moka).target(4.0, 10.0),
+        Row::new("memory-incr-moka", "increment", "moka upsert", count_moka).target(6.0, 15.0),
+        (Row::new("memory-rss-moka", rss, "moka", rss_moka).target(1.2, 2.0))
+            .unit(Unit::Bytes)
+            .rounds(1),
+        threads("memory-put-2-threads", two_puts, put::<2>, put::<1>).target(1.3, 1.9),
+        threads("memory-get-2-threads", two_gets, get::<2>, get::<1>),
         Row::new(
             "memory-insert-moka",
             "new key with TTL",
             "moka",
             insert_moka,
         )
-        .target(2.0, 4.0),
-        Row::new(
-            "memory-rss-moka",
-            "RSS of an entry with TTL, 1M keys",
-            "moka",
-            rss_moka,
-        )
-        .target(1.8, 2.7)
-        .unit(Unit::Bytes)
-        .rounds(1),
-        Row::new(
-            "memory-get-large",
-            "get, in a scope with a UUID",
-            "bare DashMap",
-            async || get_dashmap(long_scope()?).await,
-        ),
-        Row::new(
-            "memory-put-large",
-            "overwrite, in a scope with a UUID",
-            "bare DashMap",
-            async || put_dashmap(long_scope()?).await,
-        ),
-        Row::new(
-            "memory-get-2-threads",
-            "get, two threads",
-            "ours, one thread",
-            get_in_threads,
-        ),
-        Row::new(
-            "memory-put-2-threads",
-            "overwrite, two threads",
-            "ours, one thread",
-            put_in_threads,
-        ),
-    ]
+        .rounds(5),
+    ];
+    rows.extend(at_other_sizes(get_id, "get", gets));
+    rows.extend(at_other_sizes(put_id, "overwrite", puts));
+    rows
 }
 
-/// A store as `#[tokio::main]` gets it. One that is opened on the harness's current-thread runtime
-/// would read the precise clock for every TTL, in case a test pauses it.
-pub(super) fn open() -> Result<Store> {
-    let opening = std::thread::spawn(kv_memory::open);
-    opening.join().ok().context("the thread panicked")
-}
-
-pub(super) async fn open_filled(keys: &Keys, ttl: Option<Duration>) -> Result<ScopedStore> {
-    fill(open()?.cluster(), keys, ttl).await
-}
-
-/// The peer's keys do not grow by the id.
-fn long_scope() -> Result<Scope> {
-    Ok(Scope::execution("0b9d6f5e-3c1a-4e7b-9a52-6d8f0c4e2a71")?)
-}
-
-async fn fill(scoped: ScopedStore, keys: &Keys, ttl: Option<Duration>) -> Result<ScopedStore> {
-    for key in keys.sorted() {
-        match ttl {
-            Some(ttl) => scoped.put(&key, VALUE).ttl(ttl).await?,
-            None => scoped.put(&key, VALUE).await?,
-        };
-    }
-    Ok(scoped)
-}
-
-async fn get_dashmap(scope: Scope) -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let (ours, map) = (
-        get::<1>(fill(open()?.scope(scope), &keys, None).await?, keys.clone()),
-        dashmap(&keys),
-    );
-    let peer = Side::operations(1, async move |number| {
-        expect_found(&map.get(keys.pick(number)).map(|value| value.clone()))
+async fn get_dashmap(bytes: usize) -> Result<Sides> {
+    let data = Data::with_values_of(bytes, KEYS);
+    let ours = get::<1>(data.fill(&kv_memory::open()).await?, data.clone());
+    let data = data.for_peer();
+    let map = dashmap(&data);
+    let peer = operations!(1, async move |number| {
+        expect_found(&map.get(data.key(number)).map(|value| value.clone()))
     });
     Ok(Sides::new(ours, peer))
 }
 
-async fn put_dashmap(scope: Scope) -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let (ours, map) = (
-        put::<1>(fill(open()?.scope(scope), &keys, None).await?, keys.clone()),
-        dashmap(&keys),
-    );
-    let peer = Side::operations(1, async move |number| {
-        map.insert(
-            keys.pick(number).to_owned(),
-            Bytes::copy_from_slice(&value(number)),
-        );
+async fn put_dashmap(bytes: usize) -> Result<Sides> {
+    let data = Data::with_values_of(bytes, KEYS);
+    let ours = put::<1>(data.fill(&kv_memory::open()).await?, data.clone());
+    let data = data.for_peer();
+    let map = dashmap(&data);
+    let peer = operations!(1, async move |number| {
+        let mut stored = map.get_mut(data.key(number)).context("a key is missing")?;
+        let stored = Arc::get_mut(&mut stored).context("the value is shared")?;
+        stored.copy_from_slice(data.value(number));
         Ok(())
     });
     Ok(Sides::new(ours, peer))
 }
 
+pub(super) async fn filled_for_an_hour(data: &Data) -> Result<ScopedStore> {
+    let run = run_in(&kv_memory::open())?;
+    for (key, value) in data.entries() {
+        run.put(key, value).ttl(HOUR).await?;
+    }
+    Ok(run)
+}
+
 async fn get_moka() -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let ours = get::<1>(open_filled(&keys, Some(HOUR)).await?, keys.clone());
-    let cache = filled(moka(), &keys, Some(HOUR));
-    let peer = Side::operations(1, async move |number| {
-        expect_found(&cache.get(keys.pick(number)))
+    let data = Data::new(KEYS);
+    let ours = get::<1>(filled_for_an_hour(&data).await?, data.clone());
+    let data = data.for_peer();
+    let cache = filled(moka(), &data, Some(HOUR));
+    let peer = operations!(1, async move |number| {
+        expect_found(&cache.get(data.key(number)))
     });
     Ok(Sides::new(ours, peer))
 }
 
 async fn put_moka() -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let ours = put::<1>(open_filled(&keys, None).await?, keys.clone());
-    let cache = filled(listening_moka(), &keys, None);
-    let peer = Side::operations(1, async move |number| {
-        cache.insert(
-            keys.pick(number).to_owned(),
-            Timed::new(&value(number), None),
-        );
+    let data = Data::new(KEYS);
+    let ours = put::<1>(data.fill(&kv_memory::open()).await?, data.clone());
+    let data = data.for_peer();
+    let cache = filled(listening_moka(), &data, None);
+    let peer = operations!(1, async move |number| {
+        let value = Timed::new(data.value(number), None);
+        cache.insert(data.key(number).to_owned(), value);
         Ok(())
     });
     Ok(Sides::new(ours, peer))
 }
 
-async fn increment_moka() -> Result<Sides> {
-    let (keys, scoped, cache) = (Keys::new(KEYS), open()?.cluster(), listening_moka());
-    let our_keys = keys.clone();
-    let ours = Side::operations(1, async move |number| {
-        black_box(scoped.increment(our_keys.pick(number)).await?);
+async fn count_moka() -> Result<Sides> {
+    let (data, run) = (Data::new(KEYS), run_in(&kv_memory::open())?);
+    let (joined, cache) = (data.for_peer(), listening_moka());
+    let ours = operations!(1, async move |number| {
+        black_box(run.increment(data.key(number)).await?);
         Ok(())
     });
-    let peer = Side::operations(1, async move |number| {
-        black_box(
-            cache
-                .entry_by_ref(keys.pick(number))
-                .and_upsert_with(|old| {
-                    let count = old.and_then(|old| parse_count(&old.value().value));
-                    Timed::new((count.unwrap_or(0) + 1).to_string().as_bytes(), None)
-                }),
-        );
+    let peer = operations!(1, async move |number| {
+        let entry = cache.entry_by_ref(joined.key(number));
+        black_box(entry.and_upsert_with(|old| {
+            let count = old.and_then(|old| parse_count(&old.value().value));
+            Timed::new((count.unwrap_or(0) + 1).to_string().as_bytes(), None)
+        }));
         Ok(())
     });
     Ok(Sides::new(ours, peer))
@@ -197,78 +132,51 @@ async fn increment_moka() -> Result<Sides> {
 /// Keys a second, added in random order to what `empty` makes. Each round has a process of its own,
 /// or it would pay for tidying the heap that the last one freed.
 fn insertion<Map>(
-    count: u64,
-    empty: impl Fn() -> Result<Map> + 'static,
-    insert: impl AsyncFn(&Map, &str) -> Result<()> + 'static,
+    empty: impl Fn() -> Result<(Map, Data)> + 'static,
+    insert: impl AsyncFn(&Map, &str, &[u8]) -> Result<()> + 'static,
 ) -> Side {
     Side::figure_in_child(async move || {
-        let (keys, store) = (Keys::new(count), ManuallyDrop::new(empty()?));
+        let (map, data) = &*ManuallyDrop::new(empty()?);
         let started = Instant::now();
-        for number in 0..count {
-            insert(&store, keys.pick(number)).await?;
+        for number in 0..data.count() {
+            insert(map, data.key(number), data.value(number)).await?;
         }
-        Ok(count as f64 / started.elapsed().as_secs_f64())
-    })
-}
-
-pub(super) fn insert(count: u64) -> Side {
-    let empty = || Ok(open()?.cluster());
-    insertion(count, empty, async |scoped, key| {
-        scoped.put(key, VALUE).ttl(HOUR).await?;
-        Ok(())
+        Ok(data.count() as f64 / started.elapsed().as_secs_f64())
     })
 }
 
 async fn insert_moka() -> Result<Sides> {
-    let empty = || Ok(listening_moka());
-    let peer = insertion(KEYS, empty, async |cache, key| {
-        cache.insert(key.to_owned(), Timed::new(VALUE, Some(HOUR)));
+    let empty = || Ok((run_in(&kv_memory::open())?, Data::new(KEYS)));
+    let ours = insertion(empty, async |run, key, value| {
+        Ok(run.put(key, value).ttl(HOUR).await.map(drop)?)
+    });
+    let empty = || Ok((listening_moka(), Data::new(KEYS).for_peer()));
+    let peer = insertion(empty, async |cache, key, value| {
+        cache.insert(key.to_owned(), Timed::new(value, Some(HOUR)));
         Ok(())
     });
-    Ok(Sides::new(insert(KEYS), peer))
+    Ok(Sides::new(ours, peer))
 }
 
 /// How much the process grows for each entry that `fill` makes.
 pub(super) fn bytes_per_entry<Kept>(
-    count: u64,
-    fill: impl AsyncFn(&Keys) -> Result<Kept> + 'static,
+    data: impl Fn() -> Data + Copy + Send + 'static,
+    fill: impl AsyncFn(&Data) -> Result<Kept> + 'static,
 ) -> Side {
     Side::figure_in_child(async move || {
         // Made on a thread of its own, so that the store cannot reuse the memory that this frees.
-        let keys = std::thread::spawn(move || Keys::new(count))
-            .join()
-            .ok()
-            .context("the thread panicked")?;
+        let data = tokio::task::spawn_blocking(data).await?;
         let before = resident_bytes()?;
-        let _kept = fill(&keys).await?;
-        Ok((resident_bytes()? - before) / count as f64)
+        let _kept = ManuallyDrop::new(fill(&data).await?);
+        Ok((resident_bytes()? - before) / data.count() as f64)
     })
 }
 
 async fn rss_moka() -> Result<Sides> {
-    let ours = bytes_per_entry(1_000_000, async |keys| open_filled(keys, Some(HOUR)).await);
-    let peer = bytes_per_entry(1_000_000, async |keys| Ok(filled(moka(), keys, Some(HOUR))));
-    Ok(Sides::new(ours, peer))
-}
-
-async fn in_threads(
-    operation: impl AsyncFn(&ScopedStore, &str) -> Result<()> + Copy + Sync + 'static,
-) -> Result<Sides> {
-    let keys = Keys::new(KEYS);
-    let scoped = open_filled(&keys, None).await?;
-    let side = |threads| {
-        let (scoped, keys) = (scoped.clone(), keys.clone());
-        Side::threads(threads, async move |number| {
-            operation(&scoped, keys.pick(number)).await
-        })
-    };
-    Ok(Sides::new(side(2), side(1)))
-}
-
-async fn get_in_threads() -> Result<Sides> {
-    in_threads(async |scoped, key| expect_found(&scoped.get(key).await?)).await
-}
-
-async fn put_in_threads() -> Result<Sides> {
-    in_threads(async |scoped, key| Ok(scoped.put(key, VALUE).await.map(drop)?)).await
+    let data = || Data::new(1_000_000);
+    let peer = async |data: &Data| Ok(filled(moka(), data, Some(HOUR)));
+    Ok(Sides::new(
+        bytes_per_entry(data, filled_for_an_hour),
+        bytes_per_entry(move || data().for_peer(), peer),
+    ))
 }

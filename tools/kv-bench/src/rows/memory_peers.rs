@@ -1,29 +1,32 @@
-//! dashmap and moka as people set them up, with the hasher that kv-memory uses.
+//! dashmap and moka at their best, with the hasher that kv-memory uses.
 
-use crate::data::{Keys, VALUE};
-use bytes::Bytes;
+use crate::data::Data;
 use foldhash::fast::RandomState;
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) type DashMap = dashmap::DashMap<String, Bytes, RandomState>;
+/// A get shares the value, and a put can overwrite it in place.
+pub(super) type DashMap = dashmap::DashMap<Box<str>, Arc<[u8]>, RandomState>;
 pub(super) type Moka = moka::sync::Cache<String, Timed, RandomState>;
 
-pub(super) fn dashmap(keys: &Keys) -> DashMap {
-    let entry = |key| (key, Bytes::copy_from_slice(VALUE));
-    keys.sorted().map(entry).collect()
+pub(super) fn dashmap(data: &Data) -> DashMap {
+    let entries = data
+        .entries()
+        .map(|(key, value)| (key.into(), value.into()));
+    entries.collect()
 }
 
 /// A value with its own TTL.
 #[derive(Clone)]
 pub(super) struct Timed {
-    pub(super) value: Bytes,
+    pub(super) value: Arc<[u8]>,
     ttl: Option<Duration>,
 }
 
 impl Timed {
     pub(super) fn new(value: &[u8], ttl: Option<Duration>) -> Self {
-        let value = Bytes::copy_from_slice(value);
+        let value = value.into();
         Self { value, ttl }
     }
 }
@@ -59,9 +62,9 @@ pub(super) fn listening_moka() -> Moka {
     builder.build_with_hasher(RandomState::default())
 }
 
-pub(super) fn filled(cache: Moka, keys: &Keys, ttl: Option<Duration>) -> Moka {
-    for key in keys.sorted() {
-        cache.insert(key, Timed::new(VALUE, ttl));
+pub(super) fn filled(cache: Moka, data: &Data, ttl: Option<Duration>) -> Moka {
+    for (key, value) in data.entries() {
+        cache.insert(key.to_owned(), Timed::new(value, ttl));
     }
     cache.run_pending_tasks();
     cache

@@ -1,22 +1,23 @@
 //! Every row, in a file for each subject.
 
-mod durable_growth;
-mod growth;
 #[cfg(feature = "etcd")]
-mod http;
+mod etcd;
+mod growth;
 mod latency;
 mod lock;
 mod memory;
-mod memory_growth;
 mod memory_peers;
 mod nats;
 mod redis;
-mod safety;
 mod sqlite;
+mod turns;
 pub mod workloads;
 
 use crate::harness::Row;
-pub use durable_growth::Scale;
+pub use growth::Scale;
+
+/// The sizes of value that get further rows, with what those add to an id.
+const OTHER_SIZES: [(usize, &str); 2] = [(32, "32b"), (4096, "4kb")];
 
 /// The rows, in the order of the tables.
 pub fn all(scale: Scale) -> Vec<Row> {
@@ -27,13 +28,19 @@ pub fn all(scale: Scale) -> Vec<Row> {
         sqlite::rows(),
         lock::rows(),
         #[cfg(feature = "etcd")]
-        http::rows(),
-        safety::rows(),
+        etcd::rows(),
         latency::rows(),
-        memory_growth::rows(),
-        durable_growth::rows(scale),
+        growth::rows(scale),
     ];
     subjects.into_iter().flatten().collect()
+}
+
+/// The rows that repeat one with smaller and larger values. `row` takes an id, the work and a size.
+fn at_other_sizes(id: &str, work: &str, row: impl Fn(String, String, usize) -> Row) -> [Row; 2] {
+    OTHER_SIZES.map(|(bytes, suffix)| {
+        let work = format!("{work}, values of {bytes} B");
+        row(format!("{id}-{suffix}"), work, bytes)
+    })
 }
 
 #[cfg(test)]

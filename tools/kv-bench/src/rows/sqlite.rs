@@ -1,8 +1,10 @@
 //! kv-sqlite beside rusqlite with one transaction for each put.
 
-use super::workloads::{self, value};
-use crate::data::{Keys, VALUE};
-use crate::harness::{Row, Side, Sides};
+use super::at_other_sizes;
+use super::workloads::{self, KEYS};
+use crate::data::{Data, VALUE_BYTES};
+use crate::deployment::{BackendKind, Disk};
+use crate::harness::{Row, Sides, operations};
 use anyhow::Result;
 use rusqlite::Connection;
 use std::path::Path;
@@ -10,7 +12,6 @@ use std::sync::mpsc;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-const KEYS: u64 = 100_000;
 /// Long enough for a writer to pay for its checkpoints in every round.
 pub(super) const SPANS_CHECKPOINTS: Duration = Duration::from_millis(700);
 
@@ -18,7 +19,6 @@ pub(super) const SPANS_CHECKPOINTS: Duration = Duration::from_millis(700);
 const SCHEMA: &str = "
     PRAGMA page_size = 1024;
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -32768;
     PRAGMA wal_autocheckpoint = 16384;
     PRAGMA journal_size_limit = 33554432;
@@ -32,28 +32,32 @@ const UPSERT: &str = "
 const APPEND_EVENT: &str =
     "INSERT INTO events VALUES (NULL, ?1, ?2, (SELECT value FROM entries WHERE key = ?1))";
 
-type Put = fn(&Connection, &str, &[u8]) -> rusqlite::Result<()>;
-
 pub(super) fn rows() -> Vec<Row> {
-    let (work, with_event, bare) = (
-        "put, 100k keys",
-        "one transaction per put, with its event",
-        "bare upsert, no event",
-    );
-    let rows = [
-        Row::new("sqlite-put-c64", work, with_event, async || {
-            put::<64>(put_with_event).await
-        })
-        .target(2.0, 8.0),
-        Row::new("sqlite-put-c1", work, with_event, async || {
-            put::<1>(put_with_event).await
-        }),
-        Row::new("sqlite-put-bare-c64", work, bare, async || {
-            put::<64>(upsert).await
-        }),
+    fn row<const TASKS: u64>(id: &str, work: &str, disk: Disk, bytes: usize) -> Row {
+        let peer = "one transaction per put, with its event";
+        let row = Row::new(id, work, peer, async move || {
+            puts::<TASKS>(disk, bytes).await
+        });
+        row.rounds(5).round(SPANS_CHECKPOINTS)
+    }
+    let synced = "put, synced";
+    let mut rows = vec![
+        row::<1>("sqlite-put-c1", synced, Disk::Synced, VALUE_BYTES).target(0.75, 1.0),
+        row::<64>("sqlite-put-c64", synced, Disk::Synced, VALUE_BYTES).target(10.0, 30.0),
+        row::<1>("sqlite-put-unsynced-c1", "put", Disk::Unsynced, VALUE_BYTES),
+        row::<64>(
+            "sqlite-put-unsynced-c64",
+            "put",
+            Disk::Unsynced,
+            VALUE_BYTES,
+        ),
     ];
-    rows.map(|row| row.rounds(5).round(SPANS_CHECKPOINTS))
-        .into()
+    rows.extend(at_other_sizes(
+        "sqlite-put-c64",
+        synced,
+        |id, work, bytes| row::<64>(&id, &work, Disk::Synced, bytes),
+    ));
+    rows
 }
 
 fn upsert(connection: &Connection, key: &str, value: &[u8]) -> rusqlite::Result<()> {
@@ -72,40 +76,43 @@ fn put_with_event(connection: &Connection, key: &str, value: &[u8]) -> rusqlite:
     Ok(())
 }
 
-async fn put<const TASKS: u64>(peer_put: Put) -> Result<Sides> {
-    let (folder, keys) = (tempfile::tempdir()?, Keys::new(KEYS));
-
-    let store = kv_sqlite::Builder::from_path(folder.path().join("ours.db"));
-    let store = store.synchronous(kv_sqlite::Synchronous::Normal);
-    let scoped = store.open().await?.cluster();
-    keys.fill(&scoped).await?;
-    let ours = workloads::put::<TASKS>(scoped, keys.clone());
-
-    let writer = start_writer(&folder.path().join("peer.db"), keys, peer_put)?;
-    let peer = Side::operations(TASKS, async move |number| {
+async fn puts<const TASKS: u64>(disk: Disk, bytes: usize) -> Result<Sides> {
+    let (folder, data) = (tempfile::tempdir()?, Data::with_values_of(bytes, KEYS));
+    let writer = start_writer(&folder.path().join("peer.db"), disk, data.for_peer())?;
+    let peer = operations!(TASKS, async move |number| {
         let (reply, answer) = oneshot::channel();
         writer.send((number, reply))?;
         Ok(answer.await??)
     });
-    Ok(Sides::new(ours, peer).keeping(folder))
+    let ours = workloads::on_new_store(BackendKind::Sqlite, disk, data, workloads::put::<TASKS>);
+    Ok(Sides::new(ours.await?, peer).keeping(folder))
 }
 
 type Request = (u64, oneshot::Sender<rusqlite::Result<()>>);
 
 /// How async programs use SQLite: a thread that owns the connection.
-fn start_writer(path: &Path, keys: Keys, put: Put) -> Result<mpsc::Sender<Request>> {
+fn start_writer(path: &Path, disk: Disk, data: Data) -> Result<mpsc::Sender<Request>> {
     let mut connection = Connection::open(path)?;
     connection.execute_batch(SCHEMA)?;
+    let synchronous = match disk {
+        Disk::Synced => "FULL",
+        Disk::Unsynced => "NORMAL",
+    };
+    connection.pragma_update(None, "synchronous", synchronous)?;
     let filling = connection.transaction()?;
-    for key in keys.sorted() {
-        upsert(&filling, &key, VALUE)?;
+    for (key, value) in data.entries() {
+        upsert(&filling, key, value)?;
     }
     filling.commit()?;
 
     let (requests, queue) = mpsc::channel::<Request>();
     std::thread::spawn(move || {
         for (number, reply) in queue {
-            let _ = reply.send(put(&connection, keys.pick(number), &value(number)));
+            let _ = reply.send(put_with_event(
+                &connection,
+                data.key(number),
+                data.value(number),
+            ));
         }
     });
     Ok(requests)
