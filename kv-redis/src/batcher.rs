@@ -2,9 +2,14 @@
 //!
 //! A call that finds a lane free leaves at once. Whatever arrives while the lanes are busy goes in
 //! the next batch. A lane is a task only while there is work.
+//!
+//! While calls come one at a time, each caller sends its own. The two hops through a task would cost
+//! it a third of its time, since Tokio then wakes a second thread.
 
 use crate::net::Effort;
 use crate::shard::Shard;
+use futures::future::BoxFuture;
+use kv_core::backend::RunToEnd;
 use kv_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -56,6 +61,8 @@ struct Queue<L: Lane> {
     running: usize,
     /// How many of the running lanes are about to take a batch.
     gathering: usize,
+    /// Whether the last call was alone, and is over.
+    is_quiet: bool,
 }
 
 impl<L: Lane> Default for Batcher<L> {
@@ -65,6 +72,7 @@ impl<L: Lane> Default for Batcher<L> {
             idle: Vec::new(),
             running: 0,
             gathering: 0,
+            is_quiet: false,
         })))
     }
 }
@@ -106,16 +114,91 @@ impl<L: Lane> Batcher<L> {
             deadline: Instant::now() + shard.settings.timeout,
             caller,
         };
-        let spare = {
-            let mut queue = self.0.lock();
-            queue.waiting.push_back(call);
-            queue.spare_lane()
-        };
-        Runner::start(shard, &self.0, spare);
+        match self.admit(call) {
+            Admission::Alone(lane, call) => {
+                let sending = send_alone(shard.clone(), self.0.clone(), lane, call);
+                // Only a request that runs to its deadline finds out that its connection is dead.
+                RunToEnd::new(sending, spawn_if_possible).await;
+            }
+            Admission::Queued(spare) => Runner::start(shard, &self.0, spare),
+        }
         answer.await.unwrap_or_else(|_| {
             let message = "the runtime that was sending the request has shut down";
             Err(Error::new(ErrorKind::OutcomeUnknown, message))
         })
+    }
+
+    fn admit(&self, call: Call<L>) -> Admission<L> {
+        let mut queue = self.0.lock();
+        if std::mem::take(&mut queue.is_quiet) {
+            return Admission::Alone(queue.idle.pop().unwrap_or_default(), call);
+        }
+        queue.waiting.push_back(call);
+        Admission::Queued(queue.spare_lane())
+    }
+}
+
+fn spawn_if_possible(rest: BoxFuture<'static, ()>) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(rest);
+    }
+}
+
+enum Admission<L: Lane> {
+    Alone(L, Call<L>),
+    /// With a lane to start, if one is needed.
+    Queued(Option<L>),
+}
+
+/// Its lane does not count as running, so a caller that stops polling holds up nobody else.
+async fn send_alone<L: Lane>(
+    shard: Arc<Shard>,
+    shared: Arc<Mutex<Queue<L>>>,
+    mut lane: L,
+    call: Call<L>,
+) {
+    let calls = vec![call];
+    let answers = lane.run(&shard, &calls, effort_for(&calls)).await;
+    answer(&shared, calls, answers);
+    let mut queue = shared.lock();
+    queue.idle.push(lane);
+    queue.is_quiet = queue.running == 0 && queue.waiting.is_empty();
+    let spare = queue.spare_lane();
+    drop(queue);
+    Runner::start(&shard, &shared, spare);
+}
+
+fn effort_for<L: Lane>(calls: &[Call<L>]) -> Effort {
+    let now = Instant::now();
+    let [first, last] = [calls.first(), calls.last()].map(|it| it.map_or(now, |it| it.deadline));
+    Effort::new(first.min(now + REGROUP), last)
+}
+
+/// Answers each call, or puts it back in the queue.
+fn answer<L: Lane>(
+    queue: &Mutex<Queue<L>>,
+    calls: Vec<Call<L>>,
+    answers: Result<Answers<L::Output>>,
+) {
+    let answers = answers.unwrap_or_else(|error| {
+        let (now, passing) = (Instant::now(), error.kind() == ErrorKind::Unavailable);
+        let is_over = |call: &Call<L>| !passing || call.deadline <= now;
+        let answer = |call| is_over(call).then(|| Err(error.clone()));
+        calls.iter().map(answer).collect()
+    });
+    let mut again = Vec::new();
+    for (call, answer) in calls.into_iter().zip(answers) {
+        match answer {
+            Some(answer) => drop(call.caller.send(answer)),
+            None => again.push(call),
+        }
+    }
+    if !again.is_empty() {
+        let waiting = &mut queue.lock().waiting;
+        for call in again.into_iter().rev() {
+            let place = waiting.partition_point(|other| other.deadline < call.deadline);
+            waiting.insert(place, call);
+        }
     }
 }
 
@@ -141,21 +224,19 @@ impl<L: Lane> Runner<L> {
     }
 
     async fn run(mut self) {
+        let mut crowded = true;
         loop {
-            let calls = self.take();
-            let (Some(first), Some(last), Some(lane)) =
-                (calls.first(), calls.last(), &mut self.lane)
-            else {
+            let calls = self.take(crowded);
+            let Some(lane) = &mut self.lane else {
                 return;
             };
-            let effort = Effort::new(first.deadline.min(Instant::now() + REGROUP), last.deadline);
             // Boxed, because spawning copies a task several times, and this is most of it.
-            let answers = Box::pin(lane.run(&self.shard, &calls, effort)).await;
+            let answers = Box::pin(lane.run(&self.shard, &calls, effort_for(&calls))).await;
 
-            let crowded = calls.len() > 1;
+            crowded = calls.len() > 1;
             self.gathering = true;
             self.queue.lock().gathering += 1;
-            self.answer(calls, answers);
+            answer(&self.queue, calls, answers);
             if crowded {
                 // The callers that were just woken are likely to call again.
                 tokio::task::yield_now().await;
@@ -164,7 +245,7 @@ impl<L: Lane> Runner<L> {
     }
 
     /// Takes the next batch. If there is none, the lane goes back to the idle.
-    fn take(&mut self) -> Vec<Call<L>> {
+    fn take(&mut self, was_crowded: bool) -> Vec<Call<L>> {
         let mut queue = self.queue.lock();
         queue.gathering -= 1;
         self.gathering = false;
@@ -172,34 +253,12 @@ impl<L: Lane> Runner<L> {
         if calls.is_empty() {
             queue.running -= 1;
             queue.idle.extend(self.lane.take());
+            queue.is_quiet = queue.running == 0 && !was_crowded;
         }
         let spare = queue.spare_lane();
         drop(queue);
         Self::start(&self.shard, &self.queue, spare);
         calls
-    }
-
-    fn answer(&self, calls: Vec<Call<L>>, answers: Result<Answers<L::Output>>) {
-        let answers = answers.unwrap_or_else(|error| {
-            let (now, passing) = (Instant::now(), error.kind() == ErrorKind::Unavailable);
-            let is_over = |call: &Call<L>| !passing || call.deadline <= now;
-            let answer = |call| is_over(call).then(|| Err(error.clone()));
-            calls.iter().map(answer).collect()
-        });
-        let mut again = Vec::new();
-        for (call, answer) in calls.into_iter().zip(answers) {
-            match answer {
-                Some(answer) => drop(call.caller.send(answer)),
-                None => again.push(call),
-            }
-        }
-        if !again.is_empty() {
-            let waiting = &mut self.queue.lock().waiting;
-            for call in again.into_iter().rev() {
-                let place = waiting.partition_point(|other| other.deadline < call.deadline);
-                waiting.insert(place, call);
-            }
-        }
     }
 }
 

@@ -17,6 +17,7 @@ mod mirrors;
 mod pages;
 pub(crate) mod prelude;
 mod reconcile;
+mod replays;
 mod resources;
 mod rival;
 pub(crate) mod samples;
@@ -43,6 +44,7 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     expiry::RULES,
     history::RULES,
     checkpoints::RULES,
+    replays::RULES,
     mirrors::RULES,
     reconcile::RULES,
     failures::RULES,

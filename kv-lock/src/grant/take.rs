@@ -103,6 +103,16 @@ impl Lock {
         Ok((self.sole_holder(main).await?, tail.is_some()))
     }
 
+    /// [`Attempt::Busy`], if a read is enough to show that.
+    pub(crate) async fn look(&self) -> Result<Option<Attempt>> {
+        if self.limit > 1 || self.may_be_recovering() {
+            return Ok(None);
+        }
+        let main = self.scoped.get(self.name.main_key()).await?;
+        let holder = self.sole_holder(main).await?;
+        Ok(holder.map(|holder| Attempt::Busy([(Slot::Main, holder)].into())))
+    }
+
     async fn sole_holder(&self, main: Option<Entry>) -> Result<Option<Entry>> {
         match limit::agree(&self.scoped, &self.name, self.limit, main).await? {
             Ok(main) => Ok(main.filter(|_| self.limit == 1)),

@@ -153,7 +153,12 @@ impl Place {
         }
         self.holds_off_until = seen.next_reservation_end();
         let is_reserved = |slot| seen.reserves(slot);
-        let attempt = lock.take(Some(self.ticket.number), is_reserved).await?;
+        // Most likely it is held. A write that is turned down would still wait for the disk.
+        let attempt = match OptionFuture::from((!self.freed).then(|| lock.look())).await {
+            Some(Ok(Some(busy))) => busy,
+            Some(Err(error)) => return Err(error),
+            Some(Ok(None)) | None => lock.take(Some(self.ticket.number), is_reserved).await?,
+        };
         if let Attempt::Busy(held) = &attempt {
             seen.note(held, &cursor);
         }

@@ -1,12 +1,8 @@
 //! Work that must go on after its caller has lost interest.
 
 use crate::Lock;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use kv_core::backend::Backoff;
 use kv_core::{Error, ErrorKind, Result, Store};
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -32,46 +28,6 @@ impl Background {
         if !Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
             let _inside = self.runtime.enter();
             self.store.spawn_cleanup(clean_up);
-        }
-    }
-}
-
-/// Runs a future in the caller's task and, if it is dropped midway, to its end in a new one. The
-/// output is then dropped, which lets it undo what was done.
-pub(crate) struct RunToEnd<T: Send + 'static> {
-    future: Option<BoxFuture<'static, T>>,
-    background: Background,
-}
-
-impl<T: Send + 'static> RunToEnd<T> {
-    pub(crate) fn new(lock: &Lock, future: impl Future<Output = T> + Send + 'static) -> Self {
-        Self {
-            future: Some(future.boxed()),
-            background: Background::of(lock),
-        }
-    }
-}
-
-impl<T: Send + 'static> Future for RunToEnd<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // Taken out while it runs, so that a future that has panicked is not resumed on drop.
-        let Some(mut future) = self.future.take() else {
-            return Poll::Pending;
-        };
-        let polled = future.poll_unpin(cx);
-        if polled.is_pending() {
-            self.future = Some(future);
-        }
-        Poll::Ready(ready!(polled))
-    }
-}
-
-impl<T: Send + 'static> Drop for RunToEnd<T> {
-    fn drop(&mut self) {
-        if let Some(future) = self.future.take() {
-            self.background.spawn(future.map(drop));
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Creating a record so that, whatever becomes of the reply or the caller, none is left behind.
 
-use super::background::{Background, RunToEnd, persist};
+use super::background::{Background, persist};
 use super::stored::Doubt;
 use super::{Countdown, Nonce, Record, Stored};
 use crate::name::Slot;
 use crate::{Lease, Lock, Release, Renewal, Token};
 use futures::FutureExt;
+use kv_core::backend::RunToEnd;
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision, Transacted};
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,7 +58,12 @@ impl Claim {
         record: Record,
         vacancy: Vacancy,
     ) -> Result<Result<Self, Option<Entry>>> {
-        RunToEnd::new(lock, create(lock.clone(), slot, record, vacancy)).await
+        let (creating, background) = (
+            create(lock.clone(), slot, record, vacancy),
+            Background::of(lock),
+        );
+        // Dropping a claim that nobody waited for removes it.
+        RunToEnd::new(creating, move |rest| background.spawn(rest.map(drop))).await
     }
 
     /// Moves the clean-up to this runtime, since the one that made the claim may end sooner.
