@@ -144,9 +144,9 @@ async fn a_permission_withdrawn_from_a_running_writer_leaves_no_event() {
 
 async fn assert_writes_are_denied(server: &Redis, scope: &ScopedStore, command: &str) {
     let before = contents(server);
-    let (put, deleted) = tokio::join!(scope.put("new", "1").ttl(HOUR), scope.delete("kept"));
-    assert_fails(put, ErrorKind::PermissionDenied, "permit");
-    assert_fails(deleted, ErrorKind::PermissionDenied, "permit");
+    // Between them, the two need every command.
+    let both = scope.transaction().put("new", "1").ttl(HOUR).delete("kept");
+    assert_fails(both.await, ErrorKind::PermissionDenied, "permit");
     assert!(contents(server) == before, "without {command}");
 }
 

@@ -86,6 +86,8 @@ async fn assert_stalls(url: &str, replica: &Redis) {
     let store = open_with(url, options.clone()).await;
     let (scope, lock) = (store.cluster(), Lock::new(&store, "stalled").unwrap());
     let careless = open(format!("{url}?durability=none")).await.cluster();
+    // A new replica is taken to be loading its copy until its first acknowledgement.
+    until("the replica counts", async || awaited(&store).await == "1").await;
     replica.cut_replication().unwrap();
     careless.put("careless", "").await.unwrap();
     let (put, got, granted, opened) = tokio::join!(
