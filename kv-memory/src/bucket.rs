@@ -1,10 +1,8 @@
 use crate::clock::Clock;
 use crate::ledger::Ledger;
 use crate::table::Table;
-use kv_core::backend::{
-    Action, Committed, Log, LogPage, Position, Step, Sweeper, Transaction, Wanted, checkpoints,
-};
-use kv_core::{Entry, ErrorKind, Result, Scope, Timestamp};
+use kv_core::backend::{Committed, Log, LogPage, Position, Sweeper, Transaction, Wanted};
+use kv_core::{Entry, ErrorKind, Result, Scope};
 use parking_lot::Mutex;
 use std::future::ready;
 use std::sync::{Arc, Weak};
@@ -15,9 +13,6 @@ use tokio::time::Instant;
 const SWEEP_BATCH: usize = 64;
 /// When the sweeper is this late, writers sweep too, so that they cannot outrun it.
 const LATE: Duration = Duration::from_secs(1);
-
-/// Enough tries to outlast another thread's overwrite.
-const SPINS: usize = 100;
 
 /// The store's contents, and how readers, writers and the sweeper share them.
 pub(crate) struct Bucket {
@@ -54,11 +49,6 @@ impl Bucket {
     }
 
     pub(crate) fn commit(&self, scope: &Scope, transaction: &Transaction<'_>) -> Result<Committed> {
-        if let [step] = transaction.steps()
-            && let Some(committed) = self.overwrite(scope, step)
-        {
-            return Ok(committed);
-        }
         let mut ledger = self.ledger.lock();
         let now = self.clock.now();
         let committed = loop {
@@ -70,40 +60,14 @@ impl Bucket {
                 committed => break committed,
             }
         };
-        if is_sweeper_late(&ledger, now) {
-            ledger.sweep(&self.table, now, 2 * transaction.steps().len());
-        }
         if let Some(due) = ledger.next_deadline() {
+            if due.saturating_add(LATE) < now {
+                ledger.sweep(&self.table, now, 2 * transaction.steps().len());
+            }
             drop(ledger);
             self.sweeper.expect(self.clock.instant_of(due));
         }
         committed
-    }
-
-    /// A lone put or increment spends most of its time waiting for its record to come from memory. So
-    /// it fetches that before it takes the ledger's lock, and other threads can write meanwhile.
-    fn overwrite(&self, scope: &Scope, step: &Step<'_>) -> Option<Committed> {
-        let is_plain = matches!(step.write.action, Action::Put(_) | Action::Add(_)) && !step.reads;
-        if !is_plain || checkpoints::is_scope(scope) {
-            return None;
-        }
-        let slot = self.table.slot(scope, &step.key);
-        let (committed, due) = self.table.with_record(slot, scope, &step.key, |record| {
-            record.fetch();
-            // Its holder may be waiting for this record, so there is no waiting for it.
-            let mut tries = (0..SPINS).map(|_| self.ledger.try_lock().or_else(pause));
-            let mut ledger = tries.find_map(|ledger| ledger)?;
-            let now = self.clock.now();
-            if is_sweeper_late(&ledger, now) {
-                return None;
-            }
-            let committed = ledger.overwrite((slot, record), scope, step, now)?;
-            Some((committed, ledger.next_deadline()))
-        })?;
-        if let Some(due) = due {
-            self.sweeper.expect(self.clock.instant_of(due));
-        }
-        Some(committed)
     }
 
     /// Removes some overdue entries. It gives their number, and when the next is due.
@@ -113,15 +77,6 @@ impl Bucket {
         let next = ledger.next_deadline();
         (removed, next.map(|due| self.clock.instant_of(due)))
     }
-}
-
-fn is_sweeper_late(ledger: &Ledger, now: Timestamp) -> bool {
-    (ledger.next_deadline()).is_some_and(|due| due.saturating_add(LATE) < now)
-}
-
-fn pause<T>() -> Option<T> {
-    std::hint::spin_loop();
-    None
 }
 
 impl Log for Bucket {

@@ -2,7 +2,7 @@ use crate::history::{Facts, History};
 use crate::record::{Record, Stamp};
 use crate::table::{Slot, Table};
 use kv_core::backend::{
-    Committed, Direction, Edit, Effect, LogPage, NewValue, Publisher, Step, Transaction,
+    Action, Committed, Direction, Edit, Effect, LogPage, NewValue, Publisher, Step, Transaction,
     checkpoints,
 };
 use kv_core::{
@@ -56,6 +56,11 @@ impl Ledger {
         transaction: &Transaction<'_>,
         now: Timestamp,
     ) -> Result<Committed> {
+        if let [step] = transaction.steps()
+            && let Some(committed) = self.overwrite(table, scope, step, now)
+        {
+            return Ok(committed);
+        }
         let mut stored = SmallVec::<[_; 1]>::new();
         for step in transaction.steps() {
             stored.push(table.get(scope, &step.key));
@@ -66,46 +71,56 @@ impl Ledger {
         Ok(plan.answer)
     }
 
-    /// Makes a put or increment of a live key in place, without a plan. It gives `None` for whatever
-    /// needs one, and has then changed nothing.
-    pub(crate) fn overwrite(
+    /// Makes a lone put or increment of a live key with one lookup, in place, which saves a
+    /// second lookup and an allocation. It gives `None` for whatever needs a plan, and has then changed
+    /// nothing.
+    fn overwrite(
         &mut self,
-        (slot, record): (Slot, &mut Record),
+        table: &Table,
         scope: &Scope,
         step: &Step<'_>,
         now: Timestamp,
     ) -> Option<Committed> {
-        if self.max_bytes.is_some() || self.publisher.has_watches() {
+        let is_plain = matches!(step.write.action, Action::Put(_) | Action::Add(_)) && !step.reads;
+        if !is_plain
+            || self.max_bytes.is_some()
+            || self.publisher.has_watches()
+            || checkpoints::is_scope(scope)
+        {
             return None;
         }
-        let current = Some(record.live_at(now)?);
-        let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {
-            return None;
-        };
-        let revision = self.next_revision(now);
-        let outcome = value.outcome(revision);
-        let mut digits = itoa::Buffer::new();
-        let new = match value {
-            NewValue::Count(count) => digits.format(count).as_bytes(),
-            _ => step.write.action.value()?,
-        };
-        let facts = Facts {
-            kind: EventKind::Updated,
-            revision,
-            time: now,
-            deadline: expires_at,
-            continues_commit: false,
-        };
-        (self.history).append(scope, &step.key, facts, new, record.value());
-        self.bytes = self.bytes + new.len() - record.value().len();
-        let stamp = Stamp {
-            revision,
-            written_at: now,
-            expires_at,
-        };
-        self.move_deadline(slot, Some(record.stamp()), Some(stamp));
-        record.rewrite(stamp, new);
-        Some(outcome.into())
+        let slot = table.slot(scope, &step.key);
+        table.with_record(slot, scope, &step.key, |record| {
+            let current = Some(record.live_at(now)?);
+            let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {
+                return None;
+            };
+            let revision = self.next_revision(now);
+            let outcome = value.outcome(revision);
+            let mut digits = itoa::Buffer::new();
+            let new = match value {
+                NewValue::Count(count) => digits.format(count).as_bytes(),
+                _ => step.write.action.value()?,
+            };
+            let facts = Facts {
+                kind: EventKind::Updated,
+                revision,
+                time: now,
+                deadline: expires_at,
+                continues_commit: false,
+            };
+            self.history
+                .append(scope, &step.key, facts, new, record.value());
+            self.bytes = self.bytes + new.len() - record.value().len();
+            let stamp = Stamp {
+                revision,
+                written_at: now,
+                expires_at,
+            };
+            self.move_deadline(slot, Some(record.stamp()), Some(stamp));
+            record.rewrite(stamp, new);
+            Some(outcome.into())
+        })
     }
 
     /// Removes up to `most` overdue entries, and counts them.

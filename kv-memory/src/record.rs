@@ -72,12 +72,6 @@ impl Record {
         }
     }
 
-    /// Brings its first cache lines in, all at once.
-    pub(crate) fn fetch(&self) {
-        let lines = self.0.iter().step_by(64).take(16).chain(self.0.last());
-        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
-    }
-
     /// The encoded scope, and then the key.
     pub(crate) fn address(&self) -> &[u8] {
         &self.0[HEADER_BYTES..self.value_start()]
