@@ -11,6 +11,7 @@ use kv_core::{Access, Error, ErrorKind, Result, StoreId, Timestamp};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use tokio_util::task::AbortOnDropHandle;
 
 /// Why a shard is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -132,7 +133,21 @@ impl Shard {
         attached.ok_or_else(|| self.settings.not_found())
     }
 
+    /// It runs as a task, since a caller that stopped polling would keep all others from attaching.
     async fn attach_alone(
+        &self,
+        purpose: Purpose,
+        may_create: bool,
+        effort: Effort,
+    ) -> Result<Option<Attached>> {
+        let closing = || Error::new(ErrorKind::Unavailable, "the store is shutting down");
+        let shard = self.this.upgrade().ok_or_else(closing)?;
+        let attaching = async move { shard.attach_in_turn(purpose, may_create, effort).await };
+        let task = AbortOnDropHandle::new(tokio::spawn(attaching));
+        task.await.map_err(|_| closing())?
+    }
+
+    async fn attach_in_turn(
         &self,
         purpose: Purpose,
         may_create: bool,

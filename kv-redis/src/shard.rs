@@ -45,6 +45,7 @@ impl Settings {
 
 /// A part of a bucket that lives on one server and has one order of events.
 pub(crate) struct Shard {
+    pub(crate) this: Weak<Self>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) index: usize,
     pub(crate) keys: Keys,
@@ -68,7 +69,8 @@ impl Shard {
         let mut shards: Vec<Arc<Self>> = Vec::new();
         for index in 0..settings.shards {
             let keys = Keys::new(&settings.bucket, index, settings.shards);
-            shards.push(Arc::new(Self {
+            shards.push(Arc::new_cyclic(|this| Self {
+                this: this.clone(),
                 settings: settings.clone(),
                 index,
                 link: link.for_key(keys.data()),

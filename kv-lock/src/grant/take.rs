@@ -83,7 +83,8 @@ impl Lock {
                 }
                 Ok(Err(Some(main))) if Record::read(&main)?.limit == 1 => return Ok(None),
                 Ok(Err(None)) if matches!(if_queued, IfQueued::Yield) => return Ok(None),
-                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
+                // A store that takes no such write may still show who holds the lock.
                 Ok(Err(_)) | Err(_) => {}
             }
         }

@@ -5,11 +5,11 @@
 //! the lock for a whole TTL.
 
 use crate::name::Slot;
-use crate::record::{Claim, Nonce, Stored, Vacancy};
+use crate::record::{Claim, Countdown, Nonce, Stored, Vacancy};
 use crate::{Lock, LockName};
 use futures::FutureExt;
 use futures::future::OptionFuture;
-use kv_core::{ErrorKind, Result, ScopedStore};
+use kv_core::{Access, Error, ErrorKind, ScopedStore};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
@@ -32,6 +32,8 @@ impl Estate {
 struct Heir {
     lock: Lock,
     ticket: i64,
+    /// The ticket's. Once it is over, the waiter has stalled and lost its turn.
+    countdown: Countdown,
     grant: oneshot::Sender<Inherited>,
 }
 
@@ -56,13 +58,14 @@ pub(super) struct Candidacy {
 }
 
 impl Candidacy {
-    pub(super) fn new(lock: &Lock, ticket: i64) -> Option<Self> {
+    pub(super) fn new(lock: &Lock, ticket: i64, countdown: Countdown) -> Option<Self> {
         let (estate, (sender, grant)) = (Estate::of(&lock.scoped, &lock.name), oneshot::channel());
         match heirs().entry(estate.clone()) {
             Entry::Occupied(_) => return None,
             Entry::Vacant(place) => place.insert(Heir {
                 lock: lock.clone(),
                 ticket,
+                countdown,
                 grant: sender,
             }),
         };
@@ -103,29 +106,43 @@ impl Drop for Candidacy {
     }
 }
 
-/// Replaces a sole holder's record with its heir's, and tells whether it did.
-pub(crate) fn bequeath(grant: &Stored) -> impl Future<Output = Result<bool>> + Send {
-    let estate = Estate::of(&grant.scoped, &grant.name);
-    let heir = (grant.slot == Slot::Main).then(|| heirs().remove(&estate));
-    let handing = heir.flatten().map(|heir| hand_over(grant, heir).boxed());
-    OptionFuture::from(handing).map(|handed| handed.unwrap_or(Ok(false)))
+/// What came of trying to hand a lock over.
+pub(crate) enum Bequest {
+    Made,
+    /// Nothing was written.
+    NotMade,
+    /// The holder's record may have been replaced. If so, the heir's is removed in the background.
+    InDoubt(Error),
 }
 
-async fn hand_over(grant: &Stored, heir: Heir) -> Result<bool> {
-    let (record, from) = (heir.lock.record(Some(heir.ticket))?, grant.record.nonce);
-    let vacancy = Vacancy::LeftAt(grant.revision());
+/// Replaces a sole holder's record with its heir's, if it has one.
+pub(crate) fn bequeath(grant: &Stored) -> impl Future<Output = Bequest> + Send {
+    let access = grant.scoped.store().options().get_access();
+    let estate = Estate::of(&grant.scoped, &grant.name);
+    let may_write = grant.slot == Slot::Main && access != Access::ReadOnly;
+    let heir = may_write.then(|| heirs().remove(&estate)).flatten();
+    let heir = heir.filter(|heir| !heir.countdown.is_over());
+    let handing = heir.map(|heir| hand_over(grant, heir).boxed());
+    OptionFuture::from(handing).map(|bequest| bequest.unwrap_or(Bequest::NotMade))
+}
+
+async fn hand_over(grant: &Stored, heir: Heir) -> Bequest {
+    let (vacancy, from) = (Vacancy::LeftAt(grant.revision()), grant.record.nonce);
+    let Ok(record) = heir.lock.record(Some(heir.ticket)) else {
+        return Bequest::NotMade;
+    };
     match Claim::create_if(&heir.lock, Slot::Main, record, vacancy).await {
         Ok(Ok(claim)) => {
-            if let Err(mut unwanted) = heir.grant.send(Inherited { claim, from }) {
-                // If this fails, dropping the claim goes on trying.
-                if unwanted.claim.stored.release().await.is_ok() {
-                    unwanted.claim.detach();
-                }
+            // If the release fails, dropping the claim goes on trying.
+            if let Err(mut unwanted) = heir.grant.send(Inherited { claim, from })
+                && unwanted.claim.stored.release().await.is_ok()
+            {
+                unwanted.claim.detach();
             }
-            Ok(true)
+            Bequest::Made
         }
-        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Err(error),
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Bequest::InDoubt(error),
         // The plain release finds out why, or needs no room.
-        Ok(Err(_)) | Err(_) => Ok(false),
+        Ok(Err(_)) | Err(_) => Bequest::NotMade,
     }
 }

@@ -11,7 +11,7 @@ mod ticket;
 
 use crate::record::{Claim, is_outage};
 use crate::{Guard, Lock};
-pub(crate) use heir::bequeath;
+pub(crate) use heir::{Bequest, bequeath};
 use kv_core::Result;
 use kv_core::backend::Backoff;
 use place::Place;

@@ -184,11 +184,11 @@ impl Place {
 
     /// Sleeps until there is a reason to advance.
     pub(super) async fn sleep(&mut self, lock: &Lock, seen: &mut Seen, backoff: &mut Backoff) {
-        let mut due = self.ticket.renewal_due();
+        let mut due = self.ticket.countdown().renewal_due();
         if let Some(end) = self.holds_off_until.take() {
             due = due.min(end).min(Instant::now() + ALL_CLEAR_POLL);
         } else if self.ticket.first && lock.limit == 1 {
-            self.candidacy = Candidacy::new(lock, self.ticket.number);
+            self.candidacy = Candidacy::new(lock, self.ticket.number, self.ticket.countdown());
         }
         let Some(watch) = &mut self.watch else {
             return sleep_until(due).await;

@@ -5,7 +5,7 @@
 //! queue only decides whose turn it is: exclusion never rests on it.
 
 use crate::name::Slot;
-use crate::record::{Background, Claim, Record, Stored, damaged, persist};
+use crate::record::{Background, Claim, Countdown, Record, Stored, damaged, persist};
 use crate::{Lock, MAX_TICKET_TTL};
 use futures::future::try_join;
 use kv_core::{Conditional, Entry, Error, ErrorKind, Result, Revision};
@@ -61,8 +61,8 @@ impl Ticket {
         }
     }
 
-    pub(super) fn renewal_due(&self) -> Instant {
-        self.claim.countdown.renewal_due()
+    pub(super) fn countdown(&self) -> Countdown {
+        self.claim.countdown
     }
 
     /// The ticket's entry, if the store has it as it was last written.

@@ -134,8 +134,10 @@ async fn create(
         match put(&lock, (&key, &bytes), ttl.as_duration(), vacancy).await {
             Ok(answer) => break Ok(answer),
             Err(error) => {
-                if let Err(error) = doubt.allow_resend(error) {
-                    break Err(error);
+                let allowed = doubt.allow_resend(error.clone());
+                // After a hand-over, the plain release is the second try.
+                if allowed.is_err() || matches!(vacancy, Vacancy::LeftAt(_)) {
+                    break Err(allowed.err().unwrap_or(error));
                 }
             }
         }

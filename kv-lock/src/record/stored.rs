@@ -3,7 +3,8 @@
 use super::Record;
 use crate::grant::{limit, recovery};
 use crate::name::Slot;
-use crate::{Lease, Lock, LockName, Release, Renewal, Token, queue};
+use crate::queue::{Bequest, bequeath};
+use crate::{Lease, Lock, LockName, Release, Renewal, Token};
 use kv_core::{
     Conditional, Entry, Error, ErrorKind, Result, Revision, ScopedStore, Timestamp, Ttl,
 };
@@ -141,8 +142,11 @@ impl Stored {
     pub(crate) async fn give_up(&self) -> Result<Release> {
         match self.record.hold {
             Some(hold) => Box::pin(self.sit_out(Duration::from_millis(hold))).await,
-            None if queue::bequeath(self).await? => Ok(Release::Released),
-            None => self.release().await,
+            None => match bequeath(self).await {
+                Bequest::Made => Ok(Release::Released),
+                Bequest::NotMade => self.release().await,
+                Bequest::InDoubt(unknown) => self.remove(Doubt(Some(unknown))).await,
+            },
         }
     }
 
@@ -168,7 +172,10 @@ impl Stored {
     }
 
     pub(crate) async fn release(&self) -> Result<Release> {
-        let mut doubt = Doubt::default();
+        self.remove(Doubt::default()).await
+    }
+
+    async fn remove(&self, mut doubt: Doubt) -> Result<Release> {
         loop {
             let delete = self.scoped.delete(&self.key).if_revision(self.revision());
             match delete.await {

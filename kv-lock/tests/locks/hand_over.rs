@@ -85,3 +85,36 @@ async fn a_holder_that_was_replaced_hands_over_nothing() {
     sleep(secs(10)).await;
     assert!(!waiter.is_finished());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_stalled_past_its_ticket_is_passed_over() {
+    let lock = job(&kv_memory::open());
+    let holder = lock.acquire().await.unwrap();
+    let mut stalled = std::pin::pin!(lock.acquire());
+    tokio::time::timeout(ms(10), &mut stalled)
+        .await
+        .unwrap_err();
+    sleep(secs(11)).await;
+    assert_eq!(holder.release().await.unwrap(), Release::Released);
+    assert!(!lock.status().await.unwrap().is_held());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_handle_hands_nothing_over_and_still_sees_a_holder() {
+    let store = kv_memory::open();
+    let (lease, reader) = (lease_of(&job(&store)).await, store.read_only());
+    let _waiter = queue(&job(&store)).await;
+    let refusal = lease.release(&reader).await.unwrap_err();
+    assert_eq!(refusal.kind(), kv_core::ErrorKind::ReadOnly);
+    assert!(job(&reader).try_acquire().await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_over_without_a_reply_is_a_release_though_the_heir_is_gone_by_the_next_try() {
+    let store = kv_memory::open();
+    let (link, lock) = remote_job(&store);
+    let holder = lock.acquire().await.unwrap();
+    let _waiter = queue(&lock.clone().ttl(secs(2)).unwrap()).await;
+    link.next_writes([Fate::SlowReply(secs(60))]);
+    assert_eq!(holder.release().await.unwrap(), Release::Released);
+}
