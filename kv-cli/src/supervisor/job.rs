@@ -27,6 +27,8 @@ pub(crate) enum Ending {
     Finished(Status),
     /// The same, by a Ctrl-C that reached nobody else, because the command had the terminal.
     Interrupted,
+    /// The command could not be started.
+    NeverStarted(Status),
     /// The command was stopped because the lock was lost, or was about to be.
     LockLost,
     /// The command was killed because its guardian was.
@@ -133,6 +135,7 @@ impl Job {
         }
         match status {
             Some(_) if was_ctrl_c => Ending::Interrupted,
+            Some(status) if self.tree.command.is_none() => Ending::NeverStarted(status),
             Some(status) => Ending::Finished(status),
             None => Ending::LockLost,
         }

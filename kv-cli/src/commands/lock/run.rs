@@ -85,9 +85,13 @@ impl Run {
             Some(signal) => Err(interrupted(signal)),
             None => Job::start(&self.command, environment, guard.monitor(), grace),
         };
-        let (guard, ending) = match started {
-            Ok(job) => (guard, job.run(&mut interrupts, self.successor(&lock)).await),
-            Err(failure) => (guard.unused(), Ending::Finished(failure.report())),
+        let ending = match started {
+            Ok(job) => job.run(&mut interrupts, self.successor(&lock)).await,
+            Err(failure) => Ending::NeverStarted(failure.report()),
+        };
+        let guard = match ending {
+            Ending::NeverStarted(_) => guard.unused(),
+            _ => guard,
         };
         let was_ctrl_c = matches!(ending, Ending::Interrupted);
         let status = self.release(guard, ending, grace, &mut interrupts).await?;
@@ -184,7 +188,7 @@ impl Run {
             Err(Failure::new(Status::LOCK_LOST, message))
         };
         let status = match ending {
-            Ending::Finished(status) => status,
+            Ending::Finished(status) | Ending::NeverStarted(status) => status,
             Ending::Interrupted => Status::of_signal(Signal::INT.as_raw()),
             Ending::GuardianLost => {
                 output::warn("the command was killed, because its guardian process was");
