@@ -18,6 +18,7 @@ struct Numbers {
     next_head_is_slow: AtomicBool,
     next_head_is_stale: AtomicBool,
     next_read_is_stale: AtomicBool,
+    next_read_fails: AtomicBool,
     next_follow_passes_over: AtomicBool,
     next_follow_fails: AtomicBool,
 }
@@ -61,6 +62,9 @@ impl Log for Numbers {
         let state = self.reach()?;
         if !(state.at(state.trimmed)..=state.at(state.head)).contains(&after) {
             return Err(Error::lagged("gone"));
+        }
+        if self.next_read_fails.swap(false, Relaxed) {
+            return Err(Error::new(ErrorKind::Unavailable, "lost"));
         }
         let mut page = LogPage::new(after);
         if self.next_read_is_stale.swap(false, Relaxed) {
@@ -229,6 +233,14 @@ async fn a_reader_that_comes_and_goes_while_a_watch_attaches_leaves_no_gap() {
     };
     let (mut resumed, _other) = tokio::join!(biased; resume(&hub, 10), meanwhile);
     expect(&mut resumed, 11..=22).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_resumes_though_its_first_read_is_lost() {
+    let (log, hub) = hub();
+    log.edit(|state| state.head = 20);
+    log.next_read_fails.store(true, Relaxed);
+    expect(&mut resume(&hub, 10).await, 11..=20).await;
 }
 
 #[tokio::test(start_paused = true)]

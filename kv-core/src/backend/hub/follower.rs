@@ -58,7 +58,11 @@ impl<L: Log> Follower<L> {
         };
         follower.adopt(membership, head)?;
         if start != head {
-            follower.read_log().await?;
+            // This only reports a bad cursor early. The stream tries again after a passing fault.
+            match follower.read_log().await {
+                Err(error) if error.is_transient() => {}
+                read => read?,
+            }
         }
         Ok(follower)
     }
