@@ -90,11 +90,13 @@ impl Deployment {
         }
     }
 
-    /// The size of memory's entries, of SQLite's file, of Redis's memory or of NATS's streams.
+    /// The size of memory's entries, of SQLite's file, of Redis's memory or of NATS's stream of scopes.
     pub async fn stored_bytes(&self, store: &Store) -> Result<f64> {
         let detail = async |name| anyhow::Ok(store.info().await?.details.remove(name));
         let bytes = match &self.place {
-            Place::Memory(_) | Place::Nats { .. } => detail("bytes").await?,
+            Place::Memory(_) => detail("bytes").await?,
+            // The stream does not exist before its first write.
+            Place::Nats { .. } => detail("scopes_bytes").await?.or(Some("0".to_owned())),
             Place::Sqlite { .. } => detail("file_bytes").await?,
             Place::Redis(server) => {
                 let memory = server.command(&["INFO", "memory"])?;

@@ -90,10 +90,13 @@ pub(super) async fn scopes(backend: BackendKind, count: u64) -> Result<ShortLive
     doomed.expire(3 * count).await?.await??;
     let busy = doomed.writing + doomed.due.elapsed();
     doomed.store.maintain(Maintenance::Routine).await?;
+    let bytes_left = doomed.deployment.stored_bytes(&doomed.store).await?;
+    let has_leaked = backend == BackendKind::Memory && bytes_left > 0.0;
+    ensure!(!has_leaked, "{bytes_left} bytes of entries are left");
     Ok(ShortLived {
         per_second: count as f64 / busy.as_secs_f64(),
         bytes_before,
-        bytes_left: doomed.deployment.stored_bytes(&doomed.store).await?,
+        bytes_left,
     })
 }
 

@@ -92,8 +92,7 @@ impl Cases {
         let work = format!("{} scopes: storage once all have expired", short(count));
         let left = Row::new(self.id("scopes-left"), work, "before", async move || {
             let run = again(count).await?;
-            // An empty store in memory has no bytes at all, and a ratio needs some.
-            let left = Side::fixed(run.bytes_left.max(1.0));
+            let left = Side::fixed(run.bytes_left);
             Ok(Sides::new(left, Side::fixed(run.bytes_before)))
         });
         let work = format!("p99 of a get while {} keys expire at once", short(count));
@@ -101,8 +100,11 @@ impl Cases {
             let p99 = Side::fixed(expiry::p99_of_gets(backend, count).await?);
             Ok(Sides::new(p99, Side::fixed(0.005)))
         });
-        let rows = [rate, left.unit(Unit::Bytes), gets.unit(Unit::Seconds)];
-        rows.map(|row| row.growth(backend).rounds(1)).into()
+        // In memory nothing may be left, which is checked and gives no ratio.
+        let left = (backend != BackendKind::Memory).then(|| left.unit(Unit::Bytes));
+        let rows = [Some(rate), left, Some(gets.unit(Unit::Seconds))];
+        let rows = rows.into_iter().flatten();
+        rows.map(|row| row.growth(backend).rounds(1)).collect()
     }
 
     fn on_crowds(self) -> Vec<Row> {
