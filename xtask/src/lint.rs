@@ -4,9 +4,9 @@ use crate::cargo::{command, run as cargo};
 
 pub(crate) fn run() -> Result<()> {
     cargo(&mut command(&["fmt", "--all", "--check"]))?;
-    cargo(
-        command(&["clippy", "--workspace", "--locked", "--all-targets"]).args(["--", "-Dwarnings"]),
-    )?;
+    let mut clippy = command(&["clippy", "--workspace", "--locked", "--all-targets"]);
+    crate::program::provide("protoc", "PROTOC", &mut clippy)?;
+    cargo(clippy.args(["--features=kv-bench/etcd", "--", "-Dwarnings"]))?;
     // Without the tests, whose dependencies can switch on a feature that a crate forgot to declare.
     cargo(&mut command(&["check", "--workspace", "--locked"]))?;
     for features in ["--features=", "--features=memory"] {
