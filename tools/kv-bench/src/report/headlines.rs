@@ -3,14 +3,16 @@
 use super::number::{rounded, with_unit};
 use crate::harness::Measurement;
 
-const HEADLINES: [(&str, &str); 14] = [
+const HEADLINES: [(&str, &str); 13] = [
     ("etcd-put-c64", "Redis: put, 64 tasks"),
     ("etcd-txn-c64", "Redis: transaction, 64 tasks"),
     ("etcd-lock-cycle", "Redis: take and release a lock"),
-    ("etcd-lock-handoff", "Redis: hand a lock over"),
+    (
+        "etcd-lock-handoff",
+        "Redis: hand a lock over, on one handle",
+    ),
     ("http-get-c64", "`kv serve` on SQLite: get, 64 tasks"),
     ("http-put-c64", "`kv serve` on SQLite: put, 64 tasks"),
-    ("redis-get-c64", "Redis: get, 64 tasks"),
     ("redis-put-synced-c64", "Redis: put, 64 tasks"),
     (
         "nats-get-replicated-c64",
