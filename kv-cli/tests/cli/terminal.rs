@@ -107,7 +107,9 @@ fn ctrl_c_ends_the_calling_script_too_but_a_status_of_130_does_not() {
             kv lock run job -- sh -c 'echo started; exec sleep 600'
             echo carried on",
         );
-        let mut session = on_terminal(&kv, &format!("exec {shell} script"));
+        // Tests that were started in the background ignore the signal, and so would the script.
+        let line = format!("exec env --default-signal=INT {shell} script");
+        let mut session = on_terminal(&kv, &line);
         session.stdout.await_text("started");
         session.send(CTRL_C);
         assert!(!screen(session, 130).contains("carried on"), "{shell}");
