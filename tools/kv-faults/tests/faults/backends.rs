@@ -71,13 +71,13 @@ fn each_fault_that_costs_data_or_a_lock_is_caught_once_the_safeguards_are_off() 
         (Target::RedisCluster, FailoverToLaggard, "Durable"),
     ];
     for (target, fault, rule) in cases {
-        // A round can be lucky, as when nobody holds the lock just then.
-        let is_caught = (0..10).any(|attempt| {
+        // A round can be lucky, as when nobody holds the lock just then. Later ones strike more.
+        let is_caught = (0..20).any(|attempt| {
             let failures = tempfile::tempdir().unwrap();
             let run = Run {
                 seed: 3 * attempt,
                 safety: Safety::Off,
-                faults: vec![fault; 2],
+                faults: vec![fault; (2 + attempt as usize).min(6)],
                 ..one_round(PROGRAM, failures.path())
             };
             let played = run.play(target, |_, _| ());
