@@ -1,5 +1,4 @@
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::Seek;
 use std::process::Command;
 use std::sync::Mutex;
@@ -11,6 +10,8 @@ use crate::{cargo, node};
 
 /// Cargo runs one test program at a time, and most of ours spend their time waiting for servers.
 const PARTS_AT_ONCE: usize = 3;
+/// Some of its rules bound a delay, so it has the machine to itself.
+const TIMED: &str = "conformance";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -26,9 +27,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     };
     cargo::run(&mut test(&["--workspace", "--no-run"]))?;
     let names = test_programs()?;
-    let programs = names
-        .iter()
-        .map(|name| test(&["--workspace", "--test", name]));
+    let program = |name: &str| test(&["--workspace", "--test", name]);
+    let conformed = run_quietly(program(TIMED));
+    let programs = names.iter().filter(|name| *name != TIMED);
+    let programs = programs.map(|name| program(name));
     let others = [
         &["--workspace", "--doc"][..],
         &["--workspace", "--lib", "--bins"],
@@ -36,6 +38,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let wants_nodes = arguments.filter.as_deref().is_none_or(|it| it == "n8n");
     let nodes = wants_nodes.then(node::quick_tests).transpose()?;
     run_together(programs.chain(others.map(test)).chain(nodes).collect())?;
+    conformed?;
     // In the workspace, other crates switch on all of kv-connect's backends.
     cargo::run(&mut test(&[
         "-p",
@@ -45,25 +48,23 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     ]))
 }
 
-/// The names of the integration tests. One that several crates share takes longest, so it is first.
-fn test_programs() -> Result<Vec<String>> {
+/// The names of the integration tests.
+fn test_programs() -> Result<BTreeSet<String>> {
     let output = cargo::command(&["metadata", "--no-deps", "--format-version=1"]).output()?;
     let metadata: Value = serde_json::from_slice(&output.stdout)?;
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let mut crates = BTreeMap::<String, usize>::new();
+    let mut names = BTreeSet::new();
     for package in list(&metadata["packages"]) {
         for target in list(&package["targets"]) {
             if let Some(name) = target["name"]
                 .as_str()
                 .filter(|_| target["kind"][0] == "test")
             {
-                *crates.entry(name.to_owned()).or_default() += 1;
+                names.insert(name.to_owned());
             }
         }
     }
-    ensure!(!crates.is_empty(), "`cargo metadata` lists no test");
-    let mut names = Vec::from_iter(crates.keys().cloned());
-    names.sort_by_key(|name| Reverse(crates[name]));
+    ensure!(!names.is_empty(), "`cargo metadata` lists no test");
     Ok(names)
 }
 
