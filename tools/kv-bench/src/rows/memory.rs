@@ -11,6 +11,7 @@ use kv_core::backend::parse_count;
 use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Instant;
 
 pub(super) fn rows() -> Vec<Row> {
@@ -40,6 +41,12 @@ pub(super) fn rows() -> Vec<Row> {
             .unit(Unit::Bytes)
             .rounds(1),
         threads("memory-put-2-threads", two_puts, put::<2>, put::<1>).target(1.3, 1.9),
+        Row::new(
+            "memory-get-chained",
+            "get, of a key that the last value decides",
+            bare,
+            chained_gets,
+        ),
         threads("memory-get-2-threads", two_gets, get::<2>, get::<1>),
         Row::new(
             "memory-insert-moka",
@@ -61,6 +68,30 @@ async fn get_dashmap(bytes: usize) -> Result<Sides> {
     let map = dashmap(&data);
     let peer = operations!(1, async move |number| {
         expect_found(&map.get(data.key(number)).map(|value| value.clone()))
+    });
+    Ok(Sides::new(ours, peer))
+}
+
+/// The processor overlaps the cache misses of independent gets, if each is short enough. These it
+/// cannot overlap.
+async fn chained_gets() -> Result<Sides> {
+    let data = Data::new(KEYS);
+    let (run, joined) = (data.fill(&kv_memory::open()).await?, data.for_peer());
+    let (map, last) = (dashmap(&joined), AtomicU8::new(0));
+    let ours = operations!(1, async move |number| {
+        let key = data.key(number + u64::from(last.load(Relaxed)));
+        last.store(
+            run.get(key).await?.context("a key is missing")?.value()[0],
+            Relaxed,
+        );
+        Ok(())
+    });
+    let last = AtomicU8::new(0);
+    let peer = operations!(1, async move |number| {
+        let key = joined.key(number + u64::from(last.load(Relaxed)));
+        let value = map.get(key).map(|value| value.clone());
+        last.store(value.context("a key is missing")?[0], Relaxed);
+        Ok(())
     });
     Ok(Sides::new(ours, peer))
 }

@@ -55,7 +55,8 @@ pub(super) fn rows() -> Vec<Row> {
             set,
             lone_puts(Disk::Synced),
         ),
-        Row::new("redis-put-script-c64", "put", script, scripted_puts),
+        Row::new("redis-put-script-c1", "put", script, scripted_puts::<1>),
+        Row::new("redis-put-script-c64", "put", script, scripted_puts::<64>),
         (Row::new("redis-bytes", memory, set, bytes).unit(Unit::Bytes)).rounds(1),
     ];
     rows.extend(at_other_sizes(get_id, "get", gets_c64));
@@ -149,7 +150,7 @@ async fn transactions() -> Result<Sides> {
     .await
 }
 
-async fn scripted_puts() -> Result<Sides> {
+async fn scripted_puts<const TASKS: u64>() -> Result<Sides> {
     async fn put(to: &MultiplexedConnection, script: &Script, entry: (&str, &[u8])) -> Result<()> {
         let mut call = redis::cmd("EVALSHA");
         call.arg(script.get_hash()).arg(4);
@@ -157,17 +158,21 @@ async fn scripted_puts() -> Result<Sides> {
         black_box(call.arg(entry).query_async::<u64>(&mut to.clone()).await?);
         Ok(())
     }
-    sides(USUAL, workloads::put::<64>, async |_, connection, data| {
-        let script = Script::new(include_str!("redis_put.lua"));
-        script.load_async(&mut connection.clone()).await?;
-        in_bulk(data.entries(), async |it| {
-            put(&connection, &script, it).await
-        })
-        .await?;
-        Ok(operations!(64, async move |number| {
-            put(&connection, &script, (data.key(number), data.value(number))).await
-        }))
-    })
+    sides(
+        USUAL,
+        workloads::put::<TASKS>,
+        async |_, connection, data| {
+            let script = Script::new(include_str!("redis_put.lua"));
+            script.load_async(&mut connection.clone()).await?;
+            in_bulk(data.entries(), async |it| {
+                put(&connection, &script, it).await
+            })
+            .await?;
+            Ok(operations!(TASKS, async move |number| {
+                put(&connection, &script, (data.key(number), data.value(number))).await
+            }))
+        },
+    )
     .await
 }
 

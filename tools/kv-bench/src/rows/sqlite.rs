@@ -5,7 +5,7 @@ use super::workloads::{self, KEYS};
 use crate::data::{Data, VALUE_BYTES};
 use crate::deployment::{BackendKind, Disk};
 use crate::harness::{Row, Sides, operations};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rusqlite::Connection;
 use std::path::Path;
 use std::sync::mpsc;
@@ -36,7 +36,7 @@ pub(super) fn rows() -> Vec<Row> {
     fn row<const TASKS: u64>(id: &str, work: &str, disk: Disk, bytes: usize) -> Row {
         let peer = "one transaction per put, with its event";
         let row = Row::new(id, work, peer, async move || {
-            puts::<TASKS>(disk, bytes).await
+            puts::<TASKS>(disk, bytes, 1).await
         });
         row.rounds(5).round(SPANS_CHECKPOINTS)
     }
@@ -52,6 +52,12 @@ pub(super) fn rows() -> Vec<Row> {
             VALUE_BYTES,
         ),
     ];
+    let (peer, set_up) = (
+        "one transaction for all waiting puts, with their events",
+        async || puts::<64>(Disk::Synced, VALUE_BYTES, 64).await,
+    );
+    let grouped = Row::new("sqlite-put-grouped-c64", synced, peer, set_up);
+    rows.push(grouped.rounds(5).round(SPANS_CHECKPOINTS));
     rows.extend(at_other_sizes(
         "sqlite-put-c64",
         synced,
@@ -67,31 +73,34 @@ fn upsert(connection: &Connection, key: &str, value: &[u8]) -> rusqlite::Result<
 
 /// The least that gives a put a revision and an event. It keeps no times, and trims no history.
 fn put_with_event(connection: &Connection, key: &str, value: &[u8]) -> rusqlite::Result<()> {
-    connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
     connection
         .prepare_cached(APPEND_EVENT)?
         .execute((key, value))?;
-    upsert(connection, key, value)?;
-    connection.prepare_cached("COMMIT")?.execute([])?;
-    Ok(())
+    upsert(connection, key, value)
 }
 
-async fn puts<const TASKS: u64>(disk: Disk, bytes: usize) -> Result<Sides> {
+/// The peer commits up to `group` puts together.
+async fn puts<const TASKS: u64>(disk: Disk, bytes: usize, group: usize) -> Result<Sides> {
     let (folder, data) = (tempfile::tempdir()?, Data::with_values_of(bytes, KEYS));
-    let writer = start_writer(&folder.path().join("peer.db"), disk, data.for_peer())?;
+    let writer = start_writer(&folder.path().join("peer.db"), disk, data.for_peer(), group)?;
     let peer = operations!(TASKS, async move |number| {
         let (reply, answer) = oneshot::channel();
         writer.send((number, reply))?;
-        Ok(answer.await??)
+        answer.await.context("the peer failed to commit")
     });
     let ours = workloads::on_new_store(BackendKind::Sqlite, disk, data, workloads::put::<TASKS>);
     Ok(Sides::new(ours.await?, peer).keeping(folder))
 }
 
-type Request = (u64, oneshot::Sender<rusqlite::Result<()>>);
+type Request = (u64, oneshot::Sender<()>);
 
 /// How async programs use SQLite: a thread that owns the connection.
-fn start_writer(path: &Path, disk: Disk, data: Data) -> Result<mpsc::Sender<Request>> {
+fn start_writer(
+    path: &Path,
+    disk: Disk,
+    data: Data,
+    group: usize,
+) -> Result<mpsc::Sender<Request>> {
     let mut connection = Connection::open(path)?;
     connection.execute_batch(SCHEMA)?;
     let synchronous = match disk {
@@ -106,14 +115,18 @@ fn start_writer(path: &Path, disk: Disk, data: Data) -> Result<mpsc::Sender<Requ
     filling.commit()?;
 
     let (requests, queue) = mpsc::channel::<Request>();
-    std::thread::spawn(move || {
-        for (number, reply) in queue {
-            let _ = reply.send(put_with_event(
-                &connection,
-                data.key(number),
-                data.value(number),
-            ));
+    std::thread::spawn(move || -> rusqlite::Result<()> {
+        for first in &queue {
+            let mut replies = Vec::new();
+            connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+            for (number, reply) in [first].into_iter().chain(queue.try_iter()).take(group) {
+                put_with_event(&connection, data.key(number), data.value(number))?;
+                replies.push(reply);
+            }
+            connection.prepare_cached("COMMIT")?.execute([])?;
+            replies.into_iter().for_each(|reply| _ = reply.send(()));
         }
+        Ok(())
     });
     Ok(requests)
 }
