@@ -21,9 +21,9 @@ enum Buffer {
 impl Value {
     /// The bytes from `start` on, without a copy, for a backend that keeps a header before them.
     #[inline]
-    pub fn from_shared(bytes: &Arc<[u8]>, start: usize) -> Self {
+    pub fn from_shared(bytes: Arc<[u8]>, start: usize) -> Self {
         let start = start.min(bytes.len());
-        Self(Buffer::Shared(bytes.clone(), start))
+        Self(Buffer::Shared(bytes, start))
     }
 
     /// The bytes.

@@ -1,5 +1,6 @@
 use crate::clock::Clock;
 use crate::ledger::Ledger;
+use crate::record::Record;
 use crate::table::Table;
 use kv_core::backend::{Committed, Log, LogPage, Position, Sweeper, Transaction, Wanted};
 use kv_core::{Entry, ErrorKind, Result, Scope};
@@ -27,7 +28,7 @@ impl Bucket {
         Arc::new_cyclic(|bucket: &Weak<Self>| {
             let bucket = bucket.clone();
             Self {
-                table: Table::default(),
+                table: Table::new(),
                 ledger: Mutex::new(ledger),
                 clock: Clock::new(),
                 sweeper: Sweeper::new(move || ready(bucket.upgrade().and_then(|it| it.sweep().1))),
@@ -35,20 +36,31 @@ impl Bucket {
         })
     }
 
+    #[inline]
     pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Entry> {
-        let is_overdue = |it: &Entry| it.expires_at().is_some_and(|due| due <= self.clock.now());
-        let entry = self.table.get(scope, key);
-        if !entry.as_ref().is_some_and(is_overdue) && !self.table.is_mid_commit() {
-            return entry;
+        let mut record = self.table.get(scope, key);
+        if record.as_ref().is_some_and(|it| self.is_overdue(it)) || self.table.is_mid_commit() {
+            record = self.get_between_commits(scope, key);
         }
-        // A writer may be halfway through a commit, or renewing the entry as of a moment ago.
+        record.map(Record::into_entry)
+    }
+
+    /// A writer may be halfway through a commit, or renewing the entry as of a moment ago.
+    #[cold]
+    fn get_between_commits(&self, scope: &Scope, key: &str) -> Option<Record> {
         let _writers = self.ledger.lock();
-        self.table
-            .get(scope, key)
-            .filter(|entry| !is_overdue(entry))
+        self.table.get(scope, key).filter(|it| !self.is_overdue(it))
+    }
+
+    #[inline]
+    fn is_overdue(&self, record: &Record) -> bool {
+        (record.stamp().expires_at).is_some_and(|due| due <= self.clock.now())
     }
 
     pub(crate) fn commit(&self, scope: &Scope, transaction: &Transaction<'_>) -> Result<Committed> {
+        for step in transaction.steps() {
+            self.table.warm(self.table.address(scope, &step.key).slot);
+        }
         let mut ledger = self.ledger.lock();
         let now = self.clock.now();
         let committed = loop {

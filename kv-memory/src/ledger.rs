@@ -1,6 +1,7 @@
+use crate::address::Slot;
 use crate::history::{Facts, History};
 use crate::record::{Record, Stamp};
-use crate::table::{Slot, Table};
+use crate::table::Table;
 use kv_core::backend::{
     Action, Committed, Direction, Edit, Effect, LogPage, NewValue, Publisher, Step, Transaction,
     checkpoints,
@@ -16,14 +17,14 @@ use std::ops::{Bound, Range};
 const ENTRY_OVERHEAD: usize = 240;
 
 /// An entry's [encoded](Scope::encoded) scope, and then its key.
-type Address = Box<[u8]>;
+type Joined = Box<[u8]>;
 
 /// Everything that needs one order across keys. Whoever holds its lock is the only writer.
 pub(crate) struct Ledger {
     pub(crate) history: History,
     publisher: Publisher,
     revision: u64,
-    addresses: BTreeSet<Address>,
+    addresses: BTreeSet<Joined>,
     deadlines: BTreeMap<(Timestamp, Revision), Slot>,
     bytes: usize,
     max_bytes: Option<usize>,
@@ -63,7 +64,7 @@ impl Ledger {
         }
         let mut stored = SmallVec::<[_; 1]>::new();
         for step in transaction.steps() {
-            stored.push(table.get(scope, &step.key));
+            stored.push(table.get(scope, &step.key).map(Record::into_entry));
         }
         let plan = transaction.plan(&stored, now, || self.next_revision(now))?;
         self.admit(scope, &plan.edits)?;
@@ -89,8 +90,8 @@ impl Ledger {
         {
             return None;
         }
-        let slot = table.slot(scope, &step.key);
-        table.with_record(slot, scope, &step.key, |record| {
+        let address = table.address(scope, &step.key);
+        table.with_record(address, |record| {
             let current = Some(record.live_at(now)?);
             let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {
                 return None;
@@ -109,16 +110,16 @@ impl Ledger {
                 deadline: expires_at,
                 continues_commit: false,
             };
-            self.history
-                .append(scope, &step.key, facts, new, record.value());
             self.bytes = self.bytes + new.len() - record.value().len();
             let stamp = Stamp {
                 revision,
                 written_at: now,
                 expires_at,
             };
-            self.move_deadline(slot, Some(record.stamp()), Some(stamp));
-            record.rewrite(stamp, new);
+            self.move_deadline(address.slot, Some(record.stamp()), Some(stamp));
+            record.rewrite(stamp, new, |old| {
+                self.history.append(scope, &step.key, facts, new, old)
+            });
             Some(outcome.into())
         })
     }
@@ -132,7 +133,7 @@ impl Ledger {
             && let Some(record) = table.record(slot, revision)
             && let Some((scope, key)) = Scope::split_address(record.address())
         {
-            let old = record.to_entry();
+            let old = record.clone().into_entry();
             let expiry = Edit::expiry(key, &old, self.next_revision(now), now);
             self.make(table, &scope, &[expiry]);
             removed += 1;
@@ -149,7 +150,7 @@ impl Ledger {
         range: &Range<Vec<u8>>,
         direction: Direction,
         most: usize,
-    ) -> Vec<Address> {
+    ) -> Vec<Joined> {
         let bounds = (Bound::Included(&*range.start), Bound::Excluded(&*range.end));
         let addresses = self.addresses.range::<[u8], _>(bounds).cloned();
         match direction {
@@ -210,11 +211,11 @@ impl Ledger {
         let mut page =
             (!is_checkpoint && self.publisher.has_watches()).then(|| LogPage::new(start));
         for edit in edits {
-            let slot = table.slot(scope, edit.key);
-            let new = (edit.new.as_ref())
-                .map(|new| Record::new(scope, edit.key, Stamp::of(new), new.value()));
-            table.replace(slot, edit.old.map(Entry::revision), new);
-            self.index(table, scope, edit, slot);
+            let address = table.address(scope, edit.key);
+            let new =
+                (edit.new.as_ref()).map(|new| Record::new(address, Stamp::of(new), new.value()));
+            table.replace(address.slot, edit.old.map(Entry::revision), new);
+            self.index(table, scope, edit, address.slot);
             match is_checkpoint {
                 true => self.history.move_hold(edit),
                 false => self.history.append_edit(scope, edit),
@@ -248,7 +249,7 @@ impl Ledger {
     fn index(&mut self, table: &Table, scope: &Scope, edit: &Edit<'_>, slot: Slot) {
         let new = edit.new.as_ref();
         self.move_deadline(slot, edit.old.map(Stamp::of), new.map(Stamp::of));
-        let address = || Address::from([scope.encoded(), edit.key.as_bytes()].concat());
+        let address = || Joined::from([scope.encoded(), edit.key.as_bytes()].concat());
         if new.is_none() {
             self.addresses.remove(&address());
             if self.peak > 64 && self.addresses.len() < self.peak / 4 {

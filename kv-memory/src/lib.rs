@@ -20,6 +20,7 @@
 //!
 //! Each [`open`] makes a new, empty store. Clone the handle to share it.
 
+mod address;
 mod backend;
 mod bucket;
 mod builder;

@@ -1,14 +1,17 @@
+use crate::address::{Address, Slot};
 use kv_core::backend::Current;
-use kv_core::{Entry, Revision, Scope, Timestamp, Value};
+use kv_core::{Entry, Revision, Timestamp, Value};
 use std::sync::Arc;
 
-/// The revision, the time of the write, the deadline or 0, and where the value starts.
+/// The revision, the time of the write, the deadline or 0, and then the slot and where the value
+/// starts.
 const HEADER_BYTES: usize = 4 * 8;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// An entry and its address in one allocation: the header, the encoded scope, the key, the value.
 ///
 /// A lookup waits mostly for memory. This way, comparing the address fetches the value too.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Record(Arc<[u8]>);
 
 /// What each write sets, besides the value.
@@ -28,46 +31,41 @@ impl Stamp {
         }
     }
 
-    fn header(self, value_start: usize) -> [[u8; 8]; 4] {
+    fn header(self, slot: Slot, value_start: usize) -> [[u8; 8]; 4] {
         let deadline = self.expires_at.map_or(0, Timestamp::as_micros);
         [
             self.revision.get(),
             self.written_at.as_micros(),
             deadline,
-            value_start as u64,
+            u64::from(slot.0) << 32 | value_start as u64,
         ]
         .map(u64::to_ne_bytes)
     }
 }
 
 impl Record {
-    pub(crate) fn new(scope: &Scope, key: &str, stamp: Stamp, value: &[u8]) -> Self {
-        let header = stamp.header(HEADER_BYTES + scope.encoded().len() + key.len());
-        Self(
-            [
-                header.as_flattened(),
-                scope.encoded(),
-                key.as_bytes(),
-                value,
-            ]
-            .concat()
-            .into(),
-        )
+    pub(crate) fn new(address: Address<'_>, stamp: Stamp, value: &[u8]) -> Self {
+        let value_start = HEADER_BYTES + address.scope.len() + address.key.len();
+        let header = stamp.header(address.slot, value_start);
+        let parts = [header.as_flattened(), address.scope, address.key, value];
+        Self(parts.concat().into())
     }
 
-    /// Allocates nothing if the size stays, and no reader still holds the old value.
-    pub(crate) fn rewrite(&mut self, stamp: Stamp, value: &[u8]) {
+    /// Lends the old value to `keep` first. It allocates nothing if the size stays, and no reader
+    /// still holds the old value.
+    pub(crate) fn rewrite(&mut self, stamp: Stamp, value: &[u8], keep: impl FnOnce(&[u8])) {
         let start = self.value_start();
-        let header = stamp.header(start);
+        let header = stamp.header(self.slot(), start);
         match Arc::get_mut(&mut self.0).filter(|it| it.len() == start + value.len()) {
             Some(bytes) => {
+                keep(&bytes[start..]);
                 bytes[..HEADER_BYTES].copy_from_slice(header.as_flattened());
                 bytes[start..].copy_from_slice(value);
             }
             None => {
-                self.0 = [header.as_flattened(), self.address(), value]
-                    .concat()
-                    .into()
+                keep(self.value());
+                let parts = [header.as_flattened(), self.address(), value];
+                self.0 = parts.concat().into();
             }
         }
     }
@@ -77,8 +75,19 @@ impl Record {
         &self.0[HEADER_BYTES..self.value_start()]
     }
 
-    pub(crate) fn is_at(&self, scope: &Scope, key: &str) -> bool {
-        self.address().strip_prefix(scope.encoded()) == Some(key.as_bytes())
+    #[inline]
+    pub(crate) fn is_at(&self, address: Address<'_>) -> bool {
+        self.address().strip_prefix(address.scope) == Some(address.key)
+    }
+
+    pub(crate) fn slot(&self) -> Slot {
+        Slot((self.field(3) >> 32) as u32)
+    }
+
+    /// Brings the record's start into the processor's cache, with all the misses side by side.
+    pub(crate) fn warm(&self) {
+        let lines = self.0.iter().step_by(CACHE_LINE_BYTES).take(8);
+        std::hint::black_box(lines.chain(self.0.last()).fold(0, |all, byte| all | byte));
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
@@ -105,16 +114,15 @@ impl Record {
     }
 
     /// The entry, whose value shares this allocation.
-    pub(crate) fn to_entry(&self) -> Entry {
-        let (value, stamp) = (
-            Value::from_shared(&self.0, self.value_start()),
-            self.stamp(),
-        );
+    #[inline]
+    pub(crate) fn into_entry(self) -> Entry {
+        let (stamp, start) = (self.stamp(), self.value_start());
+        let value = Value::from_shared(self.0, start);
         Entry::new(value, stamp.revision, stamp.written_at, stamp.expires_at)
     }
 
     fn value_start(&self) -> usize {
-        self.field(3) as usize
+        self.field(3) as u32 as usize
     }
 
     fn field(&self, index: usize) -> u64 {

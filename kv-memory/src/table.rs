@@ -1,69 +1,81 @@
+use crate::address::{Address, Slot};
 use crate::record::Record;
-use dashmap::DashMap;
+use dashmap::{DashMap, SharedValue};
 use foldhash::fast::RandomState;
-use kv_core::{Entry, Revision, Scope};
-use smallvec::SmallVec;
-use std::hash::{BuildHasher, Hasher};
+use kv_core::{Revision, Scope};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// The hash of an address. Two addresses may share one.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Slot(u64);
+/// A shard that grows reads each of its records again while its readers wait, so there are many.
+const SHARDS: usize = 64;
 
 /// The entries, overdue ones included. Anyone may read; only the ledger's holder writes.
-#[derive(Default)]
 pub(crate) struct Table {
-    /// A record holds its own address, and is replaced as a whole, so it cannot be the map's key.
-    records: DashMap<Slot, SmallVec<[Record; 1]>, RandomState>,
+    /// A record holds its own address and changes in place, so it is reached through the map's
+    /// shards. A place then takes 16 bytes, where a key and a value would take 40.
+    records: DashMap<Record, (), RandomState>,
     is_mid_commit: AtomicBool,
 }
 
+/// What a shard holds for a record.
+type Place = (Record, SharedValue<()>);
+
 impl Table {
-    pub(crate) fn slot(&self, scope: &Scope, key: &str) -> Slot {
-        let mut hasher = self.records.hasher().build_hasher();
-        hasher.write(scope.encoded());
-        hasher.write(key.as_bytes());
-        Slot(hasher.finish())
+    pub(crate) fn new() -> Self {
+        Self {
+            records: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
+            is_mid_commit: AtomicBool::new(false),
+        }
     }
 
-    pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Entry> {
-        let records = self.records.get(&self.slot(scope, key))?;
-        let found = records.iter().find(|it| it.is_at(scope, key));
-        found.map(Record::to_entry)
+    #[inline]
+    pub(crate) fn address<'a>(&self, scope: &'a Scope, key: &'a str) -> Address<'a> {
+        Address::new(scope, key, self.records.hasher())
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Record> {
+        let address = self.address(scope, key);
+        self.find(address.slot, |it| it.is_at(address))
+    }
+
+    /// Waits for the cache misses of a write before the ledger is locked. They are half of its
+    /// time, which other writers can then use.
+    pub(crate) fn warm(&self, slot: Slot) {
+        let shard = self.records.shards()[self.shard_of(slot)].read();
+        shard.get(slot.spread(), |(record, _)| {
+            record.warm();
+            record.slot() == slot
+        });
     }
 
     pub(crate) fn record(&self, slot: Slot, revision: Revision) -> Option<Record> {
-        let records = self.records.get(&slot)?;
-        records
-            .iter()
-            .find(|it| it.stamp().revision == revision)
-            .cloned()
+        self.find(slot, |it| it.stamp().revision == revision)
     }
 
     /// Lends the key's record, if it has one. No reader sees it meanwhile.
     pub(crate) fn with_record<T>(
         &self,
-        slot: Slot,
-        scope: &Scope,
-        key: &str,
+        address: Address<'_>,
         change: impl FnOnce(&mut Record) -> Option<T>,
     ) -> Option<T> {
-        let mut records = self.records.get_mut(&slot)?;
-        change(records.iter_mut().find(|it| it.is_at(scope, key))?)
+        let slot = address.slot;
+        let mut shard = self.records.shards()[self.shard_of(slot)].write();
+        change(&mut shard.get_mut(slot.spread(), |it| it.0.is_at(address))?.0)
     }
 
     /// Removes the record that has the revision `old`, and adds `new`, in one step.
     pub(crate) fn replace(&self, slot: Slot, old: Option<Revision>, new: Option<Record>) {
-        let mut records = self.records.entry(slot).or_default();
-        records.retain(|it| Some(it.stamp().revision) != old);
-        records.extend(new);
-        if records.is_empty() {
-            drop(records);
-            self.records.remove(&slot);
+        let mut shard = self.records.shards()[self.shard_of(slot)].write();
+        if let Some(old) = old {
+            shard.remove_entry(slot.spread(), |it| it.0.stamp().revision == old);
+        }
+        if let Some(new) = new {
+            shard.insert(slot.spread(), (new, SharedValue::new(())), rehash);
         }
     }
 
     /// Whether what was just read may belong to a commit whose other keys are still to come.
+    #[inline]
     pub(crate) fn is_mid_commit(&self) -> bool {
         self.is_mid_commit.load(Ordering::Acquire)
     }
@@ -73,13 +85,32 @@ impl Table {
     }
 
     pub(crate) fn shrink(&self) {
-        self.records.shrink_to_fit();
+        for shard in self.records.shards() {
+            shard.write().shrink_to(0, rehash);
+        }
     }
 
     pub(crate) fn clear(&self) {
-        self.records.clear();
-        self.shrink();
+        for shard in self.records.shards() {
+            *shard.write() = Default::default();
+        }
     }
+
+    #[inline]
+    fn find(&self, slot: Slot, is_wanted: impl Fn(&Record) -> bool) -> Option<Record> {
+        let shard = self.records.shards()[self.shard_of(slot)].read();
+        Some(shard.get(slot.spread(), |it| is_wanted(&it.0))?.0.clone())
+    }
+
+    /// A shard uses the hash's lowest bits and its highest seven.
+    #[inline]
+    fn shard_of(&self, slot: Slot) -> usize {
+        (slot.spread() >> 48) as usize % SHARDS
+    }
+}
+
+fn rehash((record, _): &Place) -> u64 {
+    record.slot().spread()
 }
 
 #[cfg(test)]
@@ -90,17 +121,21 @@ mod tests {
 
     #[test]
     fn addresses_that_share_a_slot_stay_apart() {
-        let (table, scope) = (Table::default(), Scope::cluster());
-        let slot = table.slot(&scope, "a");
-        let write = |key: &str, old: Option<u64>, new: Option<u64>| {
+        let (table, scope) = (Table::new(), Scope::cluster());
+        let slot = table.address(&scope, "a").slot;
+        let at = |key| Address {
+            slot,
+            ..table.address(&scope, key)
+        };
+        let write = |key, old: Option<u64>, new: Option<u64>| {
             let stamp = |revision| Stamp {
                 revision: Revision::new(revision),
                 written_at: Timestamp::from_micros(1),
                 expires_at: None,
             };
-            let new = new.map(|it| Record::new(&scope, key, stamp(it), b""));
+            let new = new.map(|it| Record::new(at(key), stamp(it), b""));
             table.replace(slot, old.map(Revision::new), new);
-            table.get(&scope, "a").map(|it| it.revision().get())
+            table.get(&scope, "a").map(|it| it.stamp().revision.get())
         };
         assert_eq!(write("b", None, Some(1)), None);
         assert_eq!(write("a", None, Some(2)), Some(2));
@@ -109,9 +144,9 @@ mod tests {
         assert!(
             table
                 .record(slot, Revision::new(3))
-                .is_some_and(|it| it.is_at(&scope, "b"))
+                .is_some_and(|it| it.is_at(at("b")))
         );
         write("b", Some(3), None);
-        assert!(table.records.is_empty());
+        assert!(table.record(slot, Revision::new(3)).is_none());
     }
 }
