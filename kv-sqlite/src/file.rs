@@ -21,8 +21,13 @@ pub(crate) fn prepare(path: &Path, access: Access) -> Fallible<()> {
     if metadata.len() == 1 {
         return Err(not_a_database());
     }
+    check_one_name(path)
+}
+
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub(crate) fn check_one_name(path: &Path) -> Fallible<()> {
     #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::nlink(&metadata) > 1 {
+    if fs::metadata(path).is_ok_and(|it| std::os::unix::fs::MetadataExt::nlink(&it) > 1) {
         let message = "it has a second hard link, and each name would be a store of its own; \
                        remove the other names, or use symbolic links";
         return Err(Error::new(ErrorKind::Unsupported, message).into());
@@ -33,7 +38,14 @@ pub(crate) fn prepare(path: &Path, access: Access) -> Fallible<()> {
 /// `path` must be absolute, or SQLite could take it for a URI.
 pub(crate) fn connect(path: &Path) -> Fallible<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    Ok(Connection::open_with_flags(path, flags)?)
+    Ok(keeping_locks(Connection::open_with_flags(path, flags)?))
+}
+
+/// Where the system allows, the connection's locks then outlast the closing of any other descriptor.
+pub(crate) fn keeping_locks(connection: Connection) -> Connection {
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    crate::locks::keep(&connection);
+    connection
 }
 
 /// The connection's file, with symbolic links resolved. A database in memory has none.

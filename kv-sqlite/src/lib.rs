@@ -32,6 +32,8 @@ mod file;
 mod flusher;
 mod history;
 mod ledger;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod locks;
 mod log;
 mod mounts;
 mod opening;

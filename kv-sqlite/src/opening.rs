@@ -73,7 +73,13 @@ impl Opening<'_> {
                 mounts::check(&path, machines)?;
                 self.file(&path)
             }
-            Source::Connection(connection) => Ok((self.first_session(connection)?, None)),
+            Source::Connection(connection) => {
+                if let Some(path) = file::path_of(&connection) {
+                    mounts::check(path, machines)?;
+                    file::check_one_name(path)?;
+                }
+                Ok((self.first_session(file::keeping_locks(connection))?, None))
+            }
         }
     }
 

@@ -224,6 +224,8 @@ async fn a_second_hard_link_is_refused_and_a_symbolic_link_is_the_same_store() {
     fs::hard_link(&scratch.path, &other.path).unwrap();
     let opened = other.open_with(patient()).await;
     assert_fails(opened, ErrorKind::Unsupported, "hard link");
+    let opened = Builder::from_connection(other.connect()).open().await;
+    assert_fails(opened, ErrorKind::Unsupported, "hard link");
     fs::remove_file(&other.path).unwrap();
 
     std::os::unix::fs::symlink(&scratch.path, &other.path).unwrap();

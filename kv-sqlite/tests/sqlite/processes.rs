@@ -110,3 +110,55 @@ async fn processes_that_write_once_and_never_close_do_not_lengthen_the_log_for_e
     let log = scratch.size("-wal");
     assert!((1..4 << 20).contains(&log), "the log has {log} bytes");
 }
+
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[tokio::test]
+async fn a_process_that_reads_the_files_of_its_store_still_shares_it_with_others() {
+    const EACH: i64 = 100;
+    let count = async |store: &kv_core::Store| {
+        for _ in 0..EACH {
+            store.cluster().increment("count").await.unwrap();
+        }
+    };
+    if let Some(store) = store_if_child().await {
+        return count(&store).await;
+    }
+    for is_own_connection in [false, true] {
+        let scratch = Scratch::new();
+        drop(scratch.open().await);
+        let builder = match is_own_connection {
+            true => kv_sqlite::Builder::from_connection(scratch.connect()),
+            false => kv_sqlite::Builder::from_path(&scratch.path),
+        };
+        let store = builder.options(crate::scratch::patient()).open().await;
+        let store = store.unwrap();
+        let read_files = || {
+            for name in ["store.db", "store.db-shm"] {
+                std::fs::read(scratch.folder.path().join(name)).unwrap();
+            }
+        };
+        // This one must not take itself for the first to open the store, or the last to close it.
+        read_files();
+        Child::start(&scratch).finish();
+
+        let mut rival = Child::start(&scratch);
+        rival.go();
+        let keep_reading = async {
+            loop {
+                read_files();
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::select! {
+            () = count(&store) => rival.finish(),
+            () = keep_reading => {}
+        }
+        let total = store.cluster().increment("count").await.unwrap();
+        assert_eq!(total, 3 * EACH + 1);
+
+        drop(store);
+        let open = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let mut open = open.filter_map(|entry| entry.path().read_link().ok());
+        assert_eq!(open.find(|it| it.starts_with(&scratch.folder)), None);
+    }
+}
