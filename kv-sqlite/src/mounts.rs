@@ -5,7 +5,7 @@ use kv_core::{Error, ErrorKind};
 use std::path::Path;
 
 /// File systems on which two machines would each have their own memory behind the `-shm` file.
-const NETWORK: [&str; 17] = [
+const NETWORK: [&str; 18] = [
     "afs",
     "beegfs",
     "ceph",
@@ -18,12 +18,17 @@ const NETWORK: [&str; 17] = [
     "fuse.s3fs",
     "fuse.sshfs",
     "gfs2",
+    "gpfs",
     "lustre",
     "nfs",
     "nfs4",
     "ocfs2",
     "smb3",
 ];
+
+/// The same goes for a virtual machine and its host. These are no network to [`is_on_network`]: the
+/// containers in one such machine have different host names, and must still find the same store.
+const FROM_HOST: [&str; 3] = ["9p", "vboxsf", "virtiofs"];
 
 /// Who may open the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,40 +40,61 @@ pub(crate) enum Machines {
     One,
 }
 
+/// Who else could reach a mount's files, without sharing this machine's memory.
 #[derive(Debug, PartialEq, Eq)]
-enum Hazard {
+enum Reach {
+    Local,
     Network,
-    MountPoint,
+    Host,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Place {
+    reach: Reach,
+    is_mount_point: bool,
 }
 
 /// Whether a path, which need not exist yet, is on a network file system. Only Linux tells.
 pub fn is_on_network(path: &Path) -> bool {
-    hazard(path) == Some(Hazard::Network)
+    place(path).is_some_and(|place| place.reach == Reach::Network)
 }
 
 pub(crate) fn check(path: &Path, machines: Machines) -> Fallible<()> {
-    let message = match hazard(path) {
-        Some(Hazard::Network) if machines == Machines::Any => {
-            "it is on a network file system, where each machine would see a store of its own; \
-             put it on a local disk or, if no two machines ever have it open at once, add \
-             machines=one to the URL"
-        }
-        Some(Hazard::MountPoint) if path.is_file() => {
-            "the file alone is mounted here, so its -wal and -shm files would not be shared; \
-             mount its folder instead"
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::new(ErrorKind::Unsupported, message).into())
+    match place(path).and_then(|place| place.objection(path.is_file(), machines)) {
+        Some(message) => Err(Error::new(ErrorKind::Unsupported, message).into()),
+        None => Ok(()),
+    }
 }
 
-fn hazard(path: &Path) -> Option<Hazard> {
+impl Place {
+    fn objection(&self, is_file: bool, machines: Machines) -> Option<&'static str> {
+        match self.reach {
+            _ if self.is_mount_point && is_file => Some(
+                "the file alone is mounted here, so its -wal and -shm files would not be shared; \
+                 mount its folder instead",
+            ),
+            Reach::Network if machines == Machines::Any => Some(
+                "it is on a network file system, where each machine would see a store of its own; \
+                 put it on a local disk or, if no two machines ever have it open at once, add \
+                 machines=one to the URL",
+            ),
+            Reach::Host if machines == Machines::Any => Some(
+                "it is in a folder that a virtual machine shares with its host, where each would \
+                 see a store of its own; put it on a local disk or, if the two never have it open \
+                 at once, add machines=one to the URL",
+            ),
+            _ => None,
+        }
+    }
+}
+
+fn place(path: &Path) -> Option<Place> {
     let table = std::fs::read("/proc/self/mountinfo").ok()?;
     let existing = path.ancestors().find_map(|it| it.canonicalize().ok())?;
-    hazard_in(&String::from_utf8_lossy(&table), &existing)
+    place_in(&String::from_utf8_lossy(&table), &existing)
 }
 
-fn hazard_in(table: &str, path: &Path) -> Option<Hazard> {
+fn place_in(table: &str, path: &Path) -> Option<Place> {
     let escape = |text: String, it: char| text.replace(it, &format!("\\{:03o}", u32::from(it)));
     let path = (['\\', ' ', '\t', '\n'].into_iter()).fold(path.to_string_lossy().into(), escape);
     let mounts = table.lines().filter_map(|line| {
@@ -79,15 +105,30 @@ fn hazard_in(table: &str, path: &Path) -> Option<Hazard> {
     let (point, kind) = mounts
         .filter(|(point, _)| Path::new(&path).starts_with(point))
         .max_by_key(|(point, _)| point.len())?;
-    match NETWORK.contains(&kind) {
-        true => Some(Hazard::Network),
-        false => (point == path).then_some(Hazard::MountPoint),
-    }
+    let reach = match kind {
+        _ if NETWORK.contains(&kind) => Reach::Network,
+        // A sandboxed container gets its own root that way, and shares it with nobody.
+        _ if FROM_HOST.contains(&kind) && point != "/" => Reach::Host,
+        _ => Reach::Local,
+    };
+    Some(Place {
+        reach,
+        is_mount_point: point == path,
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[track_caller]
+    fn assert_objects(table: &str, path: &str, machines: Machines, words: Option<&str>) {
+        let place = place_in(table, Path::new(path)).unwrap();
+        match (place.objection(true, machines), words) {
+            (Some(objection), Some(words)) => assert!(objection.contains(words), "{objection}"),
+            (objection, words) => assert_eq!(objection, words, "{path}"),
+        }
+    }
 
     #[test]
     fn the_nearest_mount_decides() {
@@ -96,14 +137,29 @@ mod tests {
 31 30 0:41 / /home rw shared:7 master:2 - nfs4 files:/home rw
 32 31 0:42 / /home/my\040disk rw - tmpfs tmpfs rw
 33 22 8:1 /srv/a.db /data/a.db rw - ext4 /dev/sda1 rw";
-        for (path, hazard) in [
-            ("/home/a.db", Some(Hazard::Network)),
+        for (path, words) in [
+            ("/home/a.db", Some("network")),
             ("/homely/a.db", None),
             ("/home/my disk/a.db", None),
-            ("/data/a.db", Some(Hazard::MountPoint)),
+            ("/data/a.db", Some("mount its folder")),
             ("/data/b.db", None),
         ] {
-            assert_eq!(hazard_in(table, Path::new(path)), hazard, "{path}");
+            assert_objects(table, path, Machines::Any, words);
+        }
+    }
+
+    #[test]
+    fn one_machine_may_use_a_shared_folder_but_not_a_file_mounted_from_it() {
+        for kind in ["9p", "gpfs", "nfs", "vboxsf", "virtiofs"] {
+            let table = format!(
+                "22 1 0:30 / / rw - virtiofs root rw
+30 22 0:40 / /shared rw - {kind} files rw
+31 22 0:40 /a.db /data/a.db rw - {kind} files rw"
+            );
+            assert_objects(&table, "/shared/a.db", Machines::Any, Some("machines=one"));
+            assert_objects(&table, "/shared/a.db", Machines::One, None);
+            assert_objects(&table, "/data/a.db", Machines::One, Some("its folder"));
+            assert_objects(&table, "/own/a.db", Machines::Any, None);
         }
     }
 }
