@@ -7,6 +7,7 @@ use crate::json::Json;
 use crate::kinds::concurrency_lock::Grants;
 use crate::kinds::{Kind, Plan};
 use crate::outputs::{Emitted, Outputs, RunId};
+use crate::renewal::Holdings;
 use crate::report::{Branch, Report, TaskRun};
 use crate::retry::RETRY;
 use crate::stores::{Place, Stores};
@@ -132,15 +133,24 @@ impl<'a> Execution<'a> {
         let place = self.stores.place(task.kind, &fields)?;
         let creates_bucket = task.kind.creates_bucket(&fields);
         let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
-        loop {
-            match (self.attempt(&mut plan, &place, creates_bucket).await, &plan) {
-                (Ok(outcome), _) => return Ok(outcome),
-                (Err(error), Plan::ConcurrencyLock(lock)) if lock.has_lost(&error) => {
-                    return Err(task.blame(error).into());
+        // A lock task changes no data, and a release must run whatever became of the lock.
+        let holdings = match plan {
+            Plan::ConcurrencyLock(_) => Holdings::default(),
+            Plan::NatsKvStore(_) | Plan::KvStorage(_) => self.grants.holdings(),
+        };
+        let attempts = async {
+            loop {
+                match (self.attempt(&mut plan, &place, creates_bucket).await, &plan) {
+                    (Ok(outcome), _) => return Ok(outcome),
+                    (Err(error), Plan::ConcurrencyLock(lock)) if lock.has_lost(&error) => {
+                        return Err(task.blame(error).into());
+                    }
+                    (Err(error), _) => supervisor.back_off(task, error, &mut delays).await?,
                 }
-                (Err(error), _) => supervisor.back_off(task, error, &mut delays).await?,
             }
-        }
+        };
+        let outcome = holdings.while_held(Box::pin(attempts)).await;
+        outcome.map_err(|loss| task.blame(loss))?
     }
 
     async fn attempt(

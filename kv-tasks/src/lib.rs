@@ -44,6 +44,7 @@ mod kinds;
 mod loader;
 mod open_stores;
 mod outputs;
+mod renewal;
 mod report;
 mod retry;
 mod runner;

@@ -4,6 +4,7 @@ use super::Kind;
 use crate::convert::{self, choice};
 use crate::fields::{AnyField, Field, Fields, Planned, so_far};
 use crate::json::{Json, json};
+use crate::renewal::{Holdings, Sent, require_renewed};
 use crate::report::Branch;
 use crate::stores::{BUCKET, Place, Stores, URL};
 use crate::task::Task;
@@ -62,6 +63,7 @@ struct Wanted {
 pub(crate) struct Grants {
     test_mode: bool,
     taken: Vec<Grant>,
+    holdings: Holdings,
 }
 
 #[derive(Clone)]
@@ -172,8 +174,11 @@ impl Operation {
             return Ok((output, None));
         };
         let state = match self.step {
-            Step::KeepAlive(_) => self.renew(lease, &store).await?.as_str(),
-            _ => lease.release(&store).await?.as_str(),
+            Step::KeepAlive(_) => self.renew(lease, store, grants).await?.as_str(),
+            _ => {
+                grants.holdings.forget(&lease);
+                lease.release(&store).await?.as_str()
+            }
         };
         Ok((json!({"workflowId": name.id(), "state": state}), None))
     }
@@ -196,12 +201,16 @@ impl Operation {
         let mut held = None;
         if let Some(store) = store {
             let lock = Lock::in_namespace(&store, name.namespace(), name.id())?;
+            let sent = Sent::now();
             match lock.ttl(self.ttl.unwrap_or(DEFAULT_TTL))?.check().await? {
                 Check::Running(holder) => {
                     output["lastUpdate"] = local(holder.last_update().into()).into();
                     return Ok((output.into(), Branch::Running));
                 }
                 idle => held = idle.into_lease().map(|lease| (lease, store)),
+            }
+            if let Some((lease, store)) = held.clone() {
+                grants.holdings.keep(lease, store, sent);
             }
         } else {
             output["testMode"] = true.into();
@@ -217,17 +226,13 @@ impl Operation {
         Ok((output.into(), Branch::Idle))
     }
 
-    /// The tasks after a lost lock would run unprotected, so losing it is a failure.
-    async fn renew(&self, lease: Lease, store: &Store) -> Result<Renewal> {
+    async fn renew(&self, lease: Lease, store: Store, grants: &mut Grants) -> Result<Renewal> {
         let ttl = self.ttl.unwrap_or(lease.ttl());
-        let lease = lease.with_ttl(ttl)?;
-        let loss = match lease.renew(store).await? {
-            Renewal::Renewed => return Ok(Renewal::Renewed),
-            Renewal::Expired => "it has expired, or was released",
-            Renewal::Taken => "someone else has taken it",
-        };
-        let message = format!("the lock {} is lost: {loss}", lease.name());
-        Err(Error::new(ErrorKind::Conflict, message))
+        let (lease, sent) = (lease.with_ttl(ttl)?, Sent::now());
+        let renewal = lease.renew(&store).await?;
+        require_renewed(&lease, renewal)?;
+        grants.holdings.keep(lease, store, sent);
+        Ok(renewal)
     }
 }
 
@@ -256,8 +261,16 @@ impl Wanted {
 
 impl Grants {
     pub(crate) fn new(test_mode: bool) -> Self {
-        let taken = Vec::new();
-        Self { test_mode, taken }
+        Self {
+            test_mode,
+            taken: Vec::new(),
+            holdings: Holdings::default(),
+        }
+    }
+
+    /// The grants that protect the tasks from here on.
+    pub(crate) fn holdings(&self) -> Holdings {
+        self.holdings.clone()
     }
 
     /// The one grant that matches or, of several, the one that the defaults name.

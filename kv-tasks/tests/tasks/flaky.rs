@@ -11,6 +11,8 @@ use std::sync::Mutex;
 pub(crate) enum Step {
     PassWrite,
     RefuseWrite,
+    /// A write in the cluster scope is refused, while locks work.
+    RefuseData,
     LoseAnswer,
     /// The listing fails after its first item.
     BreakListing,
@@ -48,7 +50,8 @@ impl Layer for Flaky {
         if !transaction.writes() {
             return inner.commit(scope, transaction);
         }
-        if self.next_is(Step::RefuseWrite) {
+        let is_data = *scope == Scope::cluster();
+        if self.next_is(Step::RefuseWrite) || (is_data && self.next_is(Step::RefuseData)) {
             return Reply::ready(Err(down()));
         }
         let applied = inner.commit(scope, transaction);

@@ -1,12 +1,17 @@
 use crate::backends::{let_pass, on_every_backend};
+use crate::flaky::Step::{PassWrite, RefuseData, RefuseWrite};
+use crate::flaky::flaky;
 use crate::{assert_mentions, failure, last, names, output, runner, task};
 use futures::future::join_all;
-use kv_core::Store;
+use kv_core::{ErrorKind, Store};
 use kv_lock::Lock;
-use kv_tasks::{Branch, Ending, Runner};
+use kv_tasks::{Branch, Ending, Report, Runner};
 use serde_json::json;
+use std::future::pending;
+use std::ops::ControlFlow;
 use std::time::Duration;
 use tokio::sync::Notify;
+use tokio::time::{Instant, advance};
 
 fn lock(store: &Store, fields: &str) -> Runner {
     task(store, "concurrency_lock", fields)
@@ -177,4 +182,61 @@ async fn of_several_locks_a_release_picks_the_named_one_or_the_workflows() {
     }
     let unclear = failure(runner(&flow("a", ""), kv_memory::open())).await;
     assert_mentions(&unclear, &["several locks"]);
+}
+
+const GUARDED: &str = "
+- concurrency_lock: {name: lock}
+- kv_storage: {name: work, operation: incrementValue, scope: CLUSTER, key: k}
+- concurrency_lock: {name: release, operation: release}";
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_is_renewed_while_a_task_retries_for_longer_than_its_ttl() {
+    let (store, started) = (kv_memory::open(), Instant::now());
+    let released = output(runner(GUARDED, flaky(&store, &[RefuseData; 9]))).await;
+    assert!(started.elapsed() > 4 * kv_lock::DEFAULT_TTL);
+    assert_eq!(released["state"], "released");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_that_outlasts_the_lock_fails_the_run_before_the_lock_is_free() {
+    let store = kv_memory::open();
+    let script = [&[PassWrite][..], &[RefuseWrite; 1000]].concat();
+    let error = failure(runner(GUARDED, flaky(&store, &script))).await;
+    assert_mentions(&error, &["\"work\"", "is lost", "could not be renewed"]);
+    assert_eq!(error.kind(), ErrorKind::Conflict);
+    assert!(is_held(&store, "w").await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_task_runs_after_a_stall_has_cost_the_lock() {
+    let inherited = GUARDED.replacen("lock}", "lock, operation: keep_alive, lease: LEASE}", 1);
+    for flow in [GUARDED, &inherited] {
+        let store = kv_memory::open();
+        let mut flow = flow.to_owned();
+        if flow.contains("LEASE") {
+            flow = flow.replace(
+                "LEASE",
+                &output(lock(&store, "")).await["lease"].to_string(),
+            );
+        }
+        let stall = |report| async move {
+            assert!(matches!(report, Report::Ran(run) if run.task == "lock"));
+            advance(2 * kv_lock::DEFAULT_TTL).await;
+            ControlFlow::Continue(())
+        };
+        let runner = runner(&flow, store.clone());
+        let error = runner.run_exact(pending::<()>(), stall).await.unwrap_err();
+        assert_mentions(&error, &["\"work\"", "is lost", "expired"]);
+        assert_eq!(store.cluster().get("k").await.unwrap(), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_after_the_release_needs_no_lock() {
+    let flow = "
+- concurrency_lock: {name: lock}
+- concurrency_lock: {name: release, operation: release}
+- kv_storage: {name: work, operation: incrementValue, scope: CLUSTER, key: k}";
+    let store = flaky(&kv_memory::open(), &[RefuseData; 9]);
+    assert_eq!(output(runner(flow, store)).await, json!({"val": [1]}));
 }
