@@ -99,12 +99,17 @@ impl Events {
 
     /// The events as a stream, which ends only after an error.
     ///
-    /// Asking for an event commits the one before it. So with a checkpoint, do not read ahead of
-    /// the work, as `buffered` and `for_each_concurrent` do.
+    /// A stream cannot tell when an event has been handled, since `buffered` and the like read
+    /// ahead of the work. So with a checkpoint its only item is an
+    /// [`InvalidInput`](kv_core::ErrorKind::InvalidInput) error: use [`Self::handle`], or
+    /// [`Self::recv`] and [`Self::commit`].
     pub fn into_stream(self) -> BoxStream<'static, Result<Event>> {
         let events = stream::try_unfold(self, |mut events| async move {
-            if events.uncommitted {
-                events.commit().await?;
+            if events.claim.is_some() {
+                return Err(Error::invalid(
+                    "a stream cannot tell its checkpoint which events were handled: in place of \
+                     into_stream, use handle, or recv and then commit",
+                ));
             }
             Ok(Some((events.recv().await?, events)))
         });

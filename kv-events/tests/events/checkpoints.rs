@@ -40,12 +40,17 @@ async fn only_committed_events_are_skipped_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_stream_commits_an_event_when_asked_for_the_next() {
+async fn a_stream_is_refused_since_reading_ahead_would_commit_unhandled_events() {
     let store = kv_memory::open();
     let events = subscribe(&store).await.into_stream();
     put_all(&store, ["job.1", "job.2"]).await;
-    assert_eq!(events.take(2).count().await, 2);
-    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.2");
+    let items: Vec<_> = events.take(2).collect().await;
+    let [Err(error)] = &items[..] else {
+        panic!("the stream gave {items:?}");
+    };
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("recv and then commit"));
+    assert_eq!(next_key(&mut subscribe(&store).await).await, "job.1");
 }
 
 #[tokio::test]
