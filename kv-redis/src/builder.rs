@@ -101,7 +101,9 @@ impl Builder {
     /// How many shards a new bucket gets, from 1 to 1,024, in place of the URL's `shards`. The
     /// default is 1. More spread the scopes over the nodes of a Cluster.
     ///
-    /// An existing bucket keeps its count, and asking for another is an error.
+    /// An existing bucket keeps its count, and asking for another is an error. On a Cluster, a
+    /// handle that may create the bucket must give it, unless the durability is
+    /// [`Durability::Full`].
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
         self
@@ -130,6 +132,18 @@ impl Builder {
         let access = self.options.get_access();
         let history = (self.options.get_history()).filter(|_| access != Access::ReadOnly);
         let durability = self.durability.or(target.durability).unwrap_or_default();
+        // One node may come back empty while the others keep their shards. A guess at the count
+        // would then make a second bucket beside the one that open handles go on using.
+        if matches!(target.topology, Topology::Cluster(_))
+            && durability != Durability::Full
+            && access == Access::Create
+            && wanted.is_none()
+        {
+            return Err(Error::invalid(format!(
+                "with durability={durability}, a Cluster can lose the bucket's shard count: add \
+                 shards=N to the URL, with the count that `kv info` shows, or 1 for a new bucket"
+            )));
+        }
 
         let effort = Effort::within(timeout).connecting_once();
         let keys = Keys::new(bucket, 0, 1);

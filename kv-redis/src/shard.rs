@@ -25,7 +25,8 @@ pub(crate) struct Settings {
     pub(crate) durability: Durability,
     /// The bucket's bounds as last seen, with which a wiped shard is created again.
     pub(crate) history: Mutex<HistoryLimits>,
-    /// What every request fails with, once the bucket is known to have lost writes.
+    /// What every request fails with, once the bucket is known to have lost writes or been
+    /// replaced.
     pub(crate) failure: OnceLock<Error>,
     pub(crate) has_warned: AtomicBool,
     /// The shard that holds the checkpoints.
@@ -169,7 +170,9 @@ impl Shard {
                  {}: open it again",
                 state.shards
             );
-            return Err(Error::new(ErrorKind::Unsupported, message));
+            // The other shards may have survived, but are no longer part of the bucket.
+            let failure = Error::new(ErrorKind::Unsupported, message);
+            return Err(self.settings.failure.get_or_init(|| failure).clone());
         }
         if self.first.is_none() {
             *self.settings.history.lock() = state.history;

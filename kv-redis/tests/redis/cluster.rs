@@ -1,6 +1,6 @@
 use crate::setup::*;
 use futures::future::try_join_all;
-use kv_core::{ErrorKind, Filter, Options, Scope, ScopeSet, ScopedStore, Store};
+use kv_core::{Access, ErrorKind, Filter, Options, Scope, ScopeSet, ScopedStore, Store};
 use kv_redis::{Builder, redis};
 use kv_testbed::{Redis, RedisCluster};
 use std::sync::Arc;
@@ -146,4 +146,27 @@ async fn writes_and_watches_follow_a_shard_to_a_promoted_replica() {
     assert_eq!(scope.increment("a").await.unwrap(), 2);
     assert_eq!(next(&mut watch).await.unwrap().value().unwrap(), "1");
     assert_eq!(next(&mut watch).await.unwrap().value().unwrap(), "2");
+}
+
+#[tokio::test]
+async fn a_bucket_that_lost_its_first_shard_is_not_split_by_another_shard_count() {
+    let cluster = RedisCluster::start().unwrap();
+    let url = format!("{}?durability=server", cluster.url());
+    let old = open(format!("{url}&shards=3")).await;
+    let scopes = scopes(&old);
+    let puts = scopes.iter().map(|it| it.put("a", ""));
+    try_join_all(puts).await.unwrap();
+    let reader = open_with(&url, patient().access(Access::ReadOnly)).await;
+    assert_eq!(reader.info().await.unwrap().details["shards"], "3");
+
+    let owner = cluster.owner_of(cluster.slot_of(DATA).unwrap()).unwrap();
+    run(&cluster.nodes()[owner], "FLUSHALL");
+    let guessing = kv_redis::open(&url).await;
+    assert_fails(guessing, ErrorKind::InvalidInput, "add shards=N");
+
+    open(format!("{url}&shards=1")).await;
+    assert_fails(old.ping().await, ErrorKind::Unsupported, "again");
+    for scope in scopes {
+        assert_fails(scope.put("a", "").await, ErrorKind::Unsupported, "again");
+    }
 }
