@@ -69,6 +69,9 @@ impl Lock {
 
     /// How long a grant lasts without renewal, and so how long a dead holder blocks the rest. The
     /// default is 120 s.
+    ///
+    /// On a store that [may forget locks](kv_core::backend::Backend::may_forget_locks), taking or
+    /// renewing the lock for longer is [`Unsupported`](ErrorKind::Unsupported).
     pub fn ttl(mut self, ttl: Duration) -> Result<Self> {
         self.ttl = Ttl::new(ttl)?;
         self.learned = Arc::default();

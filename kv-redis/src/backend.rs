@@ -78,6 +78,10 @@ impl Backend for RedisBackend {
         }
     }
 
+    fn may_forget_locks(&self) -> bool {
+        self.shards[0].settings.durability == Durability::Server
+    }
+
     fn ping(&self) -> Reply<'_, ()> {
         let once = self.shards[0].effort().connecting_once();
         let asked = self

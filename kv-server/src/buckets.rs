@@ -53,6 +53,10 @@ impl Layer for Restarted {
     fn disruptions(&self, _: &Inner, _: &Scope) -> Vec<Disruption> {
         vec![self.0]
     }
+
+    fn may_forget_locks(&self, _: &Inner) -> bool {
+        true
+    }
 }
 
 pub(crate) struct Buckets {

@@ -17,7 +17,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use kv_core::{Bucket, Error, ErrorKind, quote};
-use kv_http::protocol::STORE_ID_HEADER;
+use kv_http::protocol::{MAY_FORGET_LOCKS_HEADER, STORE_ID_HEADER};
 use metrics::Label;
 use percent_encoding::percent_decode_str;
 use std::sync::Arc;
@@ -57,6 +57,9 @@ pub(crate) async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: 
         && let Ok(id) = HeaderValue::try_from(handle.store.id().to_string())
     {
         headers.insert(HeaderName::from_static(STORE_ID_HEADER), id);
+        if handle.store.backend().may_forget_locks() {
+            headers.insert(MAY_FORGET_LOCKS_HEADER, HeaderValue::from_static("true"));
+        }
     }
     response
 }

@@ -118,6 +118,10 @@ impl Backend for SqliteBackend {
         self.shared.disruptions()
     }
 
+    fn may_forget_locks(&self) -> bool {
+        self.shared.synchronous == Synchronous::Normal
+    }
+
     fn info(&self) -> Reply<'_, Info> {
         Reply::later(async move {
             let reading = self.reader.read(|connection, name| {

@@ -98,6 +98,11 @@ pub trait Layer: Debug + Send + Sync + Sized + 'static {
         inner.disruptions(scope)
     }
 
+    /// See [`Backend::may_forget_locks`].
+    fn may_forget_locks(&self, inner: &Inner) -> bool {
+        inner.may_forget_locks()
+    }
+
     /// See [`Backend::info`].
     fn info<'a>(&'a self, inner: &'a Inner) -> Reply<'a, Info> {
         inner.info()
@@ -167,6 +172,10 @@ impl<L: Layer> Backend for Layered<L> {
 
     fn disruptions(&self, scope: &Scope) -> Vec<Disruption> {
         self.layer.disruptions(&self.inner, scope)
+    }
+
+    fn may_forget_locks(&self) -> bool {
+        self.layer.may_forget_locks(&self.inner)
     }
 
     fn info(&self) -> Reply<'_, Info> {

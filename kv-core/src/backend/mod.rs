@@ -119,6 +119,12 @@ pub trait Backend: Debug + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Whether the user chose a store that a restart can rob of acknowledged writes while locks'
+    /// holders live on, without I/O. It could lose all word of a long TTL, so locks refuse one.
+    fn may_forget_locks(&self) -> bool {
+        false
+    }
+
     /// Makes one round trip. While connections are refused, it fails at once.
     fn ping(&self) -> Reply<'_, ()> {
         Reply::later(async { self.info().await.map(drop) })

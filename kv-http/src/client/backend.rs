@@ -117,6 +117,10 @@ impl Backend for Http {
         self.link.learned.disruptions()
     }
 
+    fn may_forget_locks(&self) -> bool {
+        self.link.learned.may_forget_locks()
+    }
+
     fn ping(&self) -> Reply<'_, ()> {
         let request = Request::get(self.path("ping")).failing_fast();
         Reply::later(async move { self.link.ask::<BucketName>(&request).await.map(drop) })

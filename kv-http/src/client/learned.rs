@@ -1,13 +1,13 @@
 //! What a handle knows of its bucket without asking.
 
-use crate::protocol::{Disrupted, STORE_ID_HEADER};
+use crate::protocol::{Disrupted, MAY_FORGET_LOCKS_HEADER, STORE_ID_HEADER};
 use http::HeaderMap;
 use kv_core::StoreId;
 use kv_core::backend::{Cause, Disruption};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::mem::discriminant;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 /// To forget one only makes it count again, a little later.
@@ -16,6 +16,7 @@ const REMEMBERED_REPORTS: usize = 256;
 #[derive(Default)]
 pub(super) struct Learned {
     id: AtomicU64,
+    may_forget_locks: AtomicBool,
     disruptions: Mutex<Disruptions>,
 }
 
@@ -33,12 +34,18 @@ impl Learned {
         StoreId::new(self.id.load(SeqCst))
     }
 
+    pub(super) fn may_forget_locks(&self) -> bool {
+        self.may_forget_locks.load(SeqCst)
+    }
+
     /// Another id means that the bucket was lost under this handle, with whatever locks it had.
     pub(super) fn note_id(&self, headers: &HeaderMap) {
         let text = headers.get(STORE_ID_HEADER).and_then(|it| it.to_str().ok());
         let Some(id) = text.and_then(|text| text.parse::<StoreId>().ok()) else {
             return;
         };
+        let may_forget_locks = headers.contains_key(MAY_FORGET_LOCKS_HEADER);
+        self.may_forget_locks.store(may_forget_locks, SeqCst);
         if self.id() != id {
             let mut disruptions = self.disruptions.lock();
             if ![0, id.get()].contains(&self.id.swap(id.get(), SeqCst)) {

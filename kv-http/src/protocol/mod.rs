@@ -21,6 +21,9 @@ pub use watch::{Happened, Place, WatchRequest};
 
 /// The header of a reply that has the bucket's [`StoreId`](kv_core::StoreId).
 pub const STORE_ID_HEADER: &str = "kv-store-id";
+/// The header that comes with [`STORE_ID_HEADER`] if the server's store
+/// [may forget locks](kv_core::backend::Backend::may_forget_locks).
+pub const MAY_FORGET_LOCKS_HEADER: &str = "kv-may-forget-locks";
 /// The header of a stream of events that has the cursor after which it starts.
 pub const CURSOR_HEADER: &str = "kv-cursor";
 /// The type of the server-sent event that ends a stream with a [`Failed`](crate::wire::Failed).

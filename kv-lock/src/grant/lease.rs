@@ -1,3 +1,4 @@
+use super::recovery::check_ttl;
 use crate::name::Slot;
 use crate::record::{Nonce, Record, Stored};
 use crate::{LockName, Token};
@@ -112,6 +113,7 @@ impl Lease {
 
     /// Restarts the grant's TTL. A grant that has ended is never brought back.
     pub async fn renew(&self, store: &Store) -> Result<Renewal> {
+        check_ttl(store, self.ttl)?;
         let renewal = async {
             match self.find(store).await? {
                 Found::Ours(grant) => grant.renew().await,

@@ -14,7 +14,7 @@ use crate::{DEFAULT_TTL, Holder, Lock, LockName};
 use futures::future::try_join4;
 use kv_core::backend::{Cause, Disruption};
 use kv_core::limits::MAX_TTL;
-use kv_core::{Entry, Result, Revision, ScopedStore, Timestamp};
+use kv_core::{Entry, Error, ErrorKind, Result, Revision, ScopedStore, Store, Timestamp, Ttl};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, sleep_until};
@@ -149,6 +149,21 @@ fn end_of_wait(disruption: &Disruption, longest: Duration, free: Option<Instant>
         (Cause::ClockStep(step), Some(free)) => lease_over.min(free + step.min(longest)),
         _ => lease_over,
     }
+}
+
+/// Refuses a TTL whose note could be lost with its grant. A newcomer would then wait only for the
+/// default TTL, and take the lock from under its holder.
+pub(crate) fn check_ttl(store: &Store, ttl: Ttl) -> Result<()> {
+    let ttl = ttl.as_duration();
+    if ttl <= DEFAULT_TTL || !store.backend().may_forget_locks() {
+        return Ok(());
+    }
+    let message = format!(
+        "a lock's TTL of {ttl:?} is too long for a store that can lose it in a restart: give at \
+         most {DEFAULT_TTL:?} and renew it, or use a store that syncs every write (not \
+         durability=server, synchronous=normal or a served memory:)"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 /// Leaves word of a TTL that is longer than others would assume.

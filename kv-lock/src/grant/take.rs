@@ -1,7 +1,7 @@
 //! Taking a lock without waiting.
 
 use super::limit;
-use super::recovery::Recovery;
+use super::recovery::{Recovery, check_ttl};
 use crate::name::Slot;
 use crate::record::{Claim, Record, Vacancy};
 use crate::status::{Entries, under};
@@ -73,7 +73,7 @@ impl Lock {
     /// Like [`Self::take_in_turn`], but a lock that is simply free or held takes one round trip.
     pub(crate) async fn take_quickly(&self, if_queued: IfQueued) -> Result<Option<Claim>> {
         if self.limit == 1 && !self.may_be_recovering() {
-            self.check_size()?;
+            self.check_settings()?;
             let record = self.record(None)?;
             match Claim::create_if(self, Slot::Main, record, Vacancy::FreeOfQueue).await {
                 Ok(Ok(claim)) => {
@@ -91,14 +91,15 @@ impl Lock {
         Ok(Box::pin(self.take_in_turn(if_queued)).await?.ok())
     }
 
-    fn check_size(&self) -> Result<()> {
+    fn check_settings(&self) -> Result<()> {
+        check_ttl(self.scoped.store(), self.ttl)?;
         let largest = self.scoped.store().options().get_max_value_bytes();
         Record::check_size(&self.owner, self.payload.as_ref(), largest)
     }
 
     /// The holder, unless this is a semaphore, and whether anyone may be waiting.
     async fn survey(&self) -> Result<(Option<Entry>, bool)> {
-        self.check_size()?;
+        self.check_settings()?;
         let main = self.scoped.get(self.name.main_key());
         let (main, tail) = try_join(main, self.scoped.get(self.name.tail_key())).await?;
         Ok((self.sole_holder(main).await?, tail.is_some()))

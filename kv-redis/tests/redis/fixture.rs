@@ -75,6 +75,7 @@ async fn a_bucket_in_format_1_is_read_whole_and_can_be_written() {
     let lease: Lease = include_str!("../fixtures/format-1.lease").parse().unwrap();
     let lock = Lock::new(&store, "nightly").unwrap();
     assert!(lock.status().await.unwrap().is_held());
+    let lease = lease.with_ttl(kv_lock::DEFAULT_TTL).unwrap();
     assert_eq!(lease.renew(&store).await.unwrap(), Renewal::Renewed);
     assert_eq!(lease.release(&store).await.unwrap(), Release::Released);
 }

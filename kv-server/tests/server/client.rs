@@ -231,6 +231,33 @@ async fn k15_the_locks_that_a_server_had_in_memory_are_withheld_after_its_restar
 }
 
 #[tokio::test]
+async fn k15_a_store_that_can_lose_a_lock_refuses_a_ttl_that_newcomers_would_not_wait_out() {
+    let redis = Redis::builder().stock().start().unwrap();
+    let long = kv_lock::DEFAULT_TTL * 5;
+    for (url, is_refused) in [
+        (format!("{}?durability=server", redis.url()), true),
+        ("sqlite:FOLDER/store.db?synchronous=normal".into(), true),
+        ("memory:".into(), true),
+        (format!("{}/1?durability=none", redis.url()), false),
+        ("sqlite:FOLDER/store.db".into(), false),
+    ] {
+        let site = Site::over(&url, patient(), Limits::default()).await;
+        let store = open(site.address()).await;
+        let lock = Lock::new(&store, "job").unwrap();
+        let lasting = lock.clone().ttl(long).unwrap();
+        let mut errors = vec![lasting.try_acquire().await.err()];
+        lock.force_release().await.unwrap();
+        let lease = lock.check().await.unwrap().into_lease().unwrap();
+        errors.push(lasting.check().await.err());
+        errors.push(lease.with_ttl(long).unwrap().renew(&store).await.err());
+        for error in errors {
+            assert_eq!(error.is_some(), is_refused, "{url}: {error:?}");
+            assert!(error.is_none_or(|it| it.to_string().contains("at most 120s")));
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_wrong_url_or_credentials_file_names_its_fault_and_no_token() {
     let site = Site::start().await;
     let (at, file) = (site.address(), site.folder.path().join("token.json"));

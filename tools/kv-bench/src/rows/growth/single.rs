@@ -37,8 +37,12 @@ pub(super) async fn reconcile(store: Store, count: u64) -> Result<f64> {
 
 /// Grants a second, one after another, until the semaphore is full.
 pub(super) async fn semaphore(store: Store, count: u64) -> Result<f64> {
+    let ttl = match store.backend().may_forget_locks() {
+        true => kv_lock::DEFAULT_TTL,
+        false => HOUR,
+    };
     let lock = Lock::new(&store, NAME)?
-        .ttl(HOUR)?
+        .ttl(ttl)?
         .limit(count.try_into()?)?;
     let started = Instant::now();
     for held in 0..=count {
