@@ -34,15 +34,45 @@ fn a_directory_is_mirrored_and_only_changes_are_written_on_every_backend() {
 }
 
 #[test]
-fn links_are_followed() {
+fn links_within_the_directory_are_followed() {
     let kv = Kv::new();
-    kv.write("real/file", "content");
-    kv.shell("mkdir dir; ln -s ../real dir/sub; ln -s dir link")
+    kv.write("dir/real/file", "content");
+    kv.shell("ln -s real dir/sub; ln -s $PWD/dir/sub/file dir/whole; ln -s dir link")
         .exits(0);
     assert_eq!(
         kv.json(0, "sync link --prefix p/")["put"],
-        json!(["p/sub/file"])
+        json!(["p/real/file", "p/sub/file", "p/whole"])
     );
+}
+
+#[test]
+fn a_link_out_of_the_directory_or_to_what_is_skipped_takes_consent() {
+    for (file, target, key, cause) in [
+        ("keys/id", "../keys/id", "p/x", "outside"),
+        ("dir2/id", "../dir2", "p/x/id", "outside"),
+        ("dir/.env", ".env", "p/x", "hidden"),
+        ("dir/.git/config", ".git/config", "p/x", "hidden"),
+        ("dir/..old/id", "..old/id", "p/x", "hidden"),
+        ("dir/build/id", "build/id", "p/x", "ignored"),
+        ("dir/sub/secret", "sub", "p/x/secret", "ignored"),
+        ("dir/a.md", "a.md", "p/x", "excluded"),
+    ] {
+        let kv = Kv::new();
+        kv.write("dir/.gitignore", "build/\n/sub/secret\n");
+        kv.write(file, "secret");
+        std::os::unix::fs::symlink(target, kv.path("dir/x")).unwrap();
+        let sync = "sync dir --prefix p/ --exclude *.md";
+        kv.run(sync).fails(
+            2,
+            &["dir/x", cause, "--follow-links", "nothing was written"],
+        );
+        assert_eq!(
+            kv.json(0, &format!("{sync} --exclude /x"))["put"],
+            json!([])
+        );
+        let report = kv.json(0, &format!("{sync} --follow-links"));
+        assert_eq!(report["put"], json!([key]));
+    }
 }
 
 #[test]
@@ -75,7 +105,7 @@ fn a_directory_that_cannot_be_read_whole_changes_nothing() {
     ] {
         let script = format!(
             "mkdir dir; echo new > dir/file; {damage}
-            {unprivileged} kv sync dir --prefix p/ --prune --allow-empty; code=$?
+            {unprivileged} kv sync dir --prefix p/ --prune --allow-empty --follow-links; code=$?
             chmod -Rf u+rwx dir; rm -rf dir; exit $code"
         );
         kv.shell(&script).fails(2, &[cause, "nothing was written"]);
@@ -173,6 +203,9 @@ fn a_mounted_config_map_gives_each_key_once() {
         |options| kv.json(0, &format!("sync map --prefix p/ --dry-run {options}"))["put"].clone();
     assert_eq!(put(""), json!(["p/a"]));
     assert_eq!(put("--hidden"), json!(["p/.b", "p/a"]));
+    kv.shell("ln -s ..data/.b map/c").exits(0);
+    kv.run("sync map --prefix p/")
+        .fails(2, &["map/c", "hidden"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Which paths a sync or a pull leaves alone: they are neither copied nor pruned.
 
 use crate::exit::{Failure, Outcome};
+use crate::output::shown_path;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::{IncrementalIgnore, WalkBuilder};
 use std::path::{Component, Path, PathBuf};
@@ -60,6 +61,29 @@ impl Rules {
         }
     }
 
+    /// Refuses a link's resolved target, unless a sync would take that by its own name too.
+    pub(super) fn check_target(&mut self, target: &Path, is_folder: bool) -> io::Result<()> {
+        let fault = match target.strip_prefix(&self.root) {
+            Err(_) => "outside the directory",
+            Ok(inside) => {
+                // A volume's files are judged by the names under which it shows them.
+                let steps: Vec<_> = (inside.ancestors())
+                    .filter(|step| !self.is_inner_folder(step))
+                    .filter_map(Path::file_name)
+                    .collect();
+                let shown: PathBuf = steps.into_iter().rev().collect();
+                if shown.as_os_str().is_empty() || !self.skip(&shown, is_folder)? {
+                    return Ok(());
+                }
+                "hidden, ignored or excluded"
+            }
+        };
+        Err(io::Error::other(format!(
+            "a link leads to {}, which is {fault}; --exclude it, or add --follow-links",
+            shown_path(target)
+        )))
+    }
+
     /// Like [`Self::skip`], without git's rules: what a pull writes is often ignored on purpose.
     pub(super) fn excludes(&self, path: &Path, is_folder: bool) -> bool {
         let by_pattern = || {
@@ -81,10 +105,13 @@ impl Rules {
 
     fn skip_by_name(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        let is_in_volume = || (self.root.join(path).with_file_name(VOLUME_LINK)).is_symlink();
-        name == b".git"
-            || name.starts_with(b".") && !self.hidden
-            || name.starts_with(b"..") && is_in_volume()
+        name == b".git" || name.starts_with(b".") && !self.hidden || self.is_inner_folder(path)
+    }
+
+    /// Whether it is part of the workings of a Kubernetes volume.
+    fn is_inner_folder(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        name.starts_with(b"..") && (self.root.join(path).with_file_name(VOLUME_LINK)).is_symlink()
     }
 }
 

@@ -12,9 +12,9 @@ use std::sync::Mutex;
 /// Make the keys under a prefix equal to the files of a directory
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-A file's key is the prefix and then its path within DIR. Links are followed. Hidden and git-ignored
-files are skipped, and their keys are not pruned. Every file is read before the first write: if one
-cannot be, nothing changes.
+A file's key is the prefix and then its path within DIR. Hidden and git-ignored files are skipped,
+and their keys are not pruned. A link to such a file, or out of DIR, is refused. Every file is read
+before the first write: if one cannot be, nothing changes.
 
 Examples:
   kv sync ./flows --prefix flows/
@@ -35,6 +35,9 @@ pub(crate) struct Sync {
     /// Change nothing unless all the changes fit one transaction
     #[arg(long)]
     atomic: bool,
+    /// Follow links out of DIR, and to files that are skipped
+    #[arg(long)]
+    follow_links: bool,
     #[command(flatten)]
     trial: Trial,
     #[command(flatten)]
@@ -47,7 +50,8 @@ impl Sync {
         let root = fs::canonicalize(&self.dir);
         let root = root.map_err(|cause| tree::unreadable(&self.dir, cause))?;
         let mut rules = Rules::new(root, &self.selection)?;
-        let Tree { files, skipped } = Tree::read(&self.dir, &mut rules, &progress)?;
+        let Tree { files, skipped } =
+            Tree::read(&self.dir, &mut rules, self.follow_links, &progress)?;
         if files.is_empty() && self.prune && !self.allow_empty {
             return Err(Failure::bad_input(format_args!(
                 "{} has no files to sync: add --allow-empty to prune the keys under {}",
