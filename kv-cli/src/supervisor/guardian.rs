@@ -5,6 +5,7 @@
 
 use super::channel::{Channel, Moment, Order, Report};
 use super::terminal::Terminal;
+use super::tether::Tether;
 use super::tree::{self, POLL, Tree};
 use crate::exit::{Failure, Outcome, Status};
 use crate::signals::{self, Interrupts, Signal};
@@ -132,8 +133,8 @@ impl Guardian {
         if self.time_to_run().is_zero() {
             return None;
         }
-        let command = match self.spawn(command) {
-            Ok(command) => command,
+        let (command, _tether) = match self.spawn(command) {
+            Ok(started) => started,
             Err(failure) => return Some(failure.report()),
         };
         self.tree.command = Some(command);
@@ -170,10 +171,16 @@ impl Guardian {
     }
 
     #[allow(unsafe_code)]
-    fn spawn(&self, mut command: Command) -> Outcome<Pid> {
+    fn spawn(&self, mut command: Command) -> Outcome<(Pid, Tether)> {
+        let tether = Tether::new().map_err(|cause| {
+            let message = format_args!("cannot start the command: {cause}");
+            Failure::new(Status::CANNOT_EXECUTE, message)
+        })?;
+        let tie = tether.knot();
         let lent = || self.terminal().filter(|_| self.terms.lends_terminal);
         let terminal = lent();
         let prepare = move || {
+            tie();
             if let Some(terminal) = &terminal {
                 terminal.give_to(getpid());
             }
@@ -182,7 +189,8 @@ impl Guardian {
         };
         // SAFETY: `prepare` makes only system calls, and neither allocates nor locks.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn();
-        child.map(|child| Pid::from_child(&child)).map_err(|cause| {
+        let started = child.map(|child| (Pid::from_child(&child), tether));
+        started.map_err(|cause| {
             if let Some(terminal) = lent() {
                 terminal.give_to(terminal.owner);
             }
@@ -213,7 +221,7 @@ impl Guardian {
         while !self.is_tree_gone() {
             let left = grace_ends.min(self.terms.deadline).time_left();
             if left.is_zero() {
-                self.tree.signal(Signal::KILL);
+                self.tree.kill();
             }
             let pause = if left.is_zero() { POLL } else { left.min(POLL) };
             self.attend(pause).await;

@@ -143,7 +143,7 @@ impl Job {
 
     async fn kill_tree(&mut self) {
         while !self.tree.is_gone() {
-            self.tree.signal(Signal::KILL);
+            self.tree.kill();
             sleep(POLL).await;
             self.reap();
         }

@@ -13,6 +13,7 @@ mod channel;
 pub(crate) mod guardian;
 mod job;
 mod terminal;
+mod tether;
 mod tree;
 
 pub(crate) use job::{Ending, Job};

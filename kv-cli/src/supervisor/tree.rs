@@ -1,10 +1,11 @@
 //! The processes below this one.
 
+use crate::output;
 use crate::signals::Signal;
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, test_kill_process_group, wait,
-    waitid,
+    Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, test_kill_process,
+    test_kill_process_group, wait, waitid,
 };
 use std::collections::HashMap;
 use std::fs;
@@ -47,6 +48,7 @@ pub(super) struct Tree {
     pub(super) spares_daemons: bool,
     /// Children that this process had before it became `kv`.
     strangers: Vec<Pid>,
+    has_named_survivor: bool,
 }
 
 #[derive(Debug)]
@@ -64,6 +66,7 @@ impl Tree {
             command: None,
             spares_daemons: false,
             strangers: Vec::new(),
+            has_named_survivor: false,
         };
         let earlier = tree.members().into_iter().flatten();
         tree.strangers = earlier.map(|process| process.pid).collect();
@@ -75,6 +78,24 @@ impl Tree {
         match self.members() {
             Some(members) => members.is_empty(),
             None => (self.command).is_none_or(|it| test_kill_process_group(it) == Err(Errno::SRCH)),
+        }
+    }
+
+    /// Sends KILL to each process. The first that may not be killed is named, since the caller now
+    /// waits for as long as that one likes.
+    pub(super) fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        if self.has_named_survivor {
+            return;
+        }
+        let mut pids = self.members().into_iter().flatten().map(|it| it.pid);
+        if let Some(pid) = pids.find(|pid| test_kill_process(*pid) == Err(Errno::PERM)) {
+            self.has_named_survivor = true;
+            output::warn(format_args!(
+                "cannot end process {}, which is another user's and may outlive the lock: end it \
+                 yourself, and next time run kv as that user",
+                pid.as_raw_nonzero()
+            ));
         }
     }
 

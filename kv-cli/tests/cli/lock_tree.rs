@@ -1,6 +1,6 @@
 //! Which of a command's processes `kv lock run` ends, and when.
 
-use crate::harness::{Kv, Running, process_state};
+use crate::harness::{Kv, Running, process_state, until};
 use crate::lock_run::{FIND_WRAPPER, await_waiters, start};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -89,4 +89,37 @@ fn a_child_from_before_kv_started_is_left_alone() {
     ran.fails(137, &["guardian"]);
     assert!(is_worker_alive(&kv));
     kill_worker(&kv);
+}
+
+#[test]
+fn the_command_s_group_ends_though_the_wrapper_and_the_guardian_are_both_killed() {
+    let kv = with_worker();
+    // The wrapper is stopped first, so that it cannot act on the guardian's death.
+    let script = format!(
+        "{FIND_WRAPPER}; sh worker.sh & until [ -s worker ]; do sleep 0.01; done
+        kill -STOP $wrapper; kill -9 $PPID $wrapper; wait"
+    );
+    let _holder = start(&kv, "", &script);
+    until("the worker to end", || !is_worker_alive(&kv));
+    assert!(!kv.path("terminated").exists());
+}
+
+#[test]
+fn a_process_that_may_not_be_killed_is_named_and_waited_for() {
+    // Only root can start another user's process.
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    let kv = Kv::new();
+    let script = "exec setpriv --bounding-set=-kill kv lock run job --grace 100ms -- \
+        setpriv --reuid=65534 sh -c 'echo $$; read line'";
+    let holder = Running::start(kv.program("sh", ["-c", script]));
+    holder.stdout.await_text("\n");
+    kv.ok("lock break job");
+    let pid = holder.stdout.text();
+    let named = format!("cannot end process {},", pid.trim());
+    holder.stderr.await_text(&named);
+    assert!(process_state(pid.trim()).is_some());
+    let ran = holder.finish().exits(76);
+    assert_eq!(ran.stderr.matches(&named).count(), 1);
 }
