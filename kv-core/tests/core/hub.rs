@@ -1,8 +1,8 @@
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use kv_core::backend::{Change, Hub, Log, LogPage, Position, TailedLog, Wanted};
 use kv_core::*;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::watch::Sender;
@@ -15,6 +15,9 @@ type Stream = futures::stream::BoxStream<'static, Result<Update>>;
 struct Numbers {
     state: Sender<State>,
     followed: AtomicUsize,
+    /// Every copy of an event that was handed out.
+    copies: Mutex<Vec<Weak<Change>>>,
+    reads_are_slow: AtomicBool,
     next_head_is_slow: AtomicBool,
     next_head_is_stale: AtomicBool,
     next_read_is_stale: AtomicBool,
@@ -41,6 +44,11 @@ impl Numbers {
     fn reach(&self) -> Result<State> {
         let state = Some(*self.state.borrow()).filter(|state| !state.is_down);
         state.ok_or_else(|| Error::new(ErrorKind::Unavailable, "down"))
+    }
+
+    fn copies_in_memory(&self) -> usize {
+        let copies = self.copies.lock().unwrap();
+        copies.iter().filter(|it| it.strong_count() > 0).count()
     }
 
     fn edit(&self, edit: impl FnOnce(&mut State)) {
@@ -79,7 +87,12 @@ impl Log for Numbers {
                 entry,
                 OldValue::Absent,
             );
+            let change = Arc::new(change);
+            self.copies.lock().unwrap().push(Arc::downgrade(&change));
             page.push(state.at(number), change);
+        }
+        if self.reads_are_slow.load(Relaxed) {
+            sleep(Duration::from_millis(10)).await;
         }
         Ok(page)
     }
@@ -276,4 +289,34 @@ async fn an_event_that_was_passed_over_as_a_watch_began_leaves_no_gap() {
     let mut resumed = resume(&hub, 0).await;
     log.edit(|state| state.head = 2);
     expect(&mut resumed, 1..=2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_replay_and_stall_have_bounded_memory_and_hold_up_no_other() {
+    const MOST_COPIES: usize = 40 * 50;
+    let (log, hub) = hub();
+    log.edit(|state| state.head = 200);
+    log.reads_are_slow.store(true, Relaxed);
+    let resuming = futures::future::join_all((0..300).map(|_| resume(&hub, 0)));
+    let on_their_way = async {
+        sleep(Duration::from_millis(5)).await;
+        log.copies_in_memory()
+    };
+    let (mut stalled, on_their_way) = tokio::join!(resuming, on_their_way);
+    assert!(on_their_way <= MOST_COPIES, "{on_their_way}");
+    assert!(log.copies_in_memory() <= MOST_COPIES);
+
+    // Each is left in the middle of reading its second page.
+    for stream in &mut stalled {
+        expect(stream, 1..=50).await;
+        tokio::task::yield_now().await;
+        assert!(stream.next().now_or_never().is_none());
+    }
+    let another = async { expect(&mut resume(&hub, 0).await, 1..=200).await };
+    let served = tokio::time::timeout(Duration::from_secs(60), another).await;
+    served.unwrap();
+    assert!(log.copies_in_memory() <= MOST_COPIES);
+    for stream in &mut stalled {
+        expect(stream, 51..=200).await;
+    }
 }

@@ -184,10 +184,8 @@ impl<L: Log> Follower<L> {
     }
 
     async fn read_log(&mut self) -> Result<()> {
-        let (log, shard) = (&*self.hub.log, self.shard);
         let wanted = Wanted(Readers::Watch(self.filter.clone()));
-        let page = log.read(shard, self.fetched, &wanted).await?;
-        let page = page.complete(log, shard, &wanted).await?;
+        let page = self.hub.read(self.shard, self.fetched, wanted).await?;
         if page.is_empty() {
             // A server that is behind may have answered. The next try waits for the timer.
             self.read_through = self.fetched;

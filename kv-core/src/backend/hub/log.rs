@@ -170,6 +170,17 @@ impl LogPage {
         });
     }
 
+    /// The next whole commits after a position.
+    pub(super) async fn read(
+        log: &impl Log,
+        shard: usize,
+        after: Position,
+        wanted: &Wanted,
+    ) -> Result<Self> {
+        let page = log.read(shard, after, wanted).await?;
+        page.complete(log, shard, wanted).await
+    }
+
     /// Makes the page end between two commits, by reading on to the end of its last one if
     /// that is also its first, and otherwise by leaving that one to the next page.
     pub(super) async fn complete(

@@ -9,6 +9,7 @@ mod audiences;
 mod follower;
 mod inbox;
 mod log;
+mod replays;
 mod router;
 mod tail;
 mod trail;
@@ -20,6 +21,7 @@ use crate::{Cursor, Event, Filter, Result, Update};
 use follower::{Advance, Follower};
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use replays::Replays;
 use router::{Membership, Router};
 use smallvec::{SmallVec, smallvec};
 use std::fmt;
@@ -60,6 +62,7 @@ struct Shared<L> {
     log: Arc<L>,
     routers: Vec<Arc<Router>>,
     start_tail: Option<StartTail<L>>,
+    replays: Arc<Replays>,
 }
 
 impl<L: Log> Hub<L> {
@@ -72,6 +75,7 @@ impl<L: Log> Hub<L> {
             routers: (0..log.shards()).map(|_| Arc::default()).collect(),
             log,
             start_tail: Some(tail::start),
+            replays: Arc::default(),
         }))
     }
 
@@ -81,6 +85,7 @@ impl<L: Log> Hub<L> {
             log,
             routers: vec![publisher.0.clone()],
             start_tail: None,
+            replays: Arc::default(),
         }))
     }
 
@@ -144,6 +149,21 @@ impl<L: Log> Hub<L> {
 }
 
 impl<L: Log> Shared<L> {
+    /// The next whole commits for one watch.
+    async fn read(
+        self: &Arc<Self>,
+        shard: usize,
+        after: Position,
+        wanted: Wanted,
+    ) -> Result<LogPage> {
+        // The hub and each follower have one reference. A few need not pay for sharing.
+        if Arc::strong_count(self) <= replays::PRIVATE_PAGES {
+            return LogPage::read(&*self.log, shard, after, &wanted).await;
+        }
+        let (replays, log) = (self.replays.clone(), self.log.clone());
+        replays.read(log, shard, after, wanted).await
+    }
+
     /// Joins the shard's feed, and gives the head.
     async fn attach(&self, shard: usize, filter: &Arc<Filter>) -> Result<(Membership, Position)> {
         let router = &self.routers[shard];
