@@ -1,6 +1,6 @@
 //! Looks after a stream for as long as the store is open.
 
-use super::{Ledger, Occasion, TICK, compact_if_due, expire_all, recover};
+use super::{Census, Ledger, Occasion, TICK, compact_if_due, expire_all, recover};
 use crate::conversion;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep};
 const IDLE_TICKS: u32 = 10;
 /// Searching another tool's bucket for overdue entries takes at most one part in this many of the time.
 const SEARCH_DUTY: u32 = 100;
+/// A census is kept for the next round only so many ticks: rarer rounds cost little.
+const CENSUS_TICKS: u32 = 120;
 
 struct Housekeeper {
     streams: Arc<Streams>,
@@ -20,6 +22,10 @@ struct Housekeeper {
     /// The stream's last sequence at the last look.
     checked: u64,
     search: Option<Search>,
+    /// What this handle's last round left.
+    remainder: Option<Census>,
+    /// The ticks since then.
+    remainder_age: u32,
 }
 
 /// The last search for overdue entries.
@@ -35,15 +41,19 @@ pub(crate) async fn run_in_background(streams: Arc<Streams>, part: Part) {
         idle_ticks: 0,
         checked: 0,
         search: None,
+        remainder: None,
+        remainder_age: 0,
     };
     loop {
         sleep(TICK).await;
         keeper.idle_ticks += 1;
+        let end = keeper.remainder_end();
         let shard = streams.shards().find(|it| it.stream.part == part);
         let outcome = match shard {
             Some(shard) => keeper.look_after(shard).await,
             None => keeper.look_for_scopes().await,
         };
+        keeper.age_remainder(end);
         let Err(error) = outcome.map_err(Error::from) else {
             continue;
         };
@@ -64,6 +74,20 @@ fn report(shard: &Shard, error: &Error) {
 }
 
 impl Housekeeper {
+    fn remainder_end(&self) -> Option<u64> {
+        self.remainder.as_ref().map(|census| *census.range.end())
+    }
+
+    /// Ends a tick, before which the remainder ended at `end`.
+    fn age_remainder(&mut self, end: Option<u64>) {
+        self.remainder_age += 1;
+        if self.remainder_end() != end {
+            self.remainder_age = 0;
+        } else if self.remainder_age >= CENSUS_TICKS {
+            (self.remainder, self.remainder_age) = (None, 0);
+        }
+    }
+
     /// Another handle may have created their stream, or left a conversion unfinished.
     async fn look_for_scopes(&mut self) -> Attempt<()> {
         if self.idle_ticks < IDLE_TICKS {
@@ -89,13 +113,16 @@ impl Housekeeper {
         }
         let (facts, info) = shard.refresh(shard.deadline()).await?;
         (self.checked, self.idle_ticks) = (info.state.last_seq, 0);
+        let remainder = &mut self.remainder;
         match facts.label {
-            Some(_) => match compact_if_due(streams, shard, Occasion::Background).await {
-                Err(fault) if fault.is_full() => {
-                    recover(streams, shard, &mut Reclaimed::default()).await?;
+            Some(_) => {
+                match compact_if_due(streams, shard, Occasion::Background, remainder).await {
+                    Err(fault) if fault.is_full() => {
+                        recover(streams, shard, &mut Reclaimed::default()).await?;
+                    }
+                    compacted => compacted?,
                 }
-                compacted => compacted?,
-            },
+            }
             None if shard.settings.may_configure() => self.expire_unread(shard).await?,
             None => {}
         }

@@ -1,13 +1,14 @@
 //! The first pass of a round: which messages must stay.
 
 use super::ledger::LEAST_SURPLUS;
-use crate::jetstream::{Attempt, Delivery};
+use crate::jetstream::{Attempt, Delivery, Lookup};
 use crate::record::Record;
 use crate::shard::Shard;
 use crate::span::Span;
 use kv_core::Timestamp;
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::ops::RangeInclusive;
 use tokio::time::Instant;
 
@@ -15,9 +16,15 @@ use tokio::time::Instant;
 const MESSAGE_OVERHEAD: u64 = 30;
 /// About the size of the headers of a marker that we wrote.
 const MARKER_HEADERS: u64 = 140;
+/// A census with more keepers, which fill about 14 MB, is not kept for the next round.
+const MOST_KEPT: usize = 250_000;
+
+/// Subjects are remembered by a hash of 128 bits, which is small and as good as unique.
+type SubjectHash = [u64; 2];
 
 /// A subject's last message in the range.
 pub(super) struct Keeper {
+    subject: SubjectHash,
     pub(super) sequence: u64,
     pub(super) deadline: Option<Timestamp>,
     /// The size of all messages before it.
@@ -27,6 +34,29 @@ pub(super) struct Keeper {
     /// Whether its subject has earlier messages.
     has_past: bool,
 }
+
+/// A keeper that is found by its subject.
+struct BySubject(Keeper);
+
+impl Borrow<SubjectHash> for BySubject {
+    fn borrow(&self) -> &SubjectHash {
+        &self.0.subject
+    }
+}
+
+impl Hash for BySubject {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.subject.hash(state);
+    }
+}
+
+impl PartialEq for BySubject {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.subject == other.0.subject
+    }
+}
+
+impl Eq for BySubject {}
 
 /// What a census is taken for.
 #[derive(Clone, Copy)]
@@ -44,8 +74,9 @@ pub(super) struct Census {
     pub(super) keepers: Vec<Keeper>,
     pub(super) messages: u64,
     bytes: u64,
-    /// The sequence of the last of them.
-    newest: Option<u64>,
+    /// The sequence of the last of them, and the server's stamp on it.
+    newest: Option<(u64, Timestamp)>,
+    hashers: [RandomState; 2],
     /// At least the size of what can go.
     pub(super) surplus_bytes: u64,
     /// When the copies will be on disk whose originals are kept until then.
@@ -53,62 +84,122 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub(super) async fn take(
+    /// One that has yet to read the message at `start`, which is not zero.
+    pub(super) fn starting_at(start: u64) -> Self {
+        Self {
+            range: start..=start.saturating_sub(1),
+            is_cut_short: false,
+            keepers: Vec::new(),
+            messages: 0,
+            bytes: 0,
+            newest: None,
+            hashers: [RandomState::new(), RandomState::new()],
+            surplus_bytes: 0,
+            flushed: None,
+        }
+    }
+
+    /// Reads on to the message at `end`.
+    pub(super) async fn extend(
+        mut self,
         shard: &Shard,
-        range: RangeInclusive<u64>,
+        end: u64,
         purpose: Purpose,
         now: Timestamp,
         stop_at: Option<Instant>,
     ) -> Attempt<Self> {
-        // Subjects are remembered by a hash of 128 bits, which is small and as good as unique.
-        let hashers = [RandomState::new(), RandomState::new()];
-        let mut last = HashMap::<[u64; 2], Keeper>::new();
+        let mut last = HashSet::with_capacity(self.keepers.len());
         let mut originals = HashMap::new();
-        let (mut messages, mut bytes, mut newest, mut flushed) = (0, 0, None, None);
-        let mut span = Span::new(shard, range.clone());
+        for keeper in std::mem::take(&mut self.keepers) {
+            // Only a copy shares its subject with another keeper.
+            let original = last.replace(BySubject(keeper));
+            originals.extend(original.map(|it| (it.0.subject, it.0)));
+        }
+        let mut span = Span::new(shard, self.range.end() + 1..=end);
         while let Some(mut batch) = span.next().await? {
             match purpose {
                 Purpose::Expiry => shard.void_tears(&mut batch).await.map(drop)?,
                 Purpose::Removal => shard.mend_tears(&mut batch).await?,
             }
             for message in batch {
-                let hash = hashers.each_ref().map(|it| it.hash_one(&message.subject));
+                let subject = (self.hashers.each_ref()).map(|it| it.hash_one(&message.subject));
                 let keeper = Keeper {
+                    subject,
                     sequence: message.record.sequence,
                     deadline: message.record.state.deadline(),
                     bytes: u32::try_from(size(&message) + MESSAGE_OVERHEAD).unwrap_or(u32::MAX),
                     has_value: message.record.state.has_value(),
-                    offset: bytes,
-                    has_past: last.contains_key(&hash),
+                    offset: self.bytes,
+                    has_past: last.contains(&subject),
                 };
-                (messages, newest) = (messages + 1, Some(keeper.sequence));
-                bytes += u64::from(keeper.bytes);
-                let replaced = last.insert(hash, keeper);
+                self.newest = Some((keeper.sequence, message.record.stored));
+                self.messages += 1;
+                self.bytes += u64::from(keeper.bytes);
+                let replaced = last.replace(BySubject(keeper));
                 match replaced.zip(unflushed_copy(shard, &message.record, now)) {
                     Some((original, time)) => {
-                        originals.insert(hash, original);
-                        flushed = flushed.max(Some(time));
+                        originals.insert(subject, original.0);
+                        self.flushed = self.flushed.max(Some(time));
                     }
                     None if originals.is_empty() => {}
-                    None => drop(originals.remove(&hash)),
+                    None => drop(originals.remove(&subject)),
                 }
             }
             if stop_at.is_some_and(|stop_at| Instant::now() >= stop_at) {
                 break;
             }
         }
-        let mut keepers: Vec<_> = last.into_values().chain(originals.into_values()).collect();
-        keepers.sort_unstable_by_key(|keeper| keeper.sequence);
-        Ok(Self {
-            range: *range.start()..=span.reached() - 1,
-            is_cut_short: !span.is_done(),
-            surplus_bytes: bytes - keepers.iter().map(|it| u64::from(it.bytes)).sum::<u64>(),
-            keepers,
-            messages,
-            bytes,
-            newest,
-            flushed,
-        })
+        let last = last.into_iter().map(|it| it.0);
+        self.keepers = last.chain(originals.into_values()).collect();
+        self.keepers.sort_unstable_by_key(|keeper| keeper.sequence);
+        self.range = *self.range.start()..=span.reached() - 1;
+        self.is_cut_short = !span.is_done();
+        self.surplus_bytes = self.bytes - self.kept_bytes();
+        Ok(self)
+    }
+
+    /// This census of what a round has left, if the next can read on from it. The round has cut
+    /// off all before the first keeper, and left `surplus` messages among the rest.
+    pub(super) fn into_remainder(mut self, surplus: u64) -> Option<Self> {
+        if self.flushed.is_some() || self.keepers.len() > MOST_KEPT {
+            return None;
+        }
+        let (cut, mut kept) = (self.keepers.first()?.offset, 0);
+        for keeper in &mut self.keepers {
+            keeper.offset = if surplus > 0 {
+                keeper.offset - cut
+            } else {
+                kept
+            };
+            keeper.has_past &= surplus > 0;
+            kept += u64::from(keeper.bytes);
+        }
+        self.bytes = if surplus > 0 { self.bytes - cut } else { kept };
+        self.messages = self.keepers.len() as u64 + surplus;
+        self.keepers.shrink_to_fit();
+        Some(self)
+    }
+
+    /// Whether a [remainder](Self::into_remainder) is still true of a stream with this horizon.
+    ///
+    /// Another round may have run. And a server that has lost writes gives their sequences to
+    /// others, so that what they replaced is live again.
+    pub(super) async fn still_holds(&self, shard: &Shard, horizon: u64) -> Attempt<bool> {
+        let first = shard.facts().state.first_seq;
+        let Some((newest, stored)) = self.newest.filter(|_| self.range == (first..=horizon)) else {
+            return Ok(false);
+        };
+        let there = shard.read(Lookup::At(newest), shard.deadline()).await?;
+        Ok(there.is_some_and(|it| it.stored == stored))
+    }
+
+    /// At most the room that its messages take in the stream, since headers are left out.
+    pub(super) fn stored_bytes(&self, shard: &Shard) -> u64 {
+        self.bytes + self.messages * shard.stream.prefix.len() as u64
+    }
+
+    fn kept_bytes(&self) -> u64 {
+        self.keepers.iter().map(|it| u64::from(it.bytes)).sum()
     }
 
     pub(super) fn keeps(&self, sequence: u64) -> bool {
@@ -130,7 +221,7 @@ impl Census {
 
     /// If nothing must stay, leaves only the last message in the range, and gives its sequence.
     pub(super) fn skip_to_newest(&mut self) -> Option<u64> {
-        let newest = self.newest.filter(|_| self.keepers.is_empty())?;
+        let (newest, _) = self.newest.filter(|_| self.keepers.is_empty())?;
         self.range = newest..=*self.range.end();
         Some(newest)
     }

@@ -31,6 +31,14 @@ impl Bounds {
         events: 0,
         bytes: 0,
     };
+
+    /// Weighing the history means reading it.
+    pub(super) fn unweighed(self) -> Self {
+        Self {
+            bytes: u64::MAX,
+            ..self
+        }
+    }
 }
 
 impl From<HistoryLimits> for Bounds {

@@ -37,7 +37,8 @@ const MASS_EXPIRY_BACKLOG: u64 = 4;
 /// Does a bounded share of the work if it is long overdue, as it is where no process lives long.
 pub(crate) async fn help_while_opening(streams: &Streams, until: Instant) {
     for shard in streams.shards() {
-        let help = compact_if_due(streams, shard, Occasion::Opening(until));
+        let mut remainder = None;
+        let help = compact_if_due(streams, shard, Occasion::Opening(until), &mut remainder);
         if let Ok(Err(fault)) = timeout_at(until, help).await {
             tracing::debug!(target: "kv_nats", error = %Error::from(fault), "compaction stopped");
         }
@@ -100,7 +101,9 @@ async fn recover(streams: &Streams, shard: &Shard, done: &mut Reclaimed) -> Atte
 async fn expire_all(shard: &Shard, done: &mut Reclaimed) -> Attempt<Option<Timestamp>> {
     let now = shard.now(shard.deadline()).await?;
     let (facts, info) = shard.refresh(shard.deadline()).await?;
-    let census = Census::take(shard, 1..=info.state.last_seq, Purpose::Expiry, now, None).await?;
+    let reading =
+        Census::starting_at(1).extend(shard, info.state.last_seq, Purpose::Expiry, now, None);
+    let census = reading.await?;
     let sweep = Sweep {
         shard,
         id: facts.id,
@@ -143,7 +146,12 @@ async fn compact(
     }
 }
 
-async fn compact_if_due(streams: &Streams, shard: &Shard, occasion: Occasion) -> Attempt<()> {
+async fn compact_if_due(
+    streams: &Streams,
+    shard: &Shard,
+    occasion: Occasion,
+    remainder: &mut Option<Census>,
+) -> Attempt<()> {
     let facts = shard.facts();
     let label = facts.label.filter(|_| !shard.settings.read_only);
     let (Some(limits), state) = (label.map(|it| it.history), &facts.state) else {
@@ -181,7 +189,7 @@ async fn compact_if_due(streams: &Streams, shard: &Shard, occasion: Occasion) ->
             occasion,
         };
         let done = &mut Reclaimed::default();
-        if round.run(ledger, done).await? == Outcome::HistoryCostsTooMuch {
+        if round.run_after(remainder, ledger, done).await? == Outcome::HistoryCostsTooMuch {
             let bounds = Some((Bounds::NONE, limits.held().into()));
             compact(streams, shard, bounds, occasion, done).await?;
         }

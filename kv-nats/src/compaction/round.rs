@@ -1,7 +1,7 @@
 //! One round: raise the horizon, take a census, sweep, and record how far that got.
 
 use super::census::{Census, Purpose};
-use super::horizon::{Bounds, Holds};
+use super::horizon::{Bounds, Holds, Horizon};
 use super::ledger::LEAST_SURPLUS;
 use super::room::Sacrifice;
 use super::sweep::{Removal, Sweep};
@@ -56,8 +56,27 @@ pub(super) struct Round<'a> {
     pub(super) occasion: Occasion,
 }
 
+/// How far the second pass got.
+struct Cleared {
+    /// The sequence before which the work is done.
+    reached: u64,
+    /// How many messages that could go are left after the first keeper, if that is known.
+    surplus: Option<u64>,
+}
+
 impl Round<'_> {
-    pub(super) async fn run(&self, mut ledger: Ledger, done: &mut Reclaimed) -> Attempt<Outcome> {
+    pub(super) async fn run(&self, ledger: Ledger, done: &mut Reclaimed) -> Attempt<Outcome> {
+        self.run_after(&mut None, ledger, done).await
+    }
+
+    /// Reads on from the census that the last round left, and leaves its own in that one's place.
+    /// So a handle that keeps writing reads each message once.
+    pub(super) async fn run_after(
+        &self,
+        remainder: &mut Option<Census>,
+        mut ledger: Ledger,
+        done: &mut Reclaimed,
+    ) -> Attempt<Outcome> {
         let shard = self.shard;
         let expired_before = done.expired;
         let as_read = ledger.clone();
@@ -67,9 +86,20 @@ impl Round<'_> {
             _ => 1,
         };
         let holds = Holds::read(self.streams, shard).await?;
-        let placing =
-            holds.place_horizon(shard, self.facts, self.limits, self.held, ledger.horizon);
-        let horizon = placing.await?;
+        // The census will show whether the history can be too heavy, so it is not weighed yet.
+        let by_count = match self.occasion {
+            Occasion::Background => {
+                let (limits, held) = (self.limits.unweighed(), self.held.unweighed());
+                let placing = holds.place_horizon(shard, self.facts, limits, held, ledger.horizon);
+                Some(placing.await?).filter(|it| it.sequence > ledger.horizon)
+            }
+            _ => None,
+        };
+        let is_weighed = by_count.is_none();
+        let mut horizon = match by_count {
+            Some(horizon) => horizon,
+            None => self.place_horizon(&holds, ledger.horizon).await?,
+        };
         ledger.horizon = horizon.sequence;
         ledger.placed = self.facts.state.last_seq;
         if ledger.horizon == 0 {
@@ -91,7 +121,6 @@ impl Round<'_> {
                 Err(fault) => return Err(fault),
             }
         }
-        let as_claimed = ledger.clone();
 
         let is_hurried = matches!(
             self.occasion,
@@ -99,14 +128,25 @@ impl Round<'_> {
         );
         let stop_at = is_hurried.then(|| Instant::now() + self.pass_time());
         let started = Instant::now();
-        let mut census = Census::take(
-            shard,
-            start..=ledger.horizon,
-            Purpose::Removal,
-            now,
-            stop_at,
-        )
-        .await?;
+        let census = match remainder.take() {
+            Some(census) if census.still_holds(shard, as_read.horizon).await? => census,
+            _ => Census::starting_at(start),
+        };
+        let read_on =
+            |census: Census, end| census.extend(shard, end, Purpose::Removal, now, stop_at);
+        let mut census = read_on(census, ledger.horizon).await?;
+        let history_bytes = (self.facts.state.bytes).saturating_sub(census.stored_bytes(shard));
+        if !is_weighed && history_bytes > self.limits.bytes {
+            horizon = self.place_horizon(&holds, ledger.horizon).await?;
+            if horizon.sequence > ledger.horizon {
+                ledger.horizon = horizon.sequence;
+                if !ledger.write(shard, shard.deadline()).await? {
+                    return Ok(Outcome::Forestalled);
+                }
+                census = read_on(census, ledger.horizon).await?;
+            }
+        }
+        let as_claimed = ledger.clone();
         // However long the census took, most of a round goes to the work that it was taken for.
         let allowed = match self.occasion {
             Occasion::Asked | Occasion::Full(_, None) => None,
@@ -120,7 +160,7 @@ impl Round<'_> {
             occasion: self.occasion,
             stop_at: allowed.map(|allowed| Instant::now() + allowed),
         };
-        let reached = self.clear(&sweep, &mut census, done).await?;
+        let Cleared { reached, surplus } = self.clear(&sweep, &mut census, done).await?;
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
         ledger.busy_until = None;
@@ -162,6 +202,7 @@ impl Round<'_> {
                 written => drop(written?),
             }
         }
+        *remainder = surplus.and_then(|surplus| census.into_remainder(surplus));
         let is_quiet = self.occasion == Occasion::Asked || quiet.is_some_and(|quiet| quiet <= now);
         Ok(match costs_too_much && is_quiet {
             true => Outcome::HistoryCostsTooMuch,
@@ -169,13 +210,16 @@ impl Round<'_> {
         })
     }
 
-    /// Gives the sequence before which the work is done.
+    async fn place_horizon(&self, holds: &Holds, current: u64) -> Attempt<Horizon> {
+        (holds.place_horizon(self.shard, self.facts, self.limits, self.held, current)).await
+    }
+
     async fn clear(
         &self,
         sweep: &Sweep<'_>,
         census: &mut Census,
         done: &mut Reclaimed,
-    ) -> Attempt<u64> {
+    ) -> Attempt<Cleared> {
         let is_whole = *census.range.start() <= self.facts.state.first_seq.max(1);
         let has_room = !matches!(self.occasion, Occasion::Full(..));
         // The next sacrifice would have even less time, and find the same.
@@ -204,7 +248,10 @@ impl Round<'_> {
             census.drop_markers();
         }
         if !is_whole {
-            return sweep.run(census, Removal::PurgeUnseen, done).await;
+            return Ok(Cleared {
+                reached: sweep.run(census, Removal::PurgeUnseen, done).await?,
+                surplus: None,
+            });
         }
         let mut cut = sweep.cut(census.skip_dead_start()).await?;
         // A cut needs a message to stop at, and in a full stream none may follow the dead ones.
@@ -228,7 +275,12 @@ impl Round<'_> {
         } else {
             Removal::Purge
         };
-        sweep.run(census, removal, done).await
+        let reached = sweep.run(census, removal, done).await?;
+        let surplus = match removal {
+            Removal::Never => Some(surplus),
+            _ => (reached > *census.range.end()).then_some(0),
+        };
+        Ok(Cleared { reached, surplus })
     }
 
     fn pass_time(&self) -> Duration {

@@ -1,8 +1,10 @@
 use crate::setup::*;
 use crate::streams::scopes_state;
+use futures::StreamExt;
 use kv_core::{ErrorKind, EventKind, Filter, HistoryLimits, Scope, ScopeKind, Store};
 use kv_lock::{Lock, Renewal};
 use kv_testbed::Nats;
+use std::future::ready;
 
 const HISTORY: u64 = 100;
 /// The history, a surplus that is not yet worth a round, and the ledger.
@@ -184,4 +186,73 @@ async fn compacting_a_stream_whose_first_message_is_live_removes_nothing() {
     store.cluster().put("second", "1").await.unwrap();
     assert_eq!(maintain(&store).await.events, 0);
     assert_eq!(keys(&store.cluster(), "").await, ["first", "second"]);
+}
+
+/// More than is counted by reading it.
+const LONG_HISTORY: u64 = 4200;
+
+async fn start_with_long_history(bytes: u64) -> (Nats, Store) {
+    let server = Nats::start().unwrap();
+    let history = HistoryLimits::new(LONG_HISTORY, bytes);
+    let store = open_with(server.url(), patient().history(history)).await;
+    (server, store)
+}
+
+/// Writes a little more than the history holds, and always the same keys.
+async fn overwrite_all(server: &Nats, store: &Store) {
+    let writer = client(server).await;
+    for number in 1..LONG_HISTORY + 50 {
+        let sent = writer.publish(format!("$KV.kv.k{number}"), vec![1; 200].into());
+        sent.await.unwrap();
+    }
+    writer.request("$KV.kv.k1", "1".into()).await.unwrap();
+    store.cluster().put("k0", "1").await.unwrap();
+}
+
+/// Does so, and waits for the round that cuts off the start.
+async fn overwrite_until_cut(server: &Nats, store: &Store) {
+    let first = state(server, "first_seq");
+    overwrite_all(server, store).await;
+    until("a round has run", async || {
+        state(server, "first_seq") > first
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn rounds_under_steady_writes_read_each_message_once() {
+    // As with the defaults, the stream outweighs the bound in bytes, and the history does not.
+    let (server, store) = start_with_long_history(LONG_HISTORY * 500).await;
+    overwrite_all(&server, &store).await;
+    overwrite_until_cut(&server, &store).await;
+    overwrite_until_cut(&server, &store).await;
+
+    let observer = client(&server).await;
+    let mut replies = observer.subscribe("_INBOX.>").await.unwrap();
+    observer.request("nobody", "".into()).await.unwrap_err();
+    for _ in 0..3 {
+        overwrite_until_cut(&server, &store).await;
+    }
+    replies.drain().await.unwrap();
+    let deliveries = replies.filter(|it| ready(it.subject.starts_with("$KV.")));
+    let per_write = deliveries.count().await as f64 / (3 * LONG_HISTORY) as f64;
+    println!("{per_write:.2} messages were read for each write");
+    // A consumer is sent a little more than it needs, which shows with so short a history.
+    assert!((0.5..2.2).contains(&per_write), "{per_write}");
+    assert!(state(&server, "messages") < LONG_HISTORY * 3 + 200);
+    assert!(state(&server, "num_subjects") > LONG_HISTORY + 50);
+}
+
+#[tokio::test]
+async fn a_history_that_is_too_long_and_too_heavy_is_cut_to_its_bound_in_bytes() {
+    let (server, store) = start_with_long_history(1 << 20).await;
+    let writer = client(&server).await;
+    for number in 0..LONG_HISTORY * 3 {
+        let size = if number < LONG_HISTORY * 2 { 1 } else { 400 };
+        let sent = writer.publish("$KV.kv.hot", vec![1; size].into());
+        sent.await.unwrap();
+    }
+    writer.request("$KV.kv.hot", "1".into()).await.unwrap();
+    store.cluster().put("hot", "2").await.unwrap();
+    until_at_most(&server, "bytes", 1300 << 10).await;
 }
