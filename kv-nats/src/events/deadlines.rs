@@ -1,9 +1,14 @@
 //! Expires watched keys on time. Every watching process tries, and the swap lets one succeed.
 
+use super::batches::with_newest;
+use super::expired::Expired;
 use super::stream_log::StreamLog;
+use crate::jetstream::Attempt;
+use crate::link::Generation;
+use crate::record::Record;
 use crate::subject;
 use futures::{StreamExt, stream};
-use kv_core::{Result, StoreId, Timestamp};
+use kv_core::{Entry, Result, StoreId, Timestamp};
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -22,6 +27,19 @@ const MOST_PER_PASS: u64 = 1024;
 pub(super) struct Deadlines {
     index: Mutex<Index>,
     sooner: Notify,
+    pub(super) expired: Mutex<Expired>,
+}
+
+/// A key whose message at `sequence` is overdue.
+struct Due {
+    subject: Arc<str>,
+    sequence: u64,
+}
+
+impl AsRef<str> for Due {
+    fn as_ref(&self) -> &str {
+        &self.subject
+    }
 }
 
 #[derive(Default)]
@@ -60,16 +78,21 @@ impl Deadlines {
     }
 
     /// The earliest of the entries that are due. Each stays until it is dealt with.
-    fn due(&self, now: Timestamp, most: usize) -> Vec<(Arc<str>, u64)> {
+    fn due(&self, now: Timestamp, most: usize) -> Vec<Due> {
         let index = self.index.lock();
         let due = index.by_time.iter().take_while(|it| it.0 <= now);
-        let due = due.filter_map(|it| Some((it.1.clone(), index.by_subject.get(&it.1)?.0)));
+        let due = due.filter_map(|(_, subject)| {
+            Some(Due {
+                subject: subject.clone(),
+                sequence: index.by_subject.get(subject)?.0,
+            })
+        });
         due.take(most).collect()
     }
 
-    fn is_pending(&self, subject: &str, sequence: u64) -> bool {
+    fn is_pending(&self, due: &Due) -> bool {
         let index = self.index.lock();
-        (index.by_subject.get(subject)).is_some_and(|known| known.0 == sequence)
+        (index.by_subject.get(&due.subject)).is_some_and(|known| known.0 == due.sequence)
     }
 
     fn weed(&self, log: &StreamLog) {
@@ -95,6 +118,7 @@ pub(super) async fn sweep(log: Arc<StreamLog>) {
     loop {
         log.tidy();
         log.deadlines.weed(&log);
+        log.deadlines.expired.lock().tidy();
         match expire_due(&log).await {
             Ok(idle) => {
                 drop(timeout(idle.min(LONGEST_SLEEP), log.deadlines.sooner.notified()).await)
@@ -120,31 +144,60 @@ async fn expire_due(log: &StreamLog) -> Result<Duration> {
     // Each process takes a part at a time, in an order of its own, and skips what the log says
     // that another has done.
     let mut due = deadlines.due(now, most);
-    let (at_once, began) = (shard.pace.begin_pass(due.len(), most), Instant::now());
+    let (stride, began) = (shard.pace.begin_pass(due.len(), most), Instant::now());
     fastrand::Rng::with_seed(StoreId::random().get()).shuffle(&mut due);
-    let reads = stream::iter(due).map(|(subject, sequence)| async move {
-        if !deadlines.is_pending(&subject, sequence) {
-            return Ok(());
-        }
-        // Reading an overdue entry is what expires it.
-        match shard
-            .get(&subject, shard.deadline())
-            .await
-            .map_err(kv_core::Error::from)
-        {
-            Err(error) if error.is_transient() => return Err(error),
-            Ok(Some(live)) => {
-                deadlines.note(&subject, sequence, None);
-                // A copy's revision is older than its message.
-                let sequence = sequence.max(live.revision().get());
-                deadlines.note(&subject, sequence, live.expires_at());
-            }
-            Ok(None) | Err(_) => deadlines.note(&subject, sequence, None),
-        }
-        Ok(())
+    let generation = shard.generation();
+    let batches = stream::iter(due).chunks(stride.batch).then(|mut batch| {
+        batch.retain(|due| deadlines.is_pending(due));
+        with_newest(shard, batch)
     });
-    let outcomes: Vec<_> = reads.buffer_unordered(at_once).collect().await;
+    let keys = batches.flat_map(stream::iter).boxed();
+    let expiries = keys.map(|(due, newest)| expire(log, due, newest, generation));
+    let outcomes: Vec<_> = expiries.buffer_unordered(stride.at_once).collect().await;
     shard.pace.end_pass(began.elapsed());
     outcomes.into_iter().collect::<Result<()>>()?;
     Ok(first.saturating_duration_since(now))
+}
+
+async fn expire(
+    log: &StreamLog,
+    due: Due,
+    newest: Option<Record>,
+    generation: Generation,
+) -> Result<()> {
+    let (deadlines, subject, sequence) = (&log.deadlines, &due.subject, due.sequence);
+    if !deadlines.is_pending(&due) {
+        return Ok(());
+    }
+    match settle(log, &due, newest, generation).await {
+        Err(fault) if fault.is_transient() => return Err(fault.into()),
+        Ok(Some(live)) => {
+            deadlines.note(subject, sequence, None);
+            // A copy's revision is older than its message.
+            let sequence = sequence.max(live.revision().get());
+            deadlines.note(subject, sequence, live.expires_at());
+        }
+        Ok(None) | Err(_) => deadlines.note(subject, sequence, None),
+    }
+    Ok(())
+}
+
+/// Expires the key, or gives its live entry. It goes by what is read, and not by the index: after
+/// lost writes, a sequence can name another value.
+async fn settle(
+    log: &StreamLog,
+    due: &Due,
+    newest: Option<Record>,
+    generation: Generation,
+) -> Attempt<Option<Entry>> {
+    let (shard, subject, until) = (&log.shard, &due.subject, log.shard.deadline());
+    let last = match newest {
+        Some(newest) => shard.see_through(Some(newest), until).await?,
+        None => shard.current(subject, until).await?,
+    };
+    // The marker can reach a reader before its acknowledgement gets here.
+    if let Some(last) = &last {
+        (log.deadlines.expired.lock()).keep(generation, subject, last);
+    }
+    shard.settle(subject, last, until).await
 }

@@ -114,7 +114,10 @@ impl Log for EventLog {
     async fn read(&self, shard: usize, after: Position, _: &Wanted) -> Result<LogPage> {
         for_watch(async {
             match self.of(Part::ALL[shard]).await? {
-                Some(log) => log.read(after).await,
+                Some(log) => {
+                    log.shard.pace.note_catching_up(after.sequence());
+                    log.read(after).await
+                }
                 None => self.page_before_birth(after),
             }
         })

@@ -2,7 +2,9 @@
 //! the one before it on the same subject.
 
 mod arrivals;
+mod batches;
 mod deadlines;
+mod expired;
 mod gaps;
 mod interests;
 mod log;

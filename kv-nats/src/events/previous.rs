@@ -172,10 +172,12 @@ impl Inquiry {
             Met::Live { sequence } | Met::Original { sequence, .. } => (sequence, None),
             Met::Overdue { sequence, deadline } => (sequence, Some(deadline)),
         };
-        let value = match previous
-            .filter(|it| it.sequence == sequence)
-            .and_then(|it| it.value)
-        {
+        let remembered = previous.filter(|it| it.sequence == sequence);
+        let expired = || {
+            let expired = log.deadlines.expired.lock();
+            expired.value(shard.generation(), &self.subject, sequence, passed?)
+        };
+        let value = match remembered.and_then(|it| it.value).or_else(expired) {
             Some(value) => Some(value),
             None => {
                 let stored = Box::pin(self.first_from(shard, sequence)).await?;

@@ -1,6 +1,7 @@
 //! Reads the keys that a new watch covers, to learn which exist, and their deadlines.
 
 use super::arrivals::short_hash;
+use super::batches::{KEYS_PER_BATCH, with_newest};
 use super::interests::Interest;
 use super::log::EventLog;
 use super::previous::Seen;
@@ -119,8 +120,14 @@ async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
         publish(std::mem::take(&mut hashes), None);
     }
 
-    let reads = stream::iter(subjects).map(|subject| async move {
-        let last = shard.last(&subject, shard.deadline()).await?;
+    let batches = stream::iter(subjects).chunks(KEYS_PER_BATCH);
+    let batches = batches.then(|batch| with_newest(shard, batch));
+    let reads = batches.flat_map(stream::iter).boxed();
+    let reads = reads.map(|(subject, newest)| async move {
+        let last = match newest {
+            Some(newest) => shard.see_through(Some(newest), shard.deadline()).await?,
+            None => shard.last(&subject, shard.deadline()).await?,
+        };
         Ok::<_, Error>((subject, last.as_ref().map(Seen::without_value)))
     });
     let (mut reads, mut seen) = (reads.buffer_unordered(READS_AT_ONCE / 4), HashMap::new());
