@@ -122,7 +122,7 @@ fn parse_position(text: &str) -> Option<Position> {
     Some(Position::new(
         epoch.parse().ok()?,
         u64::from_str_radix(sequence, 16).ok()?,
-        u8::from_str_radix(step, 16).ok()?,
+        u64::from_str_radix(step, 16).ok()?,
     ))
 }
 

@@ -145,7 +145,7 @@ impl BucketRow {
     /// Format 1 gave revisions out again after a restored backup. A byte of the time tells a cursor
     /// into the lost events from one into those that took their place.
     pub(crate) fn position(&self, revision: u64, time: Timestamp) -> Position {
-        Position::new(self.epoch, revision, time.as_micros() as u8)
+        Position::new(self.epoch, revision, time.as_micros() & 0xff)
     }
 
     pub(crate) fn head(&self) -> Position {

@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 pub struct Position {
     epoch: StoreId,
     sequence: u64,
-    step: u8,
+    step: u64,
 }
 
 impl Position {
@@ -20,7 +20,7 @@ impl Position {
     /// apart the positions that share one: its several events, or, as a checksum, the branches of a
     /// history that can fork.
     #[inline]
-    pub const fn new(epoch: StoreId, sequence: u64, step: u8) -> Self {
+    pub const fn new(epoch: StoreId, sequence: u64, step: u64) -> Self {
         Self {
             epoch,
             sequence,
@@ -39,7 +39,7 @@ impl Position {
     }
 
     /// Which of a sequence's positions this is.
-    pub fn step(self) -> u8 {
+    pub fn step(self) -> u64 {
         self.step
     }
 }

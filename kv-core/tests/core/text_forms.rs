@@ -14,9 +14,8 @@ fn scopes() -> impl Strategy<Value = Scope> {
 }
 
 fn cursors() -> impl Strategy<Value = Cursor> {
-    let position = any::<(u64, u64, u8)>().prop_map(|(epoch, sequence, step)| {
-        Position::new(StoreId::new(epoch), sequence, step % 16)
-    });
+    let position = any::<(u64, u64, u64)>()
+        .prop_map(|(epoch, sequence, step)| Position::new(StoreId::new(epoch), sequence, step));
     vec(position, 1..5).prop_map(Cursor::new)
 }
 

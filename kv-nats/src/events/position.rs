@@ -1,7 +1,8 @@
 //! Positions in a stream.
 //!
-//! A server that loses messages gives their sequences to others. So the step of the position after
-//! a message is a checksum of its time, by which a cursor from the lost branch is known.
+//! A server that loses messages gives their sequences to others. So the steps of a message's two
+//! positions hold its time, by which a cursor from the lost branch is known. The step is even after
+//! the first of its two events, and odd after both.
 
 use crate::jetstream::{Attempt, Lookup, StreamState};
 use crate::record::Record;
@@ -10,14 +11,28 @@ use kv_core::backend::Position;
 use kv_core::{StoreId, Timestamp};
 use std::ops::Range;
 
-/// After the first of a message's two events.
-const INSIDE: u8 = 0;
-/// After a message whose time is not known. It sorts before any checksum.
-const UNCHECKED: u8 = 1;
-const CHECKSUMS: Range<u8> = 2..u8::MAX;
+/// After a message whose time is not known. Format 1 has only this step, and 0.
+const UNCHECKED: u64 = 1;
+const CHECKED: Range<u64> = 2..u64::MAX;
 
-pub(super) fn inside(epoch: StoreId, sequence: u64) -> Position {
-    Position::new(epoch, sequence, INSIDE)
+/// After the first of the two events of the message that ends at `end`.
+pub(super) fn inside(end: Position) -> Position {
+    Position::new(end.epoch(), end.sequence(), end.step() & !1)
+}
+
+fn is_inside(position: Position) -> bool {
+    position == inside(position)
+}
+
+/// Whether an event is still to come after `start`, which may lack its message's time.
+pub(super) fn follows(event: Position, start: Position) -> bool {
+    let place = |it: Position| (it.sequence(), !is_inside(it));
+    place(event) > place(start)
+}
+
+/// Whether a position was made of this message, and not of a lost one with its sequence.
+pub(super) fn is_of(position: Position, record: &Record) -> bool {
+    inside(position) == inside(after(position.epoch(), record))
 }
 
 pub(super) fn unchecked(epoch: StoreId, sequence: u64) -> Position {
@@ -31,27 +46,26 @@ pub(super) fn unborn(epoch: StoreId) -> Position {
 
 /// After all of a message's events.
 pub(super) fn after(epoch: StoreId, record: &Record) -> Position {
-    Position::new(epoch, record.sequence, checksum(record.stored))
+    Position::new(epoch, record.sequence, step_after(record.stored))
 }
 
 /// No position of the stream is past this one.
 pub(super) fn head(epoch: StoreId, state: &StreamState) -> Position {
-    let step = state.last_time().map_or(CHECKSUMS.end, checksum);
+    let step = state.last_time().map_or(CHECKED.end, step_after);
     Position::new(epoch, state.last_seq, step)
 }
 
 pub(super) fn is_checked(position: Position) -> bool {
-    CHECKSUMS.contains(&position.step())
+    CHECKED.contains(&position.step())
 }
 
 /// The last message that has no event after the position.
 pub(super) fn passed(position: Position) -> u64 {
-    let is_inside = position.step() == INSIDE;
-    position.sequence().saturating_sub(is_inside.into())
+    (position.sequence()).saturating_sub(is_inside(position).into())
 }
 
-fn checksum(time: Timestamp) -> u8 {
-    CHECKSUMS.start + (time.as_micros() % CHECKSUMS.len() as u64) as u8
+fn step_after(time: Timestamp) -> u64 {
+    CHECKED.start + time.as_micros() * 2 + 1
 }
 
 /// The place in the scopes' stream of any position among the scopes' events, even one from before
@@ -80,8 +94,8 @@ pub(super) async fn in_own(own: &Own, position: Position) -> Attempt<Option<Posi
         return Ok(first.map(|_| start));
     };
     let is_same = last.moved.is_some_and(|it| it.source == sequence);
-    Ok(Some(match is_same && position.step() == INSIDE {
-        true => inside(epoch, last.sequence),
+    Ok(Some(match is_same && is_inside(position) {
+        true => inside(after(epoch, &last)),
         false => after(epoch, &last),
     }))
 }

@@ -155,10 +155,11 @@ impl Reader {
                     Item::Wanted(inquiry) => {
                         let Some(answer) = answers.next() else { break };
                         first_searched = first_searched.or(answer.searched.then_some(end));
-                        let inside = position::inside(end.epoch(), end.sequence());
+                        let inside = position::inside(end);
                         let changes = changes(*inquiry, answer.before);
                         let placed = [inside, end].into_iter().zip(changes);
-                        for (position, change) in placed.filter(|it| it.0 > start) {
+                        for (position, change) in placed.filter(|it| position::follows(it.0, start))
+                        {
                             let Some(change) = change else { continue };
                             bytes += change.size();
                             page.push(position, change);
@@ -220,8 +221,8 @@ impl Reader {
             self.recent.forget(&subject);
             return Item::Unwanted(scope, key);
         }
-        (log.deadlines).note(&subject, sequence, record.state.deadline());
         let record = record.aging(log.shard.facts().max_age());
+        (log.deadlines).note(&subject, sequence, record.state.deadline());
         let inquiry = self.recent.inquire(subject, scope, key, record);
         match inquiry.record.is_copy() {
             true => Item::NoEvent,

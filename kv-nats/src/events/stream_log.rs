@@ -170,7 +170,7 @@ impl StreamLog {
         }
         let there = Lookup::At(position.sequence());
         let there = self.shard.read(there, self.shard.deadline()).await?;
-        if there.is_none_or(|there| position::after(position.epoch(), &there) == position) {
+        if there.is_none_or(|there| position::is_of(position, &there)) {
             return Ok(());
         }
         Err(self.lost_writes())

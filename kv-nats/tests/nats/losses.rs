@@ -2,14 +2,15 @@
 
 use crate::setup::*;
 use crate::streams::*;
-use kv_core::{ErrorKind, Filter, Store};
+use futures::TryStreamExt;
+use kv_core::{Cursor, ErrorKind, EventKind, Filter, Store};
 use kv_lock::{Check, Lock};
 use kv_testbed::Nats;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Every file under a folder, with its content.
-fn backup(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+pub(crate) fn backup(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let paths = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
     let files = paths.flat_map(|path| match path.is_dir() {
         true => backup(&path),
@@ -18,7 +19,7 @@ fn backup(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     files.collect()
 }
 
-fn restore(server: &Nats, files: &[(PathBuf, Vec<u8>)]) {
+pub(crate) fn restore(server: &Nats, files: &[(PathBuf, Vec<u8>)]) {
     server.wipe().unwrap();
     for (path, content) in files {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -92,13 +93,40 @@ async fn a_cursor_from_writes_that_were_lost_lags_though_new_writes_have_passed_
     until("the store is back", async || store.info().await.is_ok()).await;
     each(10, async |_| scope.increment("k").await).await;
     assert_eq!(resume(&store, &sound).await.unwrap().value().unwrap(), "1");
-    let mut lagged = 0;
     for cursor in &lost {
-        let resumed = resume(&store, cursor).await;
-        lagged += u32::from(resumed.is_err_and(|error| error.kind() == ErrorKind::Lagged));
+        assert_fails(resume(&store, cursor).await, ErrorKind::Lagged, "");
     }
-    // A checksum of one byte lets one cursor in 253 pass.
-    assert!(lagged >= 6, "{lagged}");
+}
+
+/// Writes over an overdue entry, and gives the cursor between that one message's two events.
+async fn cursor_inside_a_message(server: &Nats) -> Cursor {
+    let store = open(server.url()).await;
+    store.cluster().put("k", "1").ttl(MOMENT).await.unwrap();
+    let_a_moment_pass(&store).await;
+    store.cluster().increment("k").await.unwrap();
+    let events: Vec<_> = (store.replay(Filter::all(), None).try_collect().await).unwrap();
+    let expiry = events.iter().find(|it| it.kind() == EventKind::Expired);
+    expiry.unwrap().cursor().clone()
+}
+
+#[tokio::test]
+async fn a_cursor_between_a_messages_two_events_resumes_there_unless_the_message_was_lost() {
+    let (server, store) = start().await;
+    server.kill().unwrap();
+    let files = backup(&server.data_folder());
+    crash(&server, &store).await;
+    let cursor = cursor_inside_a_message(&server).await;
+    let at = cursor.positions()[0];
+    let in_format_1 = format!("c1.1.{}-{:x}-0", at.epoch(), at.sequence());
+    for cursor in [&cursor, &in_format_1.parse().unwrap()] {
+        let event = resume(&store, cursor).await.unwrap();
+        assert_eq!(event.kind(), EventKind::Added);
+    }
+
+    restore(&server, &files);
+    cursor_inside_a_message(&server).await;
+    let store = open(server.url()).await;
+    assert_fails(resume(&store, &cursor).await, ErrorKind::Lagged, "");
 }
 
 #[tokio::test]

@@ -215,7 +215,6 @@ async fn a_key_that_the_server_refuses_is_named_and_nothing_is_written() {
 async fn a_watch_that_begins_just_after_a_transaction_with_a_ttl_does_not_lag() {
     let (_server, store) = start_with(Nats::builder()).await;
     let scope = store.cluster();
-    // One checksum in 253 would agree by chance.
     for _ in 0..3 {
         let both = scope.transaction().put("a", "1").ttl(HOUR).put("b", "1");
         assert!(both.await.unwrap().is_applied());

@@ -8,7 +8,7 @@ use kv_core::{Error, OldValue, Result, Revision, Scope, StoreId, Timestamp};
 /// apart two histories that used the same revision, as after a failover to a slower clock.
 pub(crate) struct LogEntry<'a> {
     /// The revision and check byte of the event before this entry.
-    previous: (u64, u8),
+    previous: (u64, u64),
     first: u64,
     time: Timestamp,
     /// `+` for each event whose transaction goes on with the next. It may be empty.
@@ -32,7 +32,7 @@ impl<'a> LogEntry<'a> {
         let mut items = strings(stored).filter(|items| !items.is_empty())?;
         let mut fields = Fields(items.remove(0));
         let entry = Self {
-            previous: (fields.number()?, fields.byte()?),
+            previous: (fields.number()?, fields.byte()?.into()),
             first: fields.number()?,
             time: Timestamp::from_micros(fields.number()?),
             marks: fields.0,
@@ -58,7 +58,7 @@ impl<'a> LogEntry<'a> {
 
     /// Adds its events to a page, which must end just before this entry or within it.
     pub(crate) fn add_to(&self, page: &mut LogPage) -> Result<()> {
-        let (after, check) = (page.end(), self.time.as_micros() as u8);
+        let (after, check) = (page.end(), self.time.as_micros() & 0xff);
         let events = self.items.chunks_exact(self.items_per_event);
         let revisions = self.first..self.first + events.len() as u64;
         let within = revisions.contains(&after.sequence()) && after.step() == check;

@@ -46,7 +46,7 @@ impl State {
         let epoch = StoreId::new(u64::from_le_bytes(fields.array()?));
         let shards = usize::from(fields.short()?);
         let history = HistoryLimits::new(fields.double()? as u64, fields.double()? as u64);
-        let head = Position::new(epoch, fields.number()?, fields.byte()?);
+        let head = Position::new(epoch, fields.number()?, fields.byte()?.into());
         let due = fields.due()?;
         let _open_segment = (fields.number()?, fields.number()?);
         let (mut issued, mut mark) = (head.sequence(), 0);

@@ -34,7 +34,7 @@ fn log_entry() -> Vec<u8> {
 
 fn end_after(stored: &[u8], sequence: u64, check: u8) -> kv_core::Result<u64> {
     let entry = LogEntry::read(stored)?;
-    let mut page = LogPage::new(Position::new(StoreId::new(1), sequence, check));
+    let mut page = LogPage::new(Position::new(StoreId::new(1), sequence, check.into()));
     entry.add_to(&mut page)?;
     Ok(page.end().sequence())
 }
