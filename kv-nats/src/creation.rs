@@ -37,20 +37,24 @@ pub(crate) async fn create(
     }
     match create(DEFAULT_REPLICAS).await {
         Err(Fault::Refused(refusal)) if refusal.needs_a_cluster() => create(1).await,
-        Err(Fault::Refused(refusal)) if refusal.is_about_placement() => {
-            let cause = Error::from(Fault::Refused(refusal));
-            let message = format!(
-                "a new bucket on a cluster gets {DEFAULT_REPLICAS} replicas, unless the URL accepts \
-                 fewer, as with replicas=1: {cause}"
-            );
-            Err(Error::new(ErrorKind::Unsupported, message).into())
-        }
-        created => created,
+        created => created.map_err(offer_fewer_replicas),
     }
 }
 
+fn offer_fewer_replicas(fault: Fault) -> Fault {
+    if !matches!(&fault, Fault::Refused(refusal) if refusal.is_about_placement()) {
+        return fault;
+    }
+    let message = format!(
+        "a new stream on a cluster gets {DEFAULT_REPLICAS} replicas, unless the URL accepts fewer, \
+         as with replicas=1: {}",
+        Error::from(fault)
+    );
+    Error::new(ErrorKind::Unsupported, message).into()
+}
+
 /// Creates a bucket's second stream, with at least the replicas of its first. It holds the locks, so
-/// it gets the default even beside a bucket that has fewer, if the cluster can place that many.
+/// it gets the default even beside a bucket that has fewer.
 pub(crate) async fn create_beside(
     first: &Facts,
     stream: &Stream,
@@ -73,8 +77,8 @@ pub(crate) async fn create_beside(
         first.clustered && check_replication(DEFAULT_REPLICAS, first.server).is_ok();
     if can_replicate && shape.replicas.is_none() && least < DEFAULT_REPLICAS {
         match create(DEFAULT_REPLICAS).await {
-            Err(Fault::Refused(it)) if it.is_about_placement() || it.needs_a_cluster() => {}
-            created => return created,
+            Err(Fault::Refused(it)) if it.needs_a_cluster() => {}
+            created => return created.map_err(offer_fewer_replicas),
         }
     }
     create(least).await

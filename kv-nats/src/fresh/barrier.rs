@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
-/// How long a handle does without barriers, once it was not allowed one or there was no room.
-const PAUSE_IF_DENIED: Duration = Duration::from_secs(60);
+/// How long a handle does without barriers, once there was no room for one.
 const PAUSE_IF_FULL: Duration = Duration::from_secs(1);
 
 /// A replica waits at least four seconds for its leader before it stands for election.
@@ -114,15 +113,21 @@ impl Shard {
         Ok(())
     }
 
-    /// Reads must go on for a user who may not write, and in a stream that is full.
+    /// Reads must go on in a stream that is full or sealed. A user who may not write would have only
+    /// the lease for good, and must ask for that.
     pub(super) fn unless_refused<T>(&self, written: Attempt<T>) -> Attempt<Option<T>> {
-        let pause = match &written {
-            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => PAUSE_IF_DENIED,
-            Err(fault) if fault.bars_writing() => PAUSE_IF_FULL,
-            _ => return written.map(Some),
-        };
-        *self.barriers.refused_until.lock() = Some(Instant::now() + pause);
-        Ok(None)
+        match written {
+            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => {
+                let advice = "with replicas it takes a write to confirm a read: allow that, or add \
+                              read_only=true to the URL, which accepts a rare old value";
+                Err(Error::from(fault).context(advice).into())
+            }
+            Err(fault) if fault.bars_writing() => {
+                *self.barriers.refused_until.lock() = Some(Instant::now() + PAUSE_IF_FULL);
+                Ok(None)
+            }
+            written => written.map(Some),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! A bucket on three servers.
 
 use crate::setup::*;
+use crate::streams::*;
 use futures::future::join_all;
 use kv_core::backend::Position;
 use kv_core::{Cursor, ErrorKind, EventKind, Filter, ScopedStore};
@@ -179,4 +180,42 @@ async fn reads_spend_no_history_and_need_neither_direct_gets_nor_room() {
             assert_eq!(text(&scope, "absent").await, None);
         }
     }
+}
+
+#[tokio::test]
+async fn the_scopes_get_fewer_than_three_replicas_only_if_the_url_says_so() {
+    let cluster = NatsCluster::start().unwrap();
+    let takes_no_streams = "server_tags: [\"!jetstream\"]\njetstream {";
+    restart_with(&cluster.nodes()[2], "jetstream {", takes_no_streams);
+    let node = &cluster.nodes()[0];
+    let is_known = async || {
+        let _ = node.request("$JS.API.STREAM.DELETE.probe", "");
+        let probe = r#"{"name": "probe", "num_replicas": 3}"#;
+        let created = node.request("$JS.API.STREAM.CREATE.probe", probe);
+        created.is_err_and(|error| error.to_string().contains("exclude tag"))
+    };
+    until("the cluster knows of that", is_known).await;
+
+    let content = open(cluster.url() + "?replicas=1").await;
+    let put = orders(&open(cluster.url()).await).put("k", "1").await;
+    assert_fails(put, ErrorKind::Unsupported, "replicas=1");
+    orders(&content).put("k", "1").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_user_who_may_not_write_gets_unconfirmed_reads_only_by_asking() {
+    let users = r#"authorization { timeout: 30, users: [
+        { user: admin, password: x },
+        { user: reader, password: x, permissions: { publish: { deny: ["$KV.>"] } } },
+    ] }
+    no_auth_user: admin"#;
+    let cluster = Nats::builder().config(users).start_cluster().unwrap();
+    let writer = open(cluster.url()).await;
+    writer.cluster().put("k", "1").await.unwrap();
+    let url = format!("reader:x@{}", cluster.nodes()[0].address());
+    let (scope, denied) = (open(&url).await.cluster(), ErrorKind::PermissionDenied);
+    assert_fails(scope.get("k").await, denied, "read_only=true");
+    assert_fails(scope.keys("").to_vec().await, denied, "read_only=true");
+    let scope = open(url + "?read_only=true").await.cluster();
+    assert_eq!(text(&scope, "k").await.unwrap(), "1");
 }
