@@ -5,7 +5,7 @@ use crate::events::Events;
 use crate::jetstream::{Attempt, outcome_unknown};
 use crate::streams::{Part, Streams};
 use crate::task::Task;
-use crate::{compaction, conversion, listing, report, subject};
+use crate::{compaction, listing, locks, report, subject};
 use futures::stream::BoxStream;
 use kv_core::backend::{
     Backend, Committed, ConnectionMonitor, Disruption, Reply, Scan, Subscription, Transaction,
@@ -57,18 +57,18 @@ impl Nats {
             return Ok(plan?.answer);
         };
         let request = async {
+            if transaction.writes() {
+                shard.check_durable()?;
+                compaction::check_bounded(shard).await?;
+            }
             if part == Part::Scopes {
-                streams.note_restart(until).await?;
-                for step in transaction.steps().iter().filter(|_| transaction.writes()) {
-                    conversion::fence_lock(streams, scope, &step.key, until).await?;
-                }
+                locks::before_commit(streams, shard, scope, transaction, until).await?;
             }
             commit.run(shard, until).await
         };
         let committed = shard.serve(until, request).await?;
-        // No lock may rest on the answer until it is known whether the server restarted meanwhile.
         if part == Part::Scopes
-            && let Err(fault) = streams.note_restart(until).await
+            && let Err(fault) = locks::after_commit(streams, shard, scope, transaction, until).await
         {
             return Err(match transaction.writes() {
                 true => outcome_unknown(Error::from(fault)).into(),

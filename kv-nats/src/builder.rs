@@ -16,11 +16,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
-const PARAMETERS: [&str; 11] = [
+const PARAMETERS: [&str; 12] = [
     "bucket",
     "ca",
     "cert",
     "domain",
+    "durability",
     "inbox_prefix",
     "key",
     "max_bytes",
@@ -60,6 +61,7 @@ pub struct Builder {
     domain: Option<String>,
     sync_interval: Option<Duration>,
     read_only: Option<bool>,
+    accepts_losses: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl Builder {
     /// | `max_bytes=N` | The size limit of a new bucket's streams, for an account that requires one |
     /// | `domain=NAME` | See [`Self::domain`] |
     /// | `sync_interval=always`, or such as `2m` | See [`Self::sync_interval`] |
+    /// | `durability=server` | See [`Self::accept_losses`] |
     /// | `read_only=true` | See [`Self::read_only`] |
     /// | `ca=PATH` | Requires TLS, and trusts the certificates in this PEM file |
     /// | `cert=PATH&key=PATH` | Requires TLS, and presents the client certificate in these PEM files |
@@ -109,6 +112,7 @@ impl Builder {
             domain: None,
             sync_interval: None,
             read_only: None,
+            accepts_losses: None,
         }
     }
 
@@ -154,6 +158,14 @@ impl Builder {
         self
     }
 
+    /// Whether to write even to a bucket that is set up to lose entries: one that is kept in one
+    /// server's memory, or that discards its oldest entries at a size limit. Otherwise such a write
+    /// gives [`Unsupported`](kv_core::ErrorKind::Unsupported).
+    pub fn accept_losses(mut self, accept: bool) -> Self {
+        self.accepts_losses = Some(accept);
+        self
+    }
+
     /// Connects, and opens the bucket, creating it if it is missing.
     pub async fn open(self) -> Result<Store> {
         let url = self.url()?;
@@ -167,10 +179,11 @@ impl Builder {
         let sync_interval = (self.sync_interval).map_or_else(|| sync_interval(url), Ok)?;
         let in_url = || url.map_or(Ok(false), |url| flag(url, "read_only"));
         let read_only = self.read_only.map_or_else(in_url, Ok)?;
+        let accepts_losses = (self.accepts_losses).map_or_else(|| accepts_losses(url), Ok)?;
         let until = Instant::now() + options.backend_timeout();
         let link = Box::pin(self.link(Stream::advisory_topics(name), until)).await?;
         let context = format!("cannot open the bucket {name} through {}", link.name);
-        let settings = Settings::new(&options, shape, read_only, sync_interval);
+        let settings = Settings::new(&options, shape, read_only, sync_interval, accepts_losses);
         let opened = Box::pin(Streams::open(link, name, domain, settings, until));
         let streams = opened.await.map_err(|error| error.context(context))?;
         Box::pin(compaction::help_while_opening(&streams, until)).await;
@@ -246,6 +259,15 @@ fn sync_interval(url: Option<&StoreUrl>) -> Result<Duration> {
         Some(text) if text.eq_ignore_ascii_case("always") => Ok(Duration::ZERO),
         Some(text) => kv_core::parse_duration(text)
             .map_err(|error| error.context("sync_interval must be always, or a duration")),
+    }
+}
+
+fn accepts_losses(url: Option<&StoreUrl>) -> Result<bool> {
+    match url.and_then(|url| url.parameter("durability")) {
+        None => Ok(false),
+        Some(text) if text.eq_ignore_ascii_case("full") => Ok(false),
+        Some(text) if text.eq_ignore_ascii_case("server") => Ok(true),
+        Some(_) => Err(Error::invalid("durability must be full or server")),
     }
 }
 

@@ -3,7 +3,9 @@
 use crate::jetstream::{Attempt, Payloads};
 use crate::link::Generation;
 use crate::shard::Shard;
+use crate::steps::Steps;
 use kv_core::Timestamp;
+use kv_core::backend::uptime;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 use tokio::time::{Instant as Deadline, timeout_at};
@@ -19,6 +21,7 @@ pub(crate) struct Asked {
     pub(crate) at: Instant,
     /// The monotonic clock stands still while the machine is suspended, and this one does not.
     wall: SystemTime,
+    uptime: Duration,
     pub(crate) generation: Generation,
 }
 
@@ -27,6 +30,7 @@ impl Asked {
         Self {
             at: Instant::now(),
             wall: SystemTime::now(),
+            uptime: uptime(),
             generation,
         }
     }
@@ -75,17 +79,24 @@ impl Sample {
 pub(crate) struct ServerClock {
     sample: Mutex<Option<Sample>>,
     sampling: tokio::sync::Mutex<()>,
+    pub(crate) steps: Steps,
 }
 
 impl ServerClock {
     pub(crate) fn new(sample: Option<Sample>) -> Self {
-        Self {
-            sample: Mutex::new(sample),
+        let clock = Self {
+            sample: Mutex::default(),
             sampling: tokio::sync::Mutex::default(),
+            steps: Steps::default(),
+        };
+        if let Some(sample) = sample {
+            clock.keep(sample);
         }
+        clock
     }
 
     pub(crate) fn keep(&self, sample: Sample) {
+        self.steps.hear(sample.asked.uptime, sample.server);
         let mut kept = self.sample.lock();
         if kept.is_none_or(|kept| kept.asked.at <= sample.asked.at) {
             *kept = Some(sample);

@@ -165,7 +165,7 @@ impl Facts {
         !self.is_capped() && self.max_age().is_none() && !self.evicts()
     }
 
-    /// Whether this is a bucket of our own making, whose entries compaction may copy forward.
+    /// Whether this is a bucket of our own making, from which the server never removed a message.
     pub(crate) fn is_native(&self) -> bool {
         self.is_deep() && self.label.is_some_and(|label| !label.adopted)
     }
@@ -213,7 +213,9 @@ fn is_on(connected: &ServerInfo, info: &StreamInfo, stream: &Stream) -> bool {
     match info.leader() {
         Some(leader) => leader == connected.server_name,
         // NATS 2.9 names no leader outside a cluster.
-        None => connected.jetstream && stream.domain.is_none(),
+        None => {
+            connected.jetstream && (stream.domain.is_none() || stream.domain == connected.domain)
+        }
     }
 }
 

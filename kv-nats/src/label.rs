@@ -29,6 +29,8 @@ pub(crate) struct Label {
     pub(crate) adopted: bool,
     /// Only the scopes' stream has one.
     pub(crate) birth: Option<Birth>,
+    /// When overdue entries were removed without events, in microseconds, until watches are told.
+    pub(crate) lapse: Option<u64>,
 }
 
 /// How the scopes' stream began.
@@ -39,7 +41,7 @@ pub(crate) struct Birth {
     pub(crate) bucket: StoreId,
     /// The stream's first sequence.
     pub(crate) first: u64,
-    /// The run of the server that held the bucket, or zero.
+    /// The first run of its server in which a lock can have been granted, or zero until that is known.
     pub(crate) boot: u64,
     /// Whether it starts with the scopes of a bucket in format 1.
     pub(crate) inherits: bool,
@@ -87,6 +89,7 @@ impl Description {
             id,
             history: HistoryLimits::new(number("events")?, number("bytes")?),
             adopted: fields.contains_key("adopted"),
+            lapse: number("lapse"),
             birth,
         }))
     }
@@ -100,6 +103,7 @@ impl Label {
             id: StoreId::random(),
             history,
             adopted: false,
+            lapse: None,
             birth,
         }
     }
@@ -113,6 +117,9 @@ impl Label {
         );
         if self.adopted {
             text += " adopted=true";
+        }
+        if let Some(lapse) = self.lapse {
+            text += &format!(" lapse={lapse}");
         }
         if let Some(it) = self.birth {
             let (bucket, first, boot, inherits) = (it.bucket, it.first, it.boot, it.inherits);

@@ -1,14 +1,18 @@
 //! Notices that an unreplicated server has restarted, and so may have lost its latest writes.
 //!
 //! A server does not tell a client how long it has been up, but it has a new id after each start.
-//! The first handle to see a new one stores it, and that message dates the restart for all.
+//! The first handle to see a new one stores it, and that message dates the restart for all. A power
+//! cut can take such a message, so the first run is kept in the stream's label instead.
 
+use crate::facts::Facts;
 use crate::jetstream::Attempt;
-use crate::label::Birth;
+use crate::label::Label;
 use crate::record::{Life, Met};
 use crate::shard::Shard;
 use crate::subject::BOOT;
+use bytes::Bytes;
 use kv_core::backend::{Cause, Disruption};
+use kv_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -21,50 +25,91 @@ impl Restarts {
     pub(crate) fn latest(&self) -> Option<Disruption> {
         self.0.lock().1
     }
-
-    pub(crate) async fn note(&self, shard: &Shard, birth: Birth, until: Instant) -> Attempt<()> {
-        let boot = shard.facts().boot;
-        let is_news = !shard.settings.syncs_every_write() && boot != self.0.lock().0;
-        let Some(boot) = boot.filter(|_| is_news) else {
-            return Ok(());
-        };
-        let age = match boot == birth.boot {
-            true => None,
-            false => Box::pin(time_since(shard, boot, birth, until)).await?,
-        };
-        *self.0.lock() = (
-            Some(boot),
-            age.map(|age| Disruption::new(Cause::Restart, age)),
-        );
-        Ok(())
-    }
 }
 
-/// How long ago this run of the server was first seen, unless no other is known.
-async fn time_since(
-    shard: &Shard,
-    boot: u64,
-    birth: Birth,
-    until: Instant,
-) -> Attempt<Option<Duration>> {
-    let (first_known, restarted) = (format!("{boot} first"), boot.to_string());
-    loop {
-        let last = shard.last(BOOT, until).await?;
-        let text = match &last {
-            Some(last) if last.value == first_known => return Ok(None),
-            Some(last) if last.value == restarted => {
-                let now = shard.now(until).await?;
-                return Ok(Some(now.saturating_duration_since(last.origin().time)));
-            }
-            None if birth.boot == 0 => &first_known,
-            _ => &restarted,
+impl Shard {
+    /// Refuses where a restart could lose a lock's grant and go unseen.
+    pub(crate) fn require_visible_restarts(&self) -> Result<()> {
+        let facts = self.facts();
+        if facts.boot.is_some() || facts.is_replicated() || self.settings.syncs_every_write() {
+            return Ok(());
+        }
+        let message = format!(
+            "locks are refused, since a restart of the one server that holds {} could lose a grant \
+             and cannot be seen through another server: connect to it directly, give the stream \
+             three replicas, or set `sync_interval: always` there and add sync_interval=always to \
+             the URL",
+            self.stream.name
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// Brings [`Restarts::latest`] up to date with the facts. Format 1 names no first run, so there
+    /// the first that is seen counts as a restart, once a lock is granted.
+    pub(crate) async fn note_restart(&self, grants: bool, until: Instant) -> Attempt<()> {
+        let facts = self.facts();
+        let is_news = !self.settings.syncs_every_write() && facts.boot != self.restarts.0.lock().0;
+        let Some(boot) = facts.boot.filter(|_| is_news) else {
+            return Ok(());
         };
-        let (after, value) = (last.map_or(0, |it| it.sequence), text.clone().into());
-        let swap = shard.swap(BOOT, after, Met::Nothing, Life::Forever, &value, until);
-        match swap.await {
-            Ok(None) => {}
-            Err(fault) if !fault.bars_writing() => return Err(fault),
-            Ok(Some(_)) | Err(_) => return Ok((*text == restarted).then_some(Duration::ZERO)),
+        let mut first = facts.birth().map(|birth| birth.boot);
+        if first.is_none_or(|first| first == 0) && Box::pin(self.last(BOOT, until)).await?.is_none()
+        {
+            match first {
+                None if !grants => return Ok(()),
+                None => {}
+                Some(_) => first = Box::pin(self.label_first_run(boot, until)).await?,
+            }
+        }
+        let age = match first == Some(boot) {
+            true => None,
+            false => Some(Box::pin(self.time_since(boot, until)).await?),
+        };
+        let restart = age.map(|age| Disruption::new(Cause::Restart, age));
+        *self.restarts.0.lock() = (Some(boot), restart);
+        Ok(())
+    }
+
+    /// Makes this run the first of a stream whose creator could not tell, and so granted no lock.
+    /// It gives the first run, if one is now known.
+    async fn label_first_run(&self, boot: u64, until: Instant) -> Attempt<Option<u64>> {
+        let change = |facts: &Facts, config: &mut _| {
+            if let (Some(label), Some(mut birth)) = (facts.label, facts.birth())
+                && birth.boot == 0
+            {
+                birth.boot = boot;
+                let birth = Some(birth);
+                Label { birth, ..label }.apply_to(config);
+            }
+        };
+        if !self.settings.may_configure() {
+            return Ok(Some(boot));
+        }
+        match self.reconfigure(until, change).await {
+            Err(fault) if !fault.bars_writing() => Err(fault),
+            _ => Ok(self.facts().birth().map(|birth| birth.boot)),
+        }
+    }
+
+    /// How long ago this run of the server was first seen.
+    async fn time_since(&self, boot: u64, until: Instant) -> Attempt<Duration> {
+        let value = Bytes::from(boot.to_string());
+        loop {
+            let last = self.last(BOOT, until).await?;
+            if let Some(last) = last.as_ref().filter(|last| last.value == value) {
+                let (seen, now) = (last.origin().time, self.now(until).await?);
+                // Otherwise the clock was set back, and each newcomer would date the restart anew.
+                if seen <= now {
+                    return Ok(now.saturating_duration_since(seen));
+                }
+            }
+            let after = last.map_or(0, |it| it.sequence);
+            let swap = self.swap(BOOT, after, Met::Nothing, Life::Forever, &value, until);
+            match swap.await {
+                Ok(None) => {}
+                Err(fault) if !fault.bars_writing() => return Err(fault),
+                Ok(Some(_)) | Err(_) => return Ok(Duration::ZERO),
+            }
         }
     }
 }

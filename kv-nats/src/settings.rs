@@ -12,6 +12,8 @@ pub(crate) struct Settings {
     /// The bounds that this handle was asked to store.
     pub(crate) wanted_history: Option<HistoryLimits>,
     pub(crate) sync_interval: Duration,
+    /// Whether callers may write to a bucket that is set up to lose entries.
+    pub(crate) accepts_losses: bool,
     pub(crate) shape: Shape,
 }
 
@@ -28,6 +30,7 @@ impl Settings {
         shape: Shape,
         read_only: bool,
         sync_interval: Duration,
+        accepts_losses: bool,
     ) -> Self {
         Self {
             access: options.get_access(),
@@ -35,6 +38,7 @@ impl Settings {
             timeout: options.backend_timeout(),
             wanted_history: options.get_history(),
             sync_interval,
+            accepts_losses,
             shape,
         }
     }

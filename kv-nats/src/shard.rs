@@ -1,6 +1,7 @@
 //! One of a bucket's two streams, and what this handle knows of it.
 
 use crate::clock::{Asked, ServerClock};
+use crate::compaction::Denial;
 use crate::facts::Facts;
 use crate::fresh::{Barriers, ReadPool};
 use crate::jetstream::{Attempt, Fault, Stream, StreamInfo};
@@ -8,6 +9,7 @@ use crate::label::Label;
 use crate::lanes::Lanes;
 use crate::link::{Generation, pause};
 use crate::pace::Pace;
+use crate::restarts::Restarts;
 use crate::settings::Settings;
 use crate::tears::WholeBatches;
 use kv_core::backend::{Cause, Disruption};
@@ -25,6 +27,7 @@ pub(crate) struct Shard {
     pub(crate) stream: Arc<Stream>,
     pub(crate) settings: Settings,
     pub(crate) clock: ServerClock,
+    pub(crate) restarts: Restarts,
     pub(crate) lanes: Lanes,
     pub(crate) pace: Pace,
     pub(crate) barriers: Barriers,
@@ -34,8 +37,10 @@ pub(crate) struct Shard {
     pub(crate) compacting: tokio::sync::Mutex<()>,
     /// Held during a purge, which holds up every request that is queued behind it.
     pub(crate) purging: tokio::sync::Mutex<()>,
-    /// Set from when overdue entries go without markers until watches have been told.
-    pub(crate) owes_lapse: AtomicBool,
+    /// The last [lapse](Label::lapse) that this handle has told watches of.
+    pub(crate) lapse_paid: AtomicU64,
+    /// Set while this handle lacks a permission that compaction needs.
+    pub(crate) denial: Mutex<Option<Denial>>,
     /// What keeps background work from being done, until it next is.
     pub(crate) trouble: Mutex<Option<String>>,
     seen: RwLock<Seen>,
@@ -87,6 +92,7 @@ impl Shard {
             stream,
             settings,
             clock: ServerClock::new(info.ts.map(|time| moment.asked.answered(time))),
+            restarts: Restarts::default(),
             lanes: Lanes::default(),
             pace: Pace::default(),
             barriers: Barriers::default(),
@@ -94,7 +100,8 @@ impl Shard {
             whole_batches: WholeBatches::default(),
             compacting: tokio::sync::Mutex::default(),
             purging: tokio::sync::Mutex::default(),
-            owes_lapse: AtomicBool::new(false),
+            lapse_paid: AtomicU64::new(0),
+            denial: Mutex::default(),
             trouble: Mutex::default(),
             suspect: AtomicBool::new(false),
             newest: AtomicU64::new(info.state.last_seq),
@@ -128,16 +135,39 @@ impl Shard {
         Ok(())
     }
 
+    /// Refuses a caller's write that the stream is set up to lose, unless that was accepted.
+    pub(crate) fn check_durable(&self) -> Result<()> {
+        let facts = self.facts();
+        let (danger, remedy) = if self.settings.accepts_losses {
+            return Ok(());
+        } else if facts.config.storage == "memory" && !facts.is_replicated() {
+            ("is lost when its server stops", "give it file storage")
+        } else if facts.evicts() {
+            (
+                "discards live entries at its size limit",
+                "remove the limit",
+            )
+        } else {
+            return Ok(());
+        };
+        self.check_writable()?;
+        let name = &self.stream.name;
+        let message =
+            format!("{name} {danger}: {remedy}, or accept that with durability=server in the URL");
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
     /// Reads the stream's settings and state anew. One that was replaced counts as missing.
     pub(crate) async fn refresh(&self, until: Instant) -> Attempt<(Arc<Facts>, StreamInfo)> {
         let (moment, reached) = (Moment::now(&self.stream), self.newest());
         let info = self.stream.info(until).await;
         let read = info.and_then(|info| Ok((Arc::new(Facts::new(&info, &self.stream)?), info)));
         let (facts, info) = read.inspect_err(|_| self.suspect.store(true, Relaxed))?;
+        let mut seen = self.seen.write();
+        // Under the lock, so that whoever finds this sample finds these facts too.
         if let Some(time) = info.ts {
             self.clock.keep(moment.asked.answered(time));
         }
-        let mut seen = self.seen.write();
         if seen.moment.asked.at <= moment.asked.at && !seen.is_replaced {
             // A replicated stream's leader may be a little behind what it has acknowledged.
             let went_back = info.state.last_seq < reached && facts.config.num_replicas <= 1;

@@ -8,9 +8,9 @@ use crate::creation::{self, first_sequence};
 use crate::jetstream::{Attempt, Fault, Stream, unavailable};
 use crate::label::{Birth, FORMAT, Label};
 use crate::link::Link;
-use crate::restarts::Restarts;
 use crate::settings::Settings;
 use crate::shard::{Moment, Shard};
+use crate::subject::BOOT;
 use kv_core::backend::Disruption;
 use kv_core::{Access, Bucket, Error, ErrorKind, Result, ScopeKind};
 use parking_lot::Mutex;
@@ -60,7 +60,8 @@ pub(crate) struct Own {
     pub(crate) shard: Arc<Shard>,
     pub(crate) birth: Birth,
     pub(crate) inheritance: Option<Inheritance>,
-    restarts: Restarts,
+    /// Whether the stock bucket is known to need a label, so that one that goes is put back.
+    pub(crate) needs_label: AtomicBool,
 }
 
 /// Where the scopes were found.
@@ -226,7 +227,7 @@ impl Streams {
             shard: Arc::new(shard),
             birth,
             inheritance,
-            restarts: Restarts::default(),
+            needs_label: AtomicBool::new(birth.inherits),
         })))
     }
 
@@ -245,13 +246,17 @@ impl Streams {
         // A bucket that is gone must not get a second stream.
         let (facts, info) = self.cluster.refresh(until).await?;
         let lead = if inherits { HEAD_START } else { 1 };
+        // An earlier copy is gone with any locks that were granted in it, or format 1 may have been
+        // waiting out a restart.
+        let may_lack_grants = inherits
+            && (facts.format == Some(FORMAT) || self.cluster.last(BOOT, until).await?.is_some());
         let birth = Birth {
             bucket: facts.id,
             first: first_sequence().max(info.state.last_seq.saturating_add(lead)),
-            boot: match facts.format == Some(FORMAT) && inherits {
-                // An earlier copy is gone, with any locks that were granted in it.
+            boot: match may_lack_grants {
                 true => LOST_RUN,
-                false => facts.boot.unwrap_or(0),
+                // A cluster may place the stream on any server.
+                false => facts.boot.filter(|_| !facts.clustered).unwrap_or(0),
             },
             inherits,
         };
@@ -313,19 +318,22 @@ impl Streams {
         }
     }
 
-    /// Brings [`Self::disruptions`] up to date.
+    /// Brings [`Self::disruptions`] up to date with what this handle has seen, and tells the others.
     pub(crate) async fn note_restart(&self, until: Instant) -> Attempt<()> {
         let Some(own) = self.own() else { return Ok(()) };
         own.check(until).await?;
-        own.restarts.note(&own.shard, own.birth, until).await
+        own.shard.note_restart(false, until).await?;
+        own.shard.report_step(until).await
     }
 
     pub(crate) fn disruptions(&self, part: Part) -> Vec<Disruption> {
         let own = self.own();
         let holder = own.filter(|_| part == Part::Scopes);
         let loss = holder.map_or(&self.cluster, |own| &own.shard).loss();
-        let restart = own.and_then(|own| own.restarts.latest());
-        loss.into_iter().chain(restart).collect()
+        let restarts = self.shards().filter_map(|it| it.restarts.latest());
+        let of_locks = own.map_or(&self.cluster, |own| &own.shard);
+        let steps = of_locks.clock.steps.disruptions();
+        loss.into_iter().chain(restarts).chain(steps).collect()
     }
 
     pub(crate) async fn destroy(&self) -> Attempt<()> {

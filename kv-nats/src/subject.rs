@@ -20,6 +20,10 @@ pub(crate) const CONVERSION: &str = "=_kv.conversion";
 pub(crate) const LAPSE: &str = "=_kv.lapse";
 /// Holds the server's latest run. See [`crate::restarts`].
 pub(crate) const BOOT: &str = "=_kv.boot";
+/// Holds the length of the clock's latest jump. See [`crate::steps`].
+pub(crate) const STEP: &str = "=_kv.step";
+/// Dates the label on another tool's bucket. See [`crate::conversion::shut_out`].
+pub(crate) const LABELLED: &str = "=_kv.labelled";
 /// Has the writes that confirm reads. See [`crate::fresh`].
 pub(crate) const BARRIER: &str = "=_kv.barrier";
 /// Has the messages of a transaction that change no key.

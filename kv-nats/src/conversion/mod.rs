@@ -9,9 +9,11 @@
 //! once, and any may be killed at any point.
 
 mod carry;
+mod foreign;
 mod inheritance;
 mod stragglers;
 
+pub(crate) use foreign::shut_out;
 pub(crate) use inheritance::Inheritance;
 pub(crate) use stragglers::{fence_lock, tidy};
 

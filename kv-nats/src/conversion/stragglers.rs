@@ -5,9 +5,10 @@
 //! over, and each lock that is used gets a fence in the stock bucket, which it takes for a holder.
 
 use super::inheritance::{Inheritance, Stage};
-use super::{Occasion, relabel};
+use super::{Occasion, foreign, relabel};
 use crate::jetstream::{Attempt, unavailable};
 use crate::label::FORMAT;
+use crate::locks::is_lock;
 use crate::record::{Life, Met, Record, State};
 use crate::shard::Shard;
 use crate::span::Span;
@@ -59,6 +60,9 @@ pub(crate) async fn tidy(streams: &Streams, occasion: Occasion) -> Attempt<bool>
     if may_write && is_set_back && streams.own().is_some() {
         cluster.reconfigure(cluster.deadline(), relabel).await?;
     }
+    if let Some(own) = streams.own().filter(|_| may_write) {
+        foreign::restore_label(cluster, own).await?;
+    }
     let Some(left) = Leftovers::of(streams).filter(|_| may_write) else {
         return Ok(false);
     };
@@ -85,13 +89,6 @@ pub(crate) async fn tidy(streams: &Streams, occasion: Occasion) -> Attempt<bool>
         return Ok(false);
     }
     Ok(current.stage == Stage::Originals)
-}
-
-/// Whether the key says who holds a lock or a permit.
-fn is_lock(scope: &Scope, key: &str) -> bool {
-    key.starts_with("held.")
-        && scope.kind() == ScopeKind::Namespace
-        && scope.id().is_some_and(|id| id.starts_with("kv.lock."))
 }
 
 fn is_lock_subject(subject: &str) -> bool {

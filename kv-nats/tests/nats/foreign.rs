@@ -1,9 +1,12 @@
 //! Buckets that another tool created.
 
 use crate::setup::*;
+use crate::streams::*;
 use futures::future::join_all;
 use kv_core::{ErrorKind, EventKind, Filter, Maintenance, OldValue, Scope};
 use kv_lock::Lock;
+use kv_testbed::Nats;
+use serde_json::json;
 use std::cell::Cell;
 use std::time::Duration;
 
@@ -231,4 +234,49 @@ async fn a_foreign_bucket_that_is_removed_is_not_created_again() {
     context.delete_key_value("kv").await.unwrap();
     assert_fails(scope.put("k", "1").await, ErrorKind::Corrupt, "removed");
     assert!(context.get_key_value("kv").await.is_err());
+}
+
+#[tokio::test]
+async fn a_lock_labels_the_bucket_and_waits_for_a_holder_of_format_1() {
+    let (server, stock) = start_foreign(|it| it.description = "the flows".into()).await;
+    let store = open(server.url()).await;
+    orders(&store).put("k", "1").await.unwrap();
+    assert_eq!(config(&server)["description"], "the flows");
+
+    let theirs = "=_kv.n.kv=_2Elock=_2Eexecutions.held.6.export";
+    publish(&server, theirs, &[], "a holder").await;
+    let lock = Lock::new(&store, "export").unwrap();
+    let refused = lock.try_acquire().await;
+    assert_fails(refused, ErrorKind::Unavailable, "earlier release");
+    let label = format!("the flows kv-nats format=2 id={} foreign=true", store.id());
+    assert_eq!(config(&server)["description"], label);
+    stock.delete(theirs).await.unwrap();
+    let guard = lock.try_acquire().await.unwrap().unwrap();
+    guard.release().await.unwrap();
+
+    configure(&server, "description", "the flows");
+    let is_back = async || config(&server)["description"] == label;
+    until("the label is back", is_back).await;
+}
+
+#[tokio::test]
+async fn a_bucket_that_is_set_up_to_lose_entries_is_written_only_if_the_url_accepts_that() {
+    for (settings, cause) in [
+        (json!({"storage": "memory"}), "file storage"),
+        (json!({"discard": "old", "max_msgs": 9}), "size limit"),
+    ] {
+        let (server, mut config) = (Nats::start().unwrap(), settings);
+        (config["name"], config["subjects"]) = (json!("KV_kv"), json!(["$KV.kv.>"]));
+        let created = server.request("$JS.API.STREAM.CREATE.KV_kv", &config.to_string());
+        created.unwrap();
+        let accepting = open(server.url() + "?durability=server").await;
+        accepting.cluster().put("k", "1").await.unwrap();
+
+        let store = open(server.url()).await;
+        let (scope, refused) = (store.cluster(), ErrorKind::Unsupported);
+        assert_fails(scope.put("k", "2").await, refused, cause);
+        assert_fails(scope.increment("k").await, refused, "durability=server");
+        assert_eq!(text(&scope, "k").await.unwrap(), "1");
+        orders(&store).put("k", "1").await.unwrap();
+    }
 }

@@ -33,7 +33,8 @@ pub(crate) fn create(server: &Nats, bucket: &str) {
 
 /// A handle that cannot convert the bucket, and so writes format 1.
 pub(crate) async fn open_old(server: &Nats, options: Options) -> Store {
-    open_with(format!("old:x@{}", server.address()), options).await
+    let url = format!("old:x@{}?sync_interval=always", server.address());
+    open_with(url, options).await
 }
 
 /// A new bucket in format 1, and a handle that keeps it so.

@@ -6,6 +6,8 @@ mod conversion;
 mod copies;
 mod crashes;
 mod damage;
+mod disruptions;
+mod expiry;
 mod fixture;
 mod foreign;
 mod format_1;

@@ -86,7 +86,8 @@ async fn a_bucket_at_its_max_bytes_costs_history_first_and_then_refuses_writes()
 #[tokio::test]
 async fn a_full_foreign_bucket_keeps_its_history() {
     let (server, _) = start_foreign(|it| (it.history, it.max_bytes) = (64, 10_000)).await;
-    let scope = open(server.url()).await.cluster();
+    // NATS 2.9 can discard entries at the limit.
+    let scope = open(server.url() + "?durability=server").await.cluster();
     each(3, async |_| scope.put("k", &[1; 3000]).await).await;
     assert_fails(scope.put("k", &[2; 3000]).await, ErrorKind::Full, "is full");
     assert_eq!(state(&server, "messages"), 3);
