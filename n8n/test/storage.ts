@@ -1,4 +1,8 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { text } from 'node:stream/consumers';
 import { after, before, describe, it } from 'node:test';
 
 import type { IDataObject, NodeOperationError } from 'n8n-workflow';
@@ -83,6 +87,40 @@ describe('KV Storage', () => {
 		await assert.rejects(attempt(), /"Key" is not text/);
 		assert.deepEqual(await attempt('b'), [true, true]);
 		assert.deepEqual(await attempt('b', structuredClone(items)), [false, false]);
+	});
+
+	it('does not repeat a write whose reply was lost, but one that was never sent', async (test) => {
+		let sent = 0;
+		const lossy = createServer(async (request, response) => {
+			const Authorization = request.headers.authorization ?? '';
+			const headers = { Authorization, 'Content-Type': 'application/json' };
+			const body = await text(request);
+			await fetch(serve.credentials.url + request.url, { method: 'POST', headers, body });
+			sent++;
+			response.destroy();
+		}).listen(0, '127.0.0.1');
+		test.after(() => lossy.close());
+		await once(lossy, 'listening');
+		const losing = `http://127.0.0.1:${(lossy.address() as AddressInfo).port}`;
+		const refusing = `http://127.0.0.1:${await freePort()}`;
+
+		const tries = (operation: string, type = '', items = itemsOf({})) => {
+			return async (url = serve.credentials.url) => {
+				const execution = start('lossy', { credentials: { ...serve.credentials, url } });
+				const settings = { retryOnFail: true, type };
+				return (await execution.run(node, { operation, key: 'n' }, items, settings))[0]?.[0]?.json;
+			};
+		};
+		const increment = tries('incrementValue');
+		await assert.rejects(increment(refusing), /No answer/);
+		await assert.rejects(increment(losing), { description: /may have been applied/ });
+		await assert.rejects(increment(), { description: /may have been applied/ });
+		assert.equal(sent, 1);
+
+		const read = tries('getValue');
+		await assert.rejects(read(losing), /No answer/);
+		assert.deepEqual(await read(), { val: [1] });
+		assert.equal((await tries('incrementValue', 'kvStorageTool')(losing))?.outcome, 'unknown');
 	});
 
 	it('deletes, steps and limits', async () => {

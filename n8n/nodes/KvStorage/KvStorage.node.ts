@@ -5,12 +5,14 @@ import type {
 	INodeType,
 	INodeTypeDescription,
 } from 'n8n-workflow';
-import { NodeConnectionTypes } from 'n8n-workflow';
+import { NodeConnectionTypes, NodeOperationError } from 'n8n-workflow';
 
 import { failed, numberParameter, overlaid, textParameter } from '../shared/items';
-import { resultsSoFar } from '../shared/retries';
-import { deploymentOf, Server } from '../shared/server';
-import { KEYED, storageProperties, STORING, TIMED } from './properties';
+import { isTool, resultsSoFar } from '../shared/retries';
+import { deploymentOf, KvError, Server } from '../shared/server';
+import { KEYED, storageProperties, STORING, TIMED, WRITING } from './properties';
+
+const IN_DOUBT = 'The write is not sent again, since it may have been applied.';
 
 /** Reads and writes values, once for each item. */
 export class KvStorage implements INodeType {
@@ -32,7 +34,7 @@ export class KvStorage implements INodeType {
 
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
 		const results: INodeExecutionData[] = [];
-		const done = resultsSoFar<IDataObject>(this);
+		const done = resultsSoFar<IDataObject | NodeOperationError>(this);
 		let server: Server | undefined;
 		for (const index of this.getInputData().keys()) {
 			if (this.getExecutionCancelSignal()?.aborted) break;
@@ -40,9 +42,9 @@ export class KvStorage implements INodeType {
 				server ??= await Server.of(this);
 				const includeInput = this.getNodeParameter('includeInput', index, false);
 				const body = requestFor(this, index);
-				const json =
-					done.get(index) ?? (await server.send<IDataObject>('POST', 'tasks/kv_storage', { body }));
+				const json = done.get(index) ?? (await perform(this, server, body));
 				done.set(index, json);
+				if (json instanceof NodeOperationError) throw json;
 				// An earlier node's "val" must not pass for that of an absent key.
 				const fields = body.operation === 'getValue' ? { val: undefined, ...json } : json;
 				results.push(
@@ -54,6 +56,27 @@ export class KvStorage implements INodeType {
 		}
 		return [results];
 	}
+}
+
+/** Gives an error that "Retry On Fail" must not try to cure, and throws any other. */
+async function perform(
+	context: IExecuteFunctions,
+	server: Server,
+	body: IDataObject,
+): Promise<IDataObject | NodeOperationError> {
+	return await server
+		.send<IDataObject>('POST', 'tasks/kv_storage', { body })
+		.catch((error: unknown) => {
+			const isWrite = WRITING.includes(body.operation as string);
+			if (!(isWrite && error instanceof KvError && error.isInDoubt)) throw error;
+			const node = context.getNode();
+			const description = `${error.description ?? ''} ${IN_DOUBT}`.trim();
+			// A tool's second try looks like a new call, so its first must not look like a failure.
+			if (isTool(context) && node.retryOnFail) {
+				return { outcome: 'unknown', message: `${error.message}. ${description}` };
+			}
+			return new NodeOperationError(node, error.message, { description });
+		});
 }
 
 /** The parameters that the editor shows for the item's operation, as the server names them. */

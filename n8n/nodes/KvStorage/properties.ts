@@ -6,6 +6,8 @@ export const STORING = ['setValue', 'setIfAbsent'];
 export const TIMED = [...STORING, 'incrementValue'];
 /** The operations that take a key. */
 export const KEYED = [...TIMED, 'getValue', 'deleteValue', 'rateLimit'];
+/** The operations that change something. */
+export const WRITING = KEYED.filter((operation) => operation !== 'getValue');
 
 const SCOPED = [...KEYED, 'listAllKeyValues', 'listAllScopeKeys'];
 

@@ -9,10 +9,14 @@ const runs = new WeakMap<object, Map<number, unknown>>();
  */
 export function resultsSoFar<Result>(context: IExecuteFunctions): Map<number, Result> {
 	const [first] = context.getInputData();
-	const { retryOnFail, type } = context.getNode();
 	// Each call of a tool is new, whatever its input is.
-	if (!first || !retryOnFail || type.endsWith('Tool')) return new Map();
+	if (!first || !context.getNode().retryOnFail || isTool(context)) return new Map();
 	const results = runs.get(first) ?? new Map<number, unknown>();
 	runs.set(first, results);
 	return results as Map<number, Result>;
+}
+
+/** Whether an AI agent calls the node. */
+export function isTool(context: IExecuteFunctions): boolean {
+	return context.getNode().type.endsWith('Tool');
 }

@@ -38,6 +38,9 @@ const ADVICE: Record<string, string> = {
 
 const PASSING = ['unreachable', 'unavailable', 'outcome_unknown', 'full', 'superseded'];
 
+/** Failures to connect, after which nothing was sent. */
+const UNSENT = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN'];
+
 /** A request that `kv serve` refused or never answered. */
 export class KvError extends NodeOperationError {
 	constructor(
@@ -46,6 +49,8 @@ export class KvError extends NodeOperationError {
 		readonly kind: string,
 		message: string,
 		detail?: string,
+		/** Whether the request may have been carried out all the same. */
+		readonly isInDoubt = kind === 'outcome_unknown',
 	) {
 		super(node, message, { description: [ADVICE[kind], detail].join(' ').trim() || undefined });
 	}
@@ -115,7 +120,8 @@ export class Server {
 			.httpRequest(options)
 			.catch((error: unknown) => {
 				// Only its text is kept: the error itself holds the request, token included.
-				throw this.unreachable(`No answer from kv serve at ${this.origin}`, messageOf(error));
+				const message = `No answer from kv serve at ${this.origin}`;
+				throw this.unreachable(message, messageOf(error), !wasUnsent(error));
 			})) as { statusCode: number; body?: { error?: { kind?: string; message?: string } } };
 
 		// A reply that was held back has status 200 even if it ends in an error.
@@ -127,12 +133,18 @@ export class Server {
 		throw this.unreachable(
 			`The answer from ${this.origin} is not from kv serve`,
 			`HTTP ${statusCode}`,
+			statusCode < 300 || statusCode >= 500,
 		);
 	}
 
-	private unreachable(message: string, cause: string): KvError {
-		return new KvError(this.context.getNode(), 'unreachable', message, `(${cause})`);
+	private unreachable(message: string, cause: string, isInDoubt: boolean): KvError {
+		return new KvError(this.context.getNode(), 'unreachable', message, `(${cause})`, isInDoubt);
 	}
+}
+
+function wasUnsent(error: unknown): boolean {
+	const { code, cause } = (error ?? {}) as { code?: string; cause?: { code?: string } };
+	return UNSENT.includes(code ?? cause?.code ?? '');
 }
 
 /** The name of this n8n deployment in the store. It is the same on every worker. */
