@@ -3,6 +3,7 @@ import { after, before, describe, it } from 'node:test';
 
 import type {
 	IDataObject,
+	IExecuteData,
 	IExecuteFunctions,
 	INodeExecutionData,
 	IRunExecutionData,
@@ -34,6 +35,23 @@ const record = (resultData: object, stack: object[] = [], waitTill?: Date) =>
 		executionData: { nodeExecutionStack: stack },
 		waitTill,
 	}) as unknown as IRunExecutionData;
+
+/** Queues nodes, each of which has its name for a type. */
+const queue = (execution: Execution, ...names: string[]) =>
+	execution.stack.push(
+		...names.map((name) => ({ node: { name, type: `kv.${name}` } }) as IExecuteData),
+	);
+
+/** Like n8n's engine, gives the name of the next node to run that is not the guard's. */
+async function nextNode(execution: Execution): Promise<string | undefined> {
+	const entry = execution.stack.shift();
+	if (!entry) return undefined;
+	if (execution.live.startData?.runNodeFilter?.includes(entry.node.name) ?? true) {
+		if (!entry.metadata) return entry.node.name;
+		assert.equal(await execution.run(check, {}, undefined, entry.node, entry.metadata), null);
+	}
+	return await nextNode(execution);
+}
 
 describe('the lock nodes', { concurrency: true }, () => {
 	let serve: Serve;
@@ -232,6 +250,81 @@ describe('the lock nodes', { concurrency: true }, () => {
 		await execution.run(keepAlive, { ttl: HOUR });
 		execution.record = record({});
 		await serve.freed('parked');
+	});
+
+	/** Waits until the guard no longer lets a node start unasked. */
+	const doubted = (execution: Execution) =>
+		until('a doubt', () => {
+			queue(execution, 'Probe');
+			const entry = execution.stack.shift();
+			execution.stack.length = 0;
+			return entry?.node.name !== 'Probe';
+		});
+
+	it('stop an execution that has lost its lock, but for what Keep Alive has told', async () => {
+		const execution = start('lost');
+		await execution.run(check, { ttl: 3 });
+		await serve.kv('lock', 'break', 'lost');
+		await doubted(execution);
+		queue(execution, 'Sibling');
+		await assert.rejects(nextNode(execution), /"executions:lost" was lost/);
+
+		queue(execution, 'concurrencyLockKeepAlive');
+		execution.stack.reverse();
+		assert.equal(await nextNode(execution), 'concurrencyLockKeepAlive');
+		assert.deepEqual(await counts(execution.run(keepAlive)), [0, 1, 0]);
+		queue(execution, 'On Expired');
+		execution.stack.reverse();
+		assert.equal(await nextNode(execution), 'On Expired');
+		await assert.rejects(nextNode(execution), /was lost/);
+		await execution.run(keepAlive, { ignoreExpired: true });
+		assert.equal(await nextNode(execution), 'Sibling');
+	});
+
+	it('stop an execution that cannot renew its lock', async (test) => {
+		const own = await Serve.start();
+		test.after(() => own.kill());
+		const execution = start('outage', { credentials: own.credentials });
+		await execution.run(check, { ttl: 2 });
+		await own.kill();
+		await doubted(execution);
+		queue(execution, 'Next');
+		await assert.rejects(nextNode(execution), /could not be renewed: No answer/);
+	});
+
+	it('do not take a release by an execution that was given the lease for a loss', async () => {
+		const parent = start('proxy');
+		const [idle] = await parent.run(check);
+		await start('child').run(release, { lease: idle?.[0]?.json.lease });
+		queue(parent, 'Next');
+		assert.equal(await nextNode(parent), 'Next');
+	});
+
+	it('confirm the lock after a park, and take over its release', async () => {
+		for (const name of ['resumed-held', 'resumed-lost']) {
+			const first = start(name);
+			await first.run(check, { ttl: HOUR });
+			queue(first, 'Wait', 'Next');
+			const resumed = await first.continued('resumed');
+			started.push(resumed);
+			if (name === 'resumed-lost') await serve.kv('lock', 'break', name);
+			assert.equal(await nextNode(resumed), 'Wait');
+			if (name === 'resumed-lost') await assert.rejects(nextNode(resumed), /was lost/);
+			else assert.equal(await nextNode(resumed), 'Next');
+			await resumed.finish();
+			assert.equal((await serve.lock(name)).held, false);
+		}
+	});
+
+	it('refuse the retry of an execution that failed with a lock, and no other', async () => {
+		const failed = start('retry');
+		await failed.run(check);
+		queue(failed, 'Failed');
+		const retry = await failed.continued('retried');
+		await assert.rejects(nextNode(retry), /ended with the execution that is retried/);
+		assert.deepEqual(await counts(retry.run(keepAlive)), [0, 1, 0]);
+		await failed.run(release);
+		assert.equal(await nextNode(await failed.continued('retried')), 'Failed');
 	});
 
 	it('read the end of an execution from its record', () => {

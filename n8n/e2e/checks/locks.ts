@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import type { INodeParameters } from 'n8n-workflow';
 
 import { until } from '../../test/support/process';
-import { mostAtOnce, outputOf } from '../api';
+import { mostAtOnce, outputOf, type Run } from '../api';
 import { atOnce, type Bench, type Checks } from '../bench';
 import { chain, Gate, ours, stock, webhook } from '../workflows';
 
@@ -13,6 +13,7 @@ const SHORT_TTL = 6;
 const LONG_TTL = 3600;
 
 const park = () => stock('Park', 'wait', 1.1, { resume: 'webhook' });
+const next = () => stock('Next', 'noOp', 1, {});
 const check = (parameters: INodeParameters) => ours('Check', 'concurrencyLockCheck', parameters);
 
 /** Starts an execution that holds the lock in a step which lasts until it is answered. */
@@ -48,7 +49,13 @@ async function holdParked(
 		assert.ok((await fetch(resumeUrl)).ok);
 		return await gate.next();
 	};
-	return { id, resume };
+	return { id, resume, resumeUrl };
+}
+
+function assertStopped(run: Run | undefined, cause: RegExp, before = 'Next'): void {
+	assert.equal(run?.status, 'error');
+	assert.match(run.data.resultData.error?.message ?? '', cause);
+	assert.equal(outputOf(run, before), undefined);
 }
 
 /** The life of a lock, with its defaults but for the TTL. */
@@ -126,24 +133,99 @@ export const locks: Checks = {
 		}
 	},
 
-	'lock: after a cancellation past a parked Wait it is left to expire': async (bench) => {
+	'lock: after a cancellation at a parked Wait it is left to expire': async (bench) => {
 		const { api, serve } = bench;
-		for (const resumes of [false, true]) {
-			const { id, resume } = await holdParked(bench, `cancel-${resumes}`, SHORT_TTL);
-			const visitor = resumes ? await resume() : undefined;
-			await api.rest('POST', `executions/${(await api.executions(id))[0]?.id}/stop`);
+		const { id } = await holdParked(bench, 'cancel-parked', SHORT_TTL);
+		await api.rest('POST', `executions/${(await api.executions(id))[0]?.id}/stop`);
+		await serve.freed(id);
+		const key = `held.${id.length}.${id}`;
+		const scope = 'namespace:kv.lock.executions';
+		const history = await serve.kv('history', key, '--scope', scope, '--json');
+		assert.doesNotMatch(history, /"kind":"deleted"/);
+		assert.match(history, /"kind":"added"/);
+	},
+
+	'lock: after a cancellation past a parked Wait it is kept while the node runs': async (bench) => {
+		const { api, serve } = bench;
+		const { id, resume } = await holdParked(bench, 'cancel-resumed', SHORT_TTL);
+		const visitor = await resume();
+		await api.rest('POST', `executions/${visitor.executionId}/stop`);
+		await serve.renewed(id, 2 * SHORT_TTL);
+		visitor.answer();
+		await serve.freed(id);
+	},
+
+	'lock: a loss stops the next node, unless that is a Keep Alive': async ({ api, serve }) => {
+		const careless = { ...next(), onError: 'continueRegularOutput' as const };
+		const runs = [];
+		for (const last of [careless, ours('Next', 'concurrencyLockKeepAlive')]) {
+			const [gate, name] = [await Gate.open(), `lost-${randomUUID()}`];
+			const first = { ...check({ ttl: SHORT_TTL }), onError: careless.onError };
+			const id = await api.publish(chain(name, webhook(name), first, gate.step('Slow'), last));
+			await api.call(name);
+			const visitor = await gate.next();
+			await serve.kv('lock', 'break', id);
+			// The next holder's lock runs out later than the broken one would have.
+			await serve.kv('lock', 'check', id, '--ttl', `${SHORT_TTL}s`);
 			await serve.freed(id);
-			const key = `held.${id.length}.${id}`;
-			const history = await serve.kv(
-				'history',
-				key,
-				'--scope',
-				'namespace:kv.lock.executions',
-				'--json',
-			);
-			assert.doesNotMatch(history, /"kind":"deleted"/);
-			assert.match(history, /"kind":"added"/);
-			visitor?.answer();
+			visitor.answer();
+			runs.push(...(await api.finished(id, 1)));
+		}
+		assertStopped(runs[0], /was lost/);
+		assert.equal(runs[1] && outputOf(runs[1], 'Next')?.lockState, 'expired');
+	},
+
+	'lock: a parked execution whose worker is killed goes on only with it': async (bench) => {
+		const { api, n8n, serve } = bench;
+		const held = await holdParked(bench, 'orphan-held', LONG_TTL, next());
+		const lost = await holdParked(bench, 'orphan-lost', SHORT_TTL, next());
+		await n8n.killWorkers();
+		await Promise.all([serve.freed(lost.id), n8n.startWorkers()]);
+
+		assert.ok((await fetch(lost.resumeUrl)).ok);
+		assertStopped((await api.finished(lost.id, 1))[0], /was lost/, 'After');
+		(await held.resume()).answer();
+		await serve.freed(held.id);
+		const [run] = await api.finished(held.id, 1);
+		assert.equal(run?.status, 'success');
+		const tasks = Object.values(run.data.resultData.runData).map(({ length }) => length);
+		assert.deepEqual(tasks, Array(6).fill(1));
+	},
+
+	'lock: a parked sub-workflow and a timed Wait resume with their items': async (bench) => {
+		const { api, serve } = bench;
+		const gate = await Gate.open();
+		const called = stock('Called', 'executeWorkflowTrigger', 1.1, { inputSource: 'passthrough' });
+		// n8n parks only for more than 65 seconds.
+		const timed = stock('Park', 'wait', 1.1, { amount: 66, unit: 'seconds' });
+		const count = ours('Count', 'kvStorage', { operation: 'incrementValue', key: 'n' });
+		const own = check({ ttl: LONG_TTL });
+		const child = await api.publish(chain('child', called, own, timed, count));
+		const workflowId = { __rl: true, mode: 'id', value: child };
+		const call = stock('Call', 'executeWorkflow', 1.2, { workflowId });
+		const id = await api.publish(chain('parent', webhook('parent'), own, call, gate.step('After')));
+		await api.call('parent');
+		const visitor = await gate.next();
+		assert.ok((await serve.lock(id)).held);
+		visitor.answer();
+		const [run] = await api.finished(id, 1);
+		assert.deepEqual(run && outputOf(run, 'Call'), { val: [1] });
+		for (const name of [child, id]) await serve.freed(name);
+	},
+
+	'lock: a retry does not run the failed node without it': async (bench) => {
+		const { api } = bench;
+		const parked = await holdParked(bench, 'retried-parked', LONG_TTL);
+		const resumed = { id: parked.id, visitor: await parked.resume(), node: 'After' };
+		const plain = { ...(await hold(bench, 'retried', LONG_TTL)), node: 'Slow' };
+		for (const { id, visitor, node } of [resumed, plain]) {
+			visitor.answer(500);
+			await api.finished(id, 1);
+			for (const [index, loadWorkflow] of [false, true].entries()) {
+				const last = (await api.executions(id)).at(-1);
+				await api.rest('POST', `executions/${last?.id}/retry`, { loadWorkflow });
+				assertStopped((await api.finished(id, index + 2)).at(-1), /is retried/, node);
+			}
 		}
 	},
 
@@ -171,7 +253,6 @@ export const locks: Checks = {
 	},
 
 	'lock: an unreachable store never leads to Idle': async ({ api, serve }) => {
-		const next = stock('Next', 'noOp', 1, {});
 		const ids = [];
 		await serve.kill();
 		for (const onError of [
@@ -180,7 +261,7 @@ export const locks: Checks = {
 			'continueErrorOutput',
 		] as const) {
 			const careless = { ...check({}), onError, alwaysOutputData: true };
-			ids.push(await api.publish(chain(onError, webhook(onError), careless, next)));
+			ids.push(await api.publish(chain(onError, webhook(onError), careless, next())));
 			await api.call(onError);
 		}
 		const runs = (await Promise.all(ids.map((id) => api.finished(id, 1)))).flat();

@@ -8,7 +8,8 @@ import { NodeConnectionTypes } from 'n8n-workflow';
 
 import { numberParameter } from '../shared/items';
 import { resultsSoFar } from '../shared/retries';
-import { keep, release } from './keeper';
+import { guard, isVisit, visit } from './guard';
+import { keep, release, stopwatch } from './keeper';
 import type { Lock } from './lock';
 import { nameProperties, ttlProperty } from './properties';
 import { ignoreAlwaysOutputData, lastUpdate, routeByLock, type Verdict } from './routing';
@@ -64,7 +65,8 @@ export class ConcurrencyLockCheck implements INodeType {
 				name: 'autoRenew',
 				type: 'boolean',
 				default: true,
-				description: 'Whether the lock stays taken for as long as the execution runs or waits',
+				description:
+					'Whether the lock stays taken for as long as the execution runs or waits. If it is lost all the same, the execution fails before its next node.',
 			},
 			{
 				displayName: 'Release Automatically',
@@ -84,8 +86,12 @@ export class ConcurrencyLockCheck implements INodeType {
 		],
 	};
 
-	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
+	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][] | null> {
 		ignoreAlwaysOutputData(this);
+		if (isVisit(this)) {
+			await visit(this);
+			return null;
+		}
 		const check = new Check(this);
 		return await routeByLock(this, 2, (lock, index) => check.take(lock, index)).catch(
 			async (error: unknown) => {
@@ -112,6 +118,7 @@ class Check {
 			limit: numberParameter(context, 'limit', 'Holders at Once', index),
 			autoRenew: flag('autoRenew'),
 			autoRelease: flag('autoRelease'),
+			takenBy: lock.taker,
 		};
 		if (context.getMode() === 'manual' && flag('ignoreInTestMode')) {
 			lock.grants.push({ ...terms, lease: null });
@@ -122,14 +129,19 @@ class Check {
 		// The wait is the node's, however many locks its items name.
 		const allowed = numberParameter(context, 'waitSeconds', 'Wait', index);
 		const wait = Math.max(Math.round(allowed * 1000 - (Date.now() - this.startedAt)), 0) / 1000;
+		const age = stopwatch();
 		const { lease, token, owner, reason, last_update } = await lock.acquire(terms, wait);
 		if (!lease) {
 			const since = lastUpdate(context, last_update ? new Date(last_update) : undefined);
 			return { output: RUNNING, fields: { lastUpdate: since, lockHolder: reason ?? owner } };
 		}
 		const grant = { ...terms, lease };
+		// This grant takes the place of one whose loss the workflow has handled.
+		for (const old of lock.grants) old.unaware &&= [];
 		lock.grants.push(grant);
-		keep(lock, grant);
+		// After a wait, the TTL started with the reply.
+		keep(lock, grant, wait > 0 ? stopwatch() : age);
+		if (grant.autoRenew) guard(context);
 		this.taken.push({ lock, lease });
 		return {
 			output: IDLE,

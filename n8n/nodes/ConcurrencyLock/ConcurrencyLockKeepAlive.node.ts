@@ -7,12 +7,14 @@ import type {
 import { NodeConnectionTypes } from 'n8n-workflow';
 
 import { numberParameter } from '../shared/items';
-import { keep } from './keeper';
-import type { Lock } from './lock';
+import { keep, stopwatch } from './keeper';
+import type { Grant, Lock } from './lock';
 import { leaseProperty, nameProperties, ttlProperty } from './properties';
 import { ignoreAlwaysOutputData, lastUpdate, routeByLock } from './routing';
 
 const OUTPUTS = { renewed: 0, bypassed: 0, expired: 1, taken: 2 };
+
+const BY_HAND = { lease: null, limit: 1, autoRenew: false, autoRelease: false };
 
 /** Renews a lock, and tells whether this execution still holds it. */
 export class ConcurrencyLockKeepAlive implements INodeType {
@@ -49,7 +51,9 @@ export class ConcurrencyLockKeepAlive implements INodeType {
 	async execute(this: IExecuteFunctions): Promise<INodeExecutionData[][]> {
 		ignoreAlwaysOutputData(this);
 		return await routeByLock(this, 3, async (lock, index) => {
+			const grant = lock.report();
 			const outcome = await renew(lock, index);
+			if (outcome.state === 'renewed') delete grant?.unaware;
 			const fields = { lastUpdate: lastUpdate(this), lockState: outcome.state, ...outcome.fields };
 			return { output: OUTPUTS[outcome.state], fields };
 		});
@@ -70,13 +74,17 @@ async function renew(
 	if (known?.lease === null) return { state: 'bypassed', fields: { testMode: true } };
 
 	// Like the originals, it needs no check before it. Such a lock lasts for its TTL.
-	const grant = known ?? { lease: null, ttl, limit: 1, autoRenew: false, autoRelease: false };
-	const state = grant.lease === null ? 'expired' : await lock.renew(grant.lease, ttl);
+	const grant: Grant = known ?? { ...BY_HAND, ttl, takenBy: lock.taker };
+	const age = stopwatch();
+	// The execution that a retry copies may be about to release its lease.
+	const own = lock.isOwn(grant) || !grant.autoRenew ? grant.lease : null;
+	const state = own === null ? 'expired' : await lock.renew(own, ttl);
 	let fields;
 	if (state === 'expired' && mayTake) {
 		const { lease, token } = await lock.acquire({ ...grant, ttl });
 		if (!lease) return { state: 'taken' };
 		grant.lease = lease;
+		grant.takenBy.execution = context.getExecutionId();
 		if (!known) lock.grants.push(grant);
 		fields = { lease, fencingToken: token };
 	} else if (state !== 'renewed') {
@@ -84,6 +92,6 @@ async function renew(
 	}
 	// This may be another worker than the one that took the lock, which may be gone.
 	grant.ttl = ttl;
-	keep(lock, grant);
+	keep(lock, grant, age);
 	return { state: 'renewed', fields };
 }

@@ -6,15 +6,32 @@ import { ExecutionWatch } from './progress';
 
 const LONGEST_ROUND_MS = 1000;
 
+/** The part of a TTL for which a renewal is trusted. The rest allows for clocks that differ. */
+const TRUSTED = 0.9;
+
 /** The keepers of this process, by lease. */
 const keepers = new Map<string, Keeper>();
 
-/** Renews and releases a grant in the background, as far as the grant asks for that. */
-export function keep(lock: Lock, grant: Grant): void {
+/** Gives the milliseconds since now. Only the wall clock counts time spent suspended. */
+export function stopwatch(): () => number {
+	const [steady, wall] = [performance.now(), Date.now()];
+	return () => Math.max(performance.now() - steady, Date.now() - wall);
+}
+
+/**
+ * Renews and releases a grant in the background, as far as the grant asks for that. `age` runs from
+ * the start of its TTL.
+ */
+export function keep(lock: Lock, grant: Grant, age: () => number): void {
 	if (grant.lease === null || !(grant.autoRenew || grant.autoRelease)) return;
-	const keeper = new Keeper(lock, grant, grant.lease);
+	const keeper = new Keeper(lock, grant, grant.lease, age);
 	keepers.set(grant.lease, keeper);
 	void keeper.run();
+}
+
+/** Whether a keeper has renewed this very grant so lately that it cannot have expired. */
+export function isKept(grant: Grant): boolean {
+	return grant.lease !== null && (keepers.get(grant.lease)?.vouchesFor(grant) ?? false);
 }
 
 /** Releases a lease now. A keeper on another worker notices by itself. */
@@ -29,8 +46,6 @@ class Keeper {
 
 	private readonly ttlMs: number;
 
-	private renewedAt = performance.now();
-
 	private hasWarned = false;
 
 	private hasEnded = false;
@@ -39,8 +54,10 @@ class Keeper {
 		private readonly lock: Lock,
 		private readonly grant: Grant,
 		private readonly lease: string,
+		private age: () => number,
 	) {
-		this.ttlMs = grant.ttl * 1000;
+		grant.shortestTtl = Math.min(grant.ttl, grant.shortestTtl ?? Infinity);
+		this.ttlMs = grant.shortestTtl * 1000;
 		this.execution = ExecutionWatch.of(lock.context);
 		this.execution.onEnd(() => this.attempt(() => this.finish()));
 	}
@@ -50,12 +67,12 @@ class Keeper {
 		await Promise.all([this.repeat(() => this.renew()), this.repeat(() => this.follow())]);
 	}
 
-	private get isInCharge(): boolean {
-		return keepers.get(this.lease) === this;
+	vouchesFor(grant: Grant): boolean {
+		return grant === this.grant && this.age() < this.ttlMs * TRUSTED;
 	}
 
-	private get ageMs(): number {
-		return performance.now() - this.renewedAt;
+	private get isInCharge(): boolean {
+		return keepers.get(this.lease) === this;
 	}
 
 	private stop(): void {
@@ -78,12 +95,12 @@ class Keeper {
 	}
 
 	private async renew(): Promise<void> {
-		if (this.hasEnded && this.ageMs >= this.ttlMs) return this.stop();
-		if (!this.grant.autoRenew || this.hasEnded || this.ageMs < this.ttlMs / 3) return;
-		const sentAt = performance.now();
+		if (this.hasEnded && this.age() >= this.grant.ttl * 1000) return this.stop();
+		if (!this.grant.autoRenew || this.hasEnded || this.age() < this.ttlMs / 3) return;
+		const age = stopwatch();
 		const state = await this.lock.renew(this.lease, this.grant.ttl);
 		this.hasWarned = false;
-		this.renewedAt = sentAt;
+		this.age = age;
 		if (state === 'renewed' || !this.isInCharge || this.hasEnded) return;
 		this.warn(`is no longer held (${state}): it was lost, or released on another worker`);
 		this.stop();

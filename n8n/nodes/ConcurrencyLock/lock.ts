@@ -1,7 +1,19 @@
+import { createHash } from 'node:crypto';
+
 import type { IExecuteFunctions } from 'n8n-workflow';
 
 import { textParameter } from '../shared/items';
 import type { Server } from '../shared/server';
+import type { Engine } from './progress';
+
+/** Has a key for each lease that was released by a node that was given it. */
+const RELEASED = { scope: 'namespace:kv.n8n.released' };
+
+/** What names a lock. */
+export interface LockName {
+	namespace: string;
+	name: string;
+}
 
 /** How an execution holds a lock. It is saved with the execution, and so moves between workers. */
 export interface Grant {
@@ -11,6 +23,22 @@ export interface Grant {
 	limit: number;
 	autoRenew: boolean;
 	autoRelease: boolean;
+	/** A retry has a copy of the grant, and another execution ID. */
+	takenBy: LockName & { node: string; execution: string };
+	/** The worker that had the execution before it parked may go on renewing with an earlier TTL. */
+	shortestTtl?: number;
+	/** Once a node's output has told of a loss: the nodes that were queued, and so were not told. */
+	unaware?: string[];
+}
+
+function grantsByLock(context: IExecuteFunctions): Record<string, Grant[]> {
+	const flow = context.getContext('flow') as { kvLocks?: Record<string, Grant[]> };
+	return (flow.kvLocks ??= {});
+}
+
+/** The execution's grants of all locks. */
+export function grantsOf(context: IExecuteFunctions): Grant[] {
+	return Object.values(grantsByLock(context)).flat();
 }
 
 /** The server's answer to a request for a lock. */
@@ -35,16 +63,24 @@ export class Lock {
 	/** Equal for the same lock, and different for any other. */
 	readonly identity: string;
 
-	/** The lock that the node's parameters name for the item at `index`. */
 	constructor(
-		readonly context: IExecuteFunctions,
+		readonly context: IExecuteFunctions & Engine,
 		private readonly server: Server,
-		index: number,
+		{ namespace, name }: LockName,
+		givenLease = '',
 	) {
-		this.namespace = textParameter(context, 'namespace', 'Namespace', index);
-		this.name = textParameter(context, 'workflowId', 'Lock Name', index);
-		this.givenLease = textParameter(context, 'lease', 'Lease', index).trim();
-		this.identity = JSON.stringify([server.address, this.namespace, this.name]);
+		this.namespace = namespace;
+		this.name = name;
+		this.givenLease = givenLease;
+		this.identity = JSON.stringify([server.address, namespace, name]);
+	}
+
+	/** The lock that the node's parameters name for the item at `index`. */
+	static forItem(context: IExecuteFunctions, server: Server, index: number): Lock {
+		const namespace = textParameter(context, 'namespace', 'Namespace', index);
+		const name = textParameter(context, 'workflowId', 'Lock Name', index);
+		const lease = textParameter(context, 'lease', 'Lease', index).trim();
+		return new Lock(context, server, { namespace, name }, lease);
 	}
 
 	/** The name for people. Two locks can share it, since either part may have a colon. */
@@ -54,12 +90,33 @@ export class Lock {
 
 	/** This execution's grants of the lock, oldest first. Changes to the list are kept. */
 	get grants(): Grant[] {
-		const flow = this.context.getContext('flow') as { kvLocks?: Record<string, Grant[]> };
-		return ((flow.kvLocks ??= {})[this.identity] ??= []);
+		return (grantsByLock(this.context)[this.identity] ??= []);
+	}
+
+	/** For a grant that this node takes. */
+	get taker(): Grant['takenBy'] {
+		const { context, namespace, name } = this;
+		return { namespace, name, node: context.getNode().name, execution: context.getExecutionId() };
+	}
+
+	/** Whether this execution took the grant, and not the one that it retries. */
+	isOwn(grant: Grant): boolean {
+		return grant.takenBy.execution === this.context.getExecutionId();
+	}
+
+	/** Lets what follows this node run without the lock, since its output tells how that stands. */
+	report(): Grant | undefined {
+		const { context, givenLease } = this;
+		const grant = givenLease
+			? grantsOf(context).find(({ lease }) => lease === givenLease)
+			: this.grants.at(-1);
+		const queued = context.runExecutionData?.executionData?.nodeExecutionStack ?? [];
+		if (grant) grant.unaware = queued.map(({ node }) => node.name);
+		return grant;
 	}
 
 	/** Asks for the lock, in its queue for up to `wait` seconds. */
-	async acquire({ ttl, limit }: Omit<Grant, 'lease'>, wait = 0): Promise<Acquisition> {
+	async acquire({ ttl, limit }: Pick<Grant, 'ttl' | 'limit'>, wait = 0): Promise<Acquisition> {
 		const { context, namespace, name } = this;
 		const owner = `n8n workflow ${context.getWorkflow().id} execution ${context.getExecutionId()}`;
 		return await this.server.send<Acquisition>('POST', 'locks/acquire', {
@@ -80,6 +137,20 @@ export class Lock {
 		return await this.change('release', { lease });
 	}
 
+	/** Tells the execution that took a lease, on whichever worker, that its end is no loss. */
+	async noteReleaseByProxy(lease: string): Promise<void> {
+		const body = { writes: [{ op: 'put', key: digest(lease), value: '', ttl: '24h' }] };
+		await this.server.send('POST', 'txn', { query: RELEASED, body });
+	}
+
+	/** Whether a node that was given the lease has released it within the last day. */
+	async wasReleasedByProxy(lease: string): Promise<boolean> {
+		const query = { ...RELEASED, prefix: digest(lease) };
+		return (
+			(await this.server.send<{ items: unknown[] }>('GET', 'keys', { query })).items.length > 0
+		);
+	}
+
 	/** Whether anyone holds the lock. */
 	async isHeld(): Promise<boolean> {
 		const query = { namespace: this.namespace, name: this.name };
@@ -89,4 +160,8 @@ export class Lock {
 	private async change<State>(action: string, body: object): Promise<State> {
 		return (await this.server.send<{ state: State }>('POST', `locks/${action}`, { body })).state;
 	}
+}
+
+function digest(lease: string): string {
+	return createHash('sha256').update(lease).digest('hex');
 }

@@ -1,12 +1,19 @@
-import type { IConnections, IExecuteFunctions, IRunExecutionData, ISourceData } from 'n8n-workflow';
+import type {
+	IConnections,
+	IExecuteFunctions,
+	INodes,
+	IRunExecutionData,
+	ISourceData,
+} from 'n8n-workflow';
 
 /** `unknown`: the execution is over, but one of its nodes may still be running out of sight. */
 export type Progress = 'running' | 'ended' | 'unknown';
 
-/** Fields of n8n's execution context that its interface leaves out. Either may go away. */
-interface Engine {
+/** Fields of n8n's execution context that its interface leaves out. Any may go away. */
+export interface Engine {
 	runExecutionData?: IRunExecutionData;
-	workflow?: { connectionsBySourceNode: IConnections };
+	workflow?: { connectionsBySourceNode: IConnections; nodes: INodes };
+	additionalData?: { hooks?: { handlers?: Partial<Record<string, Array<() => unknown>>> } };
 }
 
 /** n8n can mark an execution as crashed without touching its data, which then never shows an end. */

@@ -32,7 +32,7 @@ export async function routeByLock(
 	let server: Server | undefined;
 	for (const index of context.getInputData().keys()) {
 		try {
-			const lock = new Lock(context, (server ??= await Server.of(context)), index);
+			const lock = Lock.forItem(context, (server ??= await Server.of(context)), index);
 			const key = lock.identity + lock.givenLease;
 			const group = groups.get(key);
 			if (group) group.indexes.push(index);

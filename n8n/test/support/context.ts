@@ -1,6 +1,7 @@
 // As much of n8n as the nodes call. `cargo xtask n8n` tries the same nodes in the real one.
 import type {
 	IDataObject,
+	IExecuteData,
 	IExecuteFunctions,
 	IHttpRequestOptions,
 	INode,
@@ -79,10 +80,13 @@ let executions = 0;
 
 /** One execution, in which nodes run one after the other. */
 export class Execution {
-	readonly id = String(++executions);
+	id = String(++executions);
 
 	/** The engine's own state. */
-	readonly live = { resultData: { runData: {} } } as IRunExecutionData;
+	live = {
+		resultData: { runData: {} },
+		executionData: { contextData: { flow: {} }, nodeExecutionStack: [] },
+	} as unknown as IRunExecutionData;
 
 	/** What n8n's database has. */
 	record?: IRunExecutionData;
@@ -91,19 +95,39 @@ export class Execution {
 
 	connections = {};
 
-	private readonly flow = {};
+	private readonly handlers = {
+		nodeExecuteAfter: [] as Array<() => unknown>,
+		workflowExecuteAfter: [] as Array<() => unknown>,
+	};
 
 	private readonly cancellation = new AbortController();
 
-	private readonly finishHandlers: Array<() => unknown> = [];
-
 	constructor(private readonly where: Surroundings) {}
+
+	/** The nodes that are to run. */
+	get stack(): IExecuteData[] {
+		return this.live.executionData?.nodeExecutionStack ?? [];
+	}
+
+	/** Another run from this one's saved data, as after a Wait or in a retry. */
+	async continued(how: 'resumed' | 'retried'): Promise<Execution> {
+		if (how === 'resumed') this.live.waitTill = new Date();
+		// The last handlers are those of `onExecutionFinish`, which come after the save.
+		await this.handlers.workflowExecuteAfter[0]?.();
+		const next = new Execution(this.where);
+		this.record = structuredClone(this.live);
+		next.live = { ...structuredClone(this.live), waitTill: undefined };
+		if (how === 'resumed') next.id = this.id;
+		if (how === 'resumed' && next.stack[0]) next.stack[0].node.disabled = true;
+		return next;
+	}
 
 	async run(
 		type: INodeType,
 		given: Parameters = {},
 		items: INodeExecutionData[] = [{ json: {} }],
 		settings: Partial<INode> = {},
+		metadata?: IExecuteData['metadata'],
 	): Promise<INodeExecutionData[][]> {
 		const common = commonContext(type, given, this.where);
 		const expressions = new Map<unknown, string>([
@@ -113,7 +137,8 @@ export class Execution {
 		const context = {
 			...common,
 			runExecutionData: this.live,
-			workflow: { connectionsBySourceNode: this.connections },
+			workflow: { connectionsBySourceNode: this.connections, nodes: {} },
+			additionalData: { hooks: { handlers: this.handlers } },
 			getNode: () => ({ ...common.getNode(), ...settings }),
 			getNodeParameter: (name: string, index: number, fallback: unknown) => {
 				const value = name in common.parameters ? common.parameters[name] : fallback;
@@ -121,16 +146,17 @@ export class Execution {
 					? value(items[index]?.json)
 					: (expressions.get(value) ?? value);
 			},
-			getExecuteData: () => ({ node: settings }),
+			getExecuteData: () => ({ node: settings, metadata }),
 			getInputData: () => items,
-			getContext: () => this.flow,
+			getContext: () => this.live.executionData?.contextData.flow,
 			getExecutionId: () => this.id,
 			getExecutionDataById: () => {
 				this.recordReads++;
 				return Promise.resolve(this.record);
 			},
 			getExecutionCancelSignal: () => this.cancellation.signal,
-			onExecutionFinish: (handler: () => unknown) => this.finishHandlers.push(handler),
+			onExecutionFinish: (handler: () => unknown) =>
+				this.handlers.workflowExecuteAfter.push(handler),
 			continueOnFail: () => settings.continueOnFail ?? false,
 		};
 		return (await type.execute?.call(
@@ -139,7 +165,7 @@ export class Execution {
 	}
 
 	async finish(): Promise<void> {
-		for (const handler of this.finishHandlers) await handler();
+		for (const handler of this.handlers.workflowExecuteAfter) await handler();
 	}
 
 	async cancel(): Promise<void> {
