@@ -85,7 +85,12 @@ impl fmt::Display for Cursor {
         // The count makes text that was cut short at a dot an error.
         write!(f, "{VERSION}.{}", self.0.len())?;
         for at in self.positions() {
-            write!(f, ".{}-{:x}-{:x}", at.epoch(), at.sequence(), at.step())?;
+            write!(f, ".{}-{:x}-", at.epoch(), at.sequence())?;
+            match at.step() {
+                step @ ..=0xff => write!(f, "{step:x}")?,
+                // A fixed width, so that no start of it reads as another step.
+                step => write!(f, "x{step:016x}")?,
+            }
         }
         Ok(())
     }
@@ -119,10 +124,14 @@ fn parse(text: &str) -> Option<Cursor> {
 fn parse_position(text: &str) -> Option<Position> {
     let (epoch, rest) = text.split_once('-')?;
     let (sequence, step) = rest.split_once('-')?;
+    let step = match step.strip_prefix('x') {
+        Some(wide) if wide.len() == 16 => u64::from_str_radix(wide, 16).ok()?,
+        _ => u8::from_str_radix(step, 16).ok()?.into(),
+    };
     Some(Position::new(
         epoch.parse().ok()?,
         u64::from_str_radix(sequence, 16).ok()?,
-        u64::from_str_radix(step, 16).ok()?,
+        step,
     ))
 }
 

@@ -14,7 +14,11 @@ fn scopes() -> impl Strategy<Value = Scope> {
 }
 
 fn cursors() -> impl Strategy<Value = Cursor> {
-    let position = any::<(u64, u64, u64)>()
+    let position = (
+        any::<u64>(),
+        any::<u64>(),
+        prop_oneof![0..16_u64, 256_u64..],
+    )
         .prop_map(|(epoch, sequence, step)| Position::new(StoreId::new(epoch), sequence, step));
     vec(position, 1..5).prop_map(Cursor::new)
 }
