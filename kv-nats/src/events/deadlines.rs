@@ -5,8 +5,9 @@ use super::expired::Expired;
 use super::stream_log::StreamLog;
 use crate::jetstream::Attempt;
 use crate::link::Generation;
-use crate::record::Record;
+use crate::record::{Life, Met, Record};
 use crate::subject;
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use kv_core::{Entry, Result, StoreId, Timestamp};
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ pub(super) struct Deadlines {
 struct Due {
     subject: Arc<str>,
     sequence: u64,
+    deadline: Timestamp,
 }
 
 impl AsRef<str> for Due {
@@ -81,8 +83,9 @@ impl Deadlines {
     fn due(&self, now: Timestamp, most: usize) -> Vec<Due> {
         let index = self.index.lock();
         let due = index.by_time.iter().take_while(|it| it.0 <= now);
-        let due = due.filter_map(|(_, subject)| {
+        let due = due.filter_map(|(deadline, subject)| {
             Some(Due {
+                deadline: *deadline,
                 subject: subject.clone(),
                 sequence: index.by_subject.get(subject)?.0,
             })
@@ -199,5 +202,14 @@ async fn settle(
     if let Some(last) = &last {
         (log.deadlines.expired.lock()).keep(generation, subject, last);
     }
-    shard.settle(subject, last, until).await
+    let live = shard.settle(subject, last, until).await?;
+    // The server's own removal leaves nothing, so the marker follows no message.
+    if live.is_none() && shard.facts().max_age().is_some() && log.deadlines.is_pending(due) {
+        let (sequence, deadline, empty) = (due.sequence, due.deadline, Bytes::new());
+        let met = Met::Overdue { sequence, deadline };
+        if shard.current(subject, until).await?.is_none() {
+            (shard.swap(subject, 0, met, Life::Ended, &empty, until)).await?;
+        }
+    }
+    Ok(live)
 }
