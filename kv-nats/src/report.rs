@@ -94,12 +94,13 @@ fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
                  the server (2.10 or later), and add sync_interval=always to the URL"
             )
         }),
-        (flushes_late && facts.is_native() && !facts.can_drop_markers()).then(|| {
-            format!(
-                "one delete marker per dead key stays for over {interval}, until compaction's \
+        (flushes_late && facts.label.is_some() && facts.is_deep() && !facts.can_drop_markers())
+            .then(|| {
+                format!(
+                    "one delete marker per dead key stays for over {interval}, until compaction's \
                  copies of older entries are on disk"
-            )
-        }),
+                )
+            }),
         facts.label.is_none().then(|| {
             "another tool created this bucket, so its cluster scope is not compacted: a marker \
              stays for each dead key; `kv maintain --upgrade` takes it over"
@@ -111,9 +112,9 @@ fn warnings(facts: &Facts, sync_interval: Duration) -> Vec<String> {
                  values, and an old value can be unknown"
             )
         }),
-        (facts.label.is_some() && !facts.is_native()).then(|| {
+        (facts.label.is_some() && !facts.is_deep()).then(|| {
             "one delete marker per dead key stays while any live entry is older, because removing \
-             it is not crash-safe, and an upgraded bucket's entries are not copied forward"
+             it is not crash-safe, and entries are not copied forward under the bucket's limits"
                 .to_owned()
         }),
         facts.max_age().map(|age| {

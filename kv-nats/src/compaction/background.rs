@@ -1,6 +1,6 @@
 //! Looks after a stream for as long as the store is open.
 
-use super::{Census, Ledger, Occasion, TICK, compact_if_due, expire_all, recover};
+use super::{Census, Occasion, TICK, compact_if_due, expire_all, lapse, recover};
 use crate::conversion;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
@@ -104,7 +104,7 @@ impl Housekeeper {
             streams.note_restart(shard.deadline()).await?;
             conversion::tidy(streams, conversion::Occasion::Unasked).await?;
         }
-        Ledger::own_up(shard).await?;
+        lapse::own_up(shard).await?;
         let Ok(_turn) = shard.compacting.try_lock() else {
             return Ok(());
         };

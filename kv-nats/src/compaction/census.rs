@@ -1,6 +1,7 @@
 //! The first pass of a round: which messages must stay.
 
 use super::ledger::LEAST_SURPLUS;
+use crate::facts::Facts;
 use crate::jetstream::{Attempt, Delivery, Lookup};
 use crate::record::Record;
 use crate::shard::Shard;
@@ -33,6 +34,8 @@ pub(super) struct Keeper {
     has_value: bool,
     /// Whether its subject has earlier messages.
     has_past: bool,
+    /// Whether it is certain that no earlier message of its subject was removed, but by a cut.
+    hides_nothing: bool,
 }
 
 /// A keeper that is found by its subject.
@@ -76,6 +79,8 @@ pub(super) struct Census {
     bytes: u64,
     /// The sequence of the last of them, and the server's stamp on it.
     newest: Option<(u64, Timestamp)>,
+    /// Whether any message between them is missing.
+    has_holes: bool,
     hashers: [RandomState; 2],
     /// At least the size of what can go.
     pub(super) surplus_bytes: u64,
@@ -93,6 +98,7 @@ impl Census {
             messages: 0,
             bytes: 0,
             newest: None,
+            has_holes: false,
             hashers: [RandomState::new(), RandomState::new()],
             surplus_bytes: 0,
             flushed: None,
@@ -123,6 +129,8 @@ impl Census {
             }
             for message in batch {
                 let subject = (self.hashers.each_ref()).map(|it| it.hash_one(&message.subject));
+                let follows = |(newest, _)| newest + 1 == message.record.sequence;
+                self.has_holes |= !self.newest.is_none_or(follows);
                 let keeper = Keeper {
                     subject,
                     sequence: message.record.sequence,
@@ -131,6 +139,7 @@ impl Census {
                     has_value: message.record.state.has_value(),
                     offset: self.bytes,
                     has_past: last.contains(&subject),
+                    hides_nothing: !self.has_holes || message.record.follows == Some(0),
                 };
                 self.newest = Some((keeper.sequence, message.record.stored));
                 self.messages += 1;
@@ -231,10 +240,20 @@ impl Census {
         self.surplus_bytes += markers.map(|it| u64::from(it.bytes)).sum::<u64>();
     }
 
-    /// Makes surplus of the overdue entries, and counts them.
-    pub(super) fn forget_overdue(&mut self, now: Timestamp) -> u64 {
-        let is_overdue = |it: &mut Keeper| it.deadline.is_some_and(|deadline| deadline <= now);
-        let overdue = self.keepers.extract_if(.., is_overdue);
+    /// Makes surplus of the overdue entries that can go without a marker, and counts them. The
+    /// census must be of the stream from its start, and not a remainder.
+    ///
+    /// A crash can undo the removal of a key's earlier value and keep that of its last. So these are
+    /// only the ones that the cut will take, and those that provably replaced nothing.
+    pub(super) fn forget_overdue(&mut self, facts: &Facts, now: Timestamp) -> u64 {
+        let is_overdue = |it: &Keeper| it.deadline.is_some_and(|deadline| deadline <= now);
+        let first_live = (self.keepers.iter()).find(|it| it.has_value && !is_overdue(it));
+        let cut = first_live.map_or(u64::MAX, |it| it.sequence);
+        let can_go = |it: &Keeper| {
+            let is_alone = facts.is_native() && it.hides_nothing && !it.has_past;
+            it.sequence < cut || is_alone || facts.can_drop_markers()
+        };
+        let overdue = (self.keepers).extract_if(.., |it| is_overdue(it) && can_go(it));
         overdue.fold(0, |count, keeper| {
             self.surplus_bytes += u64::from(keeper.bytes);
             count + 1

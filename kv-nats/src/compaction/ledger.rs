@@ -1,13 +1,11 @@
 //! What all clients must agree on about compaction, kept in the stream itself.
 
-use crate::jetstream::{Attempt, Published, StreamState};
+use crate::jetstream::{Attempt, StreamState};
 use crate::record::{Life, Met};
 use crate::shard::Shard;
-use crate::subject::{LAPSE, LEDGER};
-use bytes::Bytes;
+use crate::subject::LEDGER;
 use kv_core::{Error, ErrorKind, HistoryLimits, Timestamp};
 use serde::{Deserialize, Serialize};
-use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 /// Less surplus than this is never worth a round.
@@ -32,6 +30,9 @@ pub(crate) struct Ledger {
     pub(super) due_sequence: Option<u64>,
     /// Until when others should leave the work to whoever wrote this.
     pub(super) busy_until: Option<Timestamp>,
+    /// The last sequence when a round lacked a permission, if none has been done since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) denied_since: Option<u64>,
     #[serde(skip)]
     sequence: u64,
 }
@@ -82,20 +83,6 @@ impl Ledger {
                 return Ok(());
             }
         }
-    }
-
-    /// Makes every watch lag, if this handle has removed overdue entries without their events.
-    pub(super) async fn own_up(shard: &Shard) -> Attempt<()> {
-        if !shard.owes_lapse.load(Relaxed) {
-            return Ok(());
-        }
-        let (headers, empty) = (|| Life::Ended.headers(), Bytes::new());
-        let sent = shard.send(LAPSE, Life::Ended, headers, &empty, shard.deadline());
-        if let Published::Stored(sequence) = sent.await? {
-            Self::raise(shard, sequence).await?;
-            shard.owes_lapse.store(false, Relaxed);
-        }
-        Ok(())
     }
 
     /// How many sequences lie past the horizon.

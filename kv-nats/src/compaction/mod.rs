@@ -6,7 +6,9 @@
 mod background;
 mod census;
 mod copying;
+mod denial;
 mod horizon;
+mod lapse;
 mod ledger;
 mod room;
 mod round;
@@ -14,6 +16,7 @@ mod sweep;
 mod upgrade;
 
 pub(crate) use background::run_in_background;
+pub(crate) use denial::{Denial, check_bounded};
 pub(crate) use ledger::Ledger;
 pub(crate) use room::retry_with_room;
 
@@ -33,12 +36,16 @@ use tokio::time::{Instant, timeout_at};
 const TICK: Duration = Duration::from_secs(1);
 /// How many rounds' worth of surplus can gather when every entry expires.
 const MASS_EXPIRY_BACKLOG: u64 = 4;
+/// How often the room that expired values leave is used for further markers, on a full server.
+const RECOVERY_PASSES: usize = 16;
 
 /// Does a bounded share of the work if it is long overdue, as it is where no process lives long.
 pub(crate) async fn help_while_opening(streams: &Streams, until: Instant) {
     for shard in streams.shards() {
-        let mut remainder = None;
-        let help = compact_if_due(streams, shard, Occasion::Opening(until), &mut remainder);
+        let help = async {
+            lapse::own_up(shard).await?;
+            compact_if_due(streams, shard, Occasion::Opening(until), &mut None).await
+        };
         if let Ok(Err(fault)) = timeout_at(until, help).await {
             tracing::debug!(target: "kv_nats", error = %Error::from(fault), "compaction stopped");
         }
@@ -87,14 +94,21 @@ pub(crate) async fn maintain(streams: &Streams, maintenance: Maintenance) -> Res
 
 /// Gets rid of overdue entries for whose markers there is no room. History goes first.
 async fn recover(streams: &Streams, shard: &Shard, done: &mut Reclaimed) -> Attempt<()> {
-    make_room(streams, Occasion::Full(Sacrifice::History, None), done).await;
-    match expire_all(shard, done).await {
-        Err(fault) if fault.is_full() && shard.facts().label.is_some() => {
-            make_room(streams, Occasion::Full(Sacrifice::Expiries, None), done).await;
-            Ok(())
+    let mut passes = 0;
+    let refusal = loop {
+        make_room(streams, Occasion::Full(Sacrifice::History, None), done).await;
+        let before = done.expired;
+        passes += 1;
+        match expire_all(shard, done).await {
+            Err(fault) if !fault.is_full() || shard.facts().label.is_none() => return Err(fault),
+            Err(_) if done.expired > before && passes < RECOVERY_PASSES => {}
+            Err(refusal) => break refusal,
+            Ok(_) => return Ok(()),
         }
-        expired => expired.map(drop),
-    }
+    };
+    let before = done.expired;
+    make_room(streams, Occasion::Full(Sacrifice::Expiries, None), done).await;
+    (done.expired > before).then_some(()).ok_or(refusal)
 }
 
 /// Gives the next deadline.
@@ -161,6 +175,7 @@ async fn compact_if_due(
         return Ok(());
     }
     let ledger = Ledger::read(shard, shard.deadline()).await?;
+    denial::check_worth_trying(shard, &ledger, limits)?;
     // A round would only race the watches to expire the same keys, and hold up callers.
     if shard.pace.is_mass_expiry() && ledger.backlog(state, limits) <= MASS_EXPIRY_BACKLOG {
         return Ok(());
@@ -189,9 +204,17 @@ async fn compact_if_due(
             occasion,
         };
         let done = &mut Reclaimed::default();
-        if round.run_after(remainder, ledger, done).await? == Outcome::HistoryCostsTooMuch {
-            let bounds = Some((Bounds::NONE, limits.held().into()));
-            compact(streams, shard, bounds, occasion, done).await?;
+        match round.run_after(remainder, ledger, done).await {
+            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => {
+                return Err(denial::note(shard, fault.into(), limits).await?.into());
+            }
+            Err(fault) => return Err(fault),
+            Ok(Outcome::Forestalled) => {}
+            Ok(Outcome::Done) => *shard.denial.lock() = None,
+            Ok(Outcome::HistoryCostsTooMuch) => {
+                let bounds = Some((Bounds::NONE, limits.held().into()));
+                compact(streams, shard, bounds, occasion, done).await?;
+            }
         }
     }
     Ok(())

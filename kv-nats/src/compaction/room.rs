@@ -1,7 +1,7 @@
 //! Neither history nor overdue entries may block a write, so when storage runs out they go.
 
 use super::horizon::Bounds;
-use super::{Ledger, Occasion, Round};
+use super::{Ledger, Occasion, Round, lapse};
 use crate::jetstream::{Attempt, Fault};
 use crate::shard::Shard;
 use crate::streams::Streams;
@@ -14,6 +14,7 @@ pub(super) enum Sacrifice {
     HalfTheHistory,
     History,
     /// Overdue entries go without their markers, which would need room, and so without events.
+    /// Those stay whose keys a crash could then give an earlier value.
     Expiries,
 }
 
@@ -89,5 +90,5 @@ async fn cut_history(
         occasion,
     };
     let outcome = round.run(ledger, done).await;
-    Ledger::own_up(shard).await.and(outcome.map(drop))
+    lapse::own_up(shard).await.and(outcome.map(drop))
 }

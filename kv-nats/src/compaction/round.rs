@@ -5,13 +5,12 @@ use super::horizon::{Bounds, Holds, Horizon};
 use super::ledger::LEAST_SURPLUS;
 use super::room::Sacrifice;
 use super::sweep::{Removal, Sweep};
-use super::{Ledger, TICK};
+use super::{Ledger, TICK, lapse};
 use crate::facts::Facts;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
 use crate::streams::Streams;
 use kv_core::Reclaimed;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -163,8 +162,8 @@ impl Round<'_> {
         let Cleared { reached, surplus } = self.clear(&sweep, &mut census, done).await?;
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
-        ledger.busy_until = None;
-        let waits = self.facts.is_native() && census.waits_for_history();
+        (ledger.busy_until, ledger.denied_since) = (None, None);
+        let waits = self.facts.is_deep() && census.waits_for_history();
         let costs_too_much = waits && !horizon.is_held && census.marker_bytes() > self.limits.bytes;
         let quiet = self
             .facts
@@ -226,17 +225,19 @@ impl Round<'_> {
         let is_futile = census.is_cut_short && census.surplus_bytes == 0;
         if matches!(self.occasion, Occasion::Full(it, _) if it == Sacrifice::Expiries || is_futile)
         {
-            let forgotten = census.forget_overdue(sweep.now);
-            self.shard.owes_lapse.fetch_or(forgotten > 0, Relaxed);
+            let forgotten = census.forget_overdue(self.facts, sweep.now);
+            if forgotten > 0 {
+                lapse::owe(self.shard, sweep.now).await?;
+            }
             done.expired += forgotten;
         }
         let is_needed = self.held.events == 0 || !has_room;
         // A purge for each of many keys would take the square of the stream's length.
         let only_cuts = !is_needed
-            && self.facts.is_native()
+            && self.facts.is_deep()
             && !self.facts.can_remove_singly()
             && census.overwritten() > FEW_PURGES;
-        if is_whole && has_room && self.facts.is_native() && census.flushed.is_none() {
+        if is_whole && has_room && self.facts.is_deep() && census.flushed.is_none() {
             sweep.copy_forward(census, self.limits, only_cuts).await?;
         }
         let is_thorough = matches!(self.occasion, Occasion::Asked | Occasion::Full(..));

@@ -166,6 +166,10 @@ impl Sweep<'_> {
     ///
     /// It does nothing if that message is gone: in a gap, NATS 2.9 can take the next one too.
     pub(super) async fn cut(&self, start: u64) -> Attempt<u64> {
+        // With nothing to remove, no permission is needed.
+        if start == self.shard.facts().state.first_seq {
+            return Ok(0);
+        }
         match self
             .shard
             .read(Lookup::At(start), self.shard.deadline())

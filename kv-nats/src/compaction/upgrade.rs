@@ -41,6 +41,7 @@ pub(super) async fn take_over(streams: &Streams) -> Attempt<bool> {
         history: history.unwrap_or_default(),
         adopted: true,
         birth: None,
+        lapse: None,
     };
     let relabel = |_: &_, config: &mut _| label.apply_to(config);
     let info = shard.reconfigure(shard.deadline(), relabel).await?;

@@ -104,7 +104,22 @@ impl Refusal {
 
     fn meaning(&self) -> (ErrorKind, &'static str) {
         match self.err_code {
-            _ if self.is_full() => (ErrorKind::Full, "the NATS account or bucket is full"),
+            10002 => (
+                ErrorKind::Full,
+                "the NATS account is full (raise its max_file or max_mem)",
+            ),
+            10027 => (
+                ErrorKind::Full,
+                "the NATS account is full (raise its max_streams)",
+            ),
+            10077 if self.is_full() => (
+                ErrorKind::Full,
+                "the bucket is full (raise its max_bytes or max_msgs)",
+            ),
+            _ if self.is_full() => (
+                ErrorKind::Full,
+                "the NATS server is full (raise its max_file_store or max_memory_store)",
+            ),
             10039 | 10076 => (ErrorKind::Unsupported, "JetStream is switched off"),
             10074 => (ErrorKind::InvalidInput, "replicas need a NATS cluster"),
             10109 => (ErrorKind::ReadOnly, "the bucket is sealed"),

@@ -192,7 +192,7 @@ async fn compacting_a_stream_whose_first_message_is_live_removes_nothing() {
 const LONG_HISTORY: u64 = 4200;
 
 async fn start_with_long_history(bytes: u64) -> (Nats, Store) {
-    let server = Nats::start().unwrap();
+    let server = Nats::builder().current().start().unwrap();
     let history = HistoryLimits::new(LONG_HISTORY, bytes);
     let store = open_with(server.url(), patient().history(history)).await;
     (server, store)
@@ -229,7 +229,8 @@ async fn rounds_under_steady_writes_read_each_message_once() {
 
     let observer = client(&server).await;
     let mut replies = observer.subscribe("_INBOX.>").await.unwrap();
-    observer.request("nobody", "".into()).await.unwrap_err();
+    let stream_info = observer.request("$JS.API.STREAM.INFO.KV_kv", "".into());
+    stream_info.await.unwrap();
     for _ in 0..3 {
         overwrite_until_cut(&server, &store).await;
     }

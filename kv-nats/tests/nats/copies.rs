@@ -134,12 +134,15 @@ async fn large_entries_are_not_copied_for_the_sake_of_small_markers() {
 }
 
 #[tokio::test]
-async fn an_upgraded_buckets_entries_are_never_copied_and_info_says_what_stays() {
+async fn an_upgraded_buckets_old_entry_keeps_no_markers_either() {
     let (server, stock) = start_foreign(|_| {}).await;
     stock.put("old", "1".into()).await.unwrap();
     let store = open_syncing(&server, "always").await;
     store.maintain(Maintenance::Upgrade).await.unwrap();
     leave_markers(&store).await;
-    assert_eq!(stock.entry("old").await.unwrap().unwrap().revision, 1);
-    assert!(warns(&store, "marker per dead key").await);
+    assert!(state(&server, "messages") < 100);
+    assert_eq!(stock.get("old").await.unwrap().unwrap(), "1");
+    let kept = store.cluster().get("old").await.unwrap().unwrap();
+    assert_eq!(kept.revision().get(), 1);
+    assert!(!warns(&store, "marker per dead key").await);
 }

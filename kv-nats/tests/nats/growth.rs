@@ -11,6 +11,10 @@ use std::future::ready;
 
 /// Fills the server with entries that are overdue at once, in a way that makes no room meanwhile.
 async fn fill_with_overdue(server: &Nats, prefix: &str) {
+    fill_with_overdue_values(server, prefix, 1).await;
+}
+
+async fn fill_with_overdue_values(server: &Nats, prefix: &str, bytes: usize) {
     let (context, mut headers) = (
         jetstream(server).await,
         kv_nats::async_nats::HeaderMap::new(),
@@ -18,7 +22,7 @@ async fn fill_with_overdue(server: &Nats, prefix: &str) {
     headers.insert("KV-TTL-Ms", "1");
     for number in 0.. {
         let subject = format!("{prefix}{number}");
-        let sent = context.publish_with_headers(subject, headers.clone(), "1".into());
+        let sent = context.publish_with_headers(subject, headers.clone(), vec![b'1'; bytes].into());
         if sent.await.unwrap().await.is_err() {
             return assert!(number > 200);
         }
@@ -27,13 +31,13 @@ async fn fill_with_overdue(server: &Nats, prefix: &str) {
 
 #[tokio::test]
 async fn a_server_that_is_full_of_overdue_entries_recovers_by_a_write_or_by_maintain() {
-    let server = start_recent(Nats::builder().storage_limit(64 << 10));
-    let store = open(server.url()).await;
-    let scopes = [store.cluster(), orders(&store)];
-    for scope in &scopes {
-        scope.put("kept", "1").await.unwrap();
-    }
     for (prefix, is_asked) in [("$KV.kv.", false), ("$KV.kv=scopes.=_kv.e.1.", true)] {
+        let server = start_recent(Nats::builder().storage_limit(64 << 10));
+        let store = open(server.url()).await;
+        let scopes = [store.cluster(), orders(&store)];
+        for scope in &scopes {
+            scope.put("kept", "1").await.unwrap();
+        }
         fill_with_overdue(&server, prefix).await;
         let mut watch = store.watch(Filter::all().key("unwritten")).await.unwrap();
         let_a_moment_pass(&store).await;
@@ -46,11 +50,68 @@ async fn a_server_that_is_full_of_overdue_entries_recovers_by_a_write_or_by_main
         }
         // No watch misses the expiries in silence.
         assert_fails(next(&mut watch).await, ErrorKind::Lagged, "");
+        for scope in &scopes {
+            assert_eq!(text(scope, "kept").await.unwrap(), "1");
+        }
+        exercise(&store).await;
     }
-    for scope in &scopes {
-        assert_eq!(text(scope, "kept").await.unwrap(), "1");
-    }
-    exercise(&store).await;
+}
+
+/// A key's earlier value lies behind a live entry, so only a marker keeps a crash from reviving it.
+async fn start_with_a_past(value: &[u8]) -> (Nats, Store) {
+    let server = start_recent(Nats::builder().storage_limit(256 << 10));
+    let store = open(server.url()).await;
+    let scope = store.cluster();
+    scope.put("kept", "1").await.unwrap();
+    scope.put("brief", value).await.unwrap();
+    scope.put("brief", "2").ttl(MOMENT).await.unwrap();
+    (server, store)
+}
+
+#[tokio::test]
+async fn a_full_server_keeps_the_overdue_entries_that_may_hide_a_value_and_names_its_limit() {
+    let (server, store) = start_with_a_past(b"1").await;
+    fill_with_overdue(&server, "$KV.kv.").await;
+    let_a_moment_pass(&store).await;
+    let put = store.cluster().put("k", vec![1; 32 << 10]).await;
+    assert_fails(put, ErrorKind::Full, "max_file_store");
+    let maintained = store.maintain(Maintenance::Routine).await;
+    assert_fails(maintained, ErrorKind::Full, "max_file_store");
+    assert!(stock(&server).await.entry("brief").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn maintain_uses_the_room_that_each_expiry_frees_for_the_next() {
+    let (server, store) = start_with_a_past(&[1; 3000]).await;
+    fill_with_overdue_values(&server, "$KV.kv.", 1000).await;
+    let_a_moment_pass(&store).await;
+    maintain(&store).await;
+    store.cluster().put("k", vec![1; 128 << 10]).await.unwrap();
+    assert!(stock(&server).await.entry("brief").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn watches_lag_though_the_process_ended_that_removed_entries_without_events() {
+    let server = start_recent(Nats::builder().storage_limit(64 << 10));
+    let (store, observer) = (open(server.url()).await, client(&server).await);
+    fill_with_overdue(&server, "$KV.kv.").await;
+    let_a_moment_pass(&store).await;
+    let mut requests = observer.subscribe("$JS.API.STREAM.*.KV_kv").await.unwrap();
+    observer.request("nobody", "".into()).await.unwrap_err();
+    store.cluster().put("k", vec![1; 32 << 10]).await.unwrap();
+    requests.drain().await.unwrap();
+    let mut changes = requests.filter(|it| ready(!it.subject.contains("INFO")));
+    let first = changes.next().await.unwrap();
+    assert!(first.subject.contains("UPDATE"), "{first:?}");
+    let owing: serde_json::Value = serde_json::from_slice(&first.payload).unwrap();
+    assert_ne!(config(&server)["description"], owing["description"]);
+
+    // This is what a process leaves that ends after its first removal.
+    let cursor = store.watch(Filter::all()).await.unwrap().cursor().clone();
+    drop(store);
+    configure(&server, "description", owing["description"].clone());
+    let store = open(server.url()).await;
+    assert_fails(resume(&store, &cursor).await, ErrorKind::Lagged, "");
 }
 
 async fn expire_many_scopes(store: &Store) {

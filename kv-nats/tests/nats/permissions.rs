@@ -142,3 +142,29 @@ async fn the_rights_of_a_stock_client_are_enough_to_watch_and_compaction_names_w
     let is_told = async || warns(&store, "may not publish").await;
     until("info says so", is_told).await;
 }
+
+#[tokio::test]
+async fn writes_that_nobody_compacts_are_refused_with_the_missing_permission_until_someone_does() {
+    let all_but_removal = [
+        "$KV.kv.>",
+        "$JS.API.STREAM.INFO.*",
+        "$JS.API.STREAM.MSG.GET.*",
+        "$JS.API.DIRECT.>",
+        "$JS.API.CONSUMER.>",
+    ];
+    let (server, url) = start_with_user(&all_but_removal, "_INBOX.>");
+    let short = patient().history(kv_core::HistoryLimits::new(100, 1 << 20));
+    drop(open_with(server.url(), short).await);
+    let scope = open(&url).await.cluster();
+    for _ in 0..32 {
+        // The last of these may be refused already.
+        let _ = scope.put("k", vec![1; 900_000]).await;
+    }
+    until("it is refused", async || scope.put("k", "1").await.is_err()).await;
+    let put = scope.put("k", "1").await;
+    assert_fails(put, ErrorKind::PermissionDenied, "STREAM.PURGE.KV_kv");
+    assert!(scope.get("k").await.unwrap().is_some());
+
+    maintain(&open(server.url()).await).await;
+    scope.put("k", "2").await.unwrap();
+}
