@@ -3,8 +3,8 @@
 //! A call that finds a lane free leaves at once. Whatever arrives while the lanes are busy goes in
 //! the next batch. A lane is a task only while there is work.
 //!
-//! While calls come one at a time, each caller sends its own. The two hops through a task would cost
-//! it a third of its time, since Tokio then wakes a second thread.
+//! While calls come one at a time, each caller sends its own. The two hops through a task would make
+//! a put a fifth slower, since Tokio then wakes a second thread.
 
 use crate::net::Effort;
 use crate::shard::Shard;
@@ -18,8 +18,6 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-/// With two batches in flight, the server works on one while the client prepares the other.
-const LANES: usize = 2;
 /// Lua's `unpack` fails near 8,000 items, and a script holds up the whole server.
 const MOST_KEYS: usize = 256;
 const MOST_BYTES: usize = 512 << 10;
@@ -58,6 +56,7 @@ struct Queue<L: Lane> {
     /// In order of their deadlines.
     waiting: VecDeque<Call<L>>,
     idle: Vec<L>,
+    lanes: usize,
     running: usize,
     /// How many of the running lanes are about to take a batch.
     gathering: usize,
@@ -65,22 +64,10 @@ struct Queue<L: Lane> {
     is_quiet: bool,
 }
 
-impl<L: Lane> Default for Batcher<L> {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Queue {
-            waiting: VecDeque::new(),
-            idle: Vec::new(),
-            running: 0,
-            gathering: 0,
-            is_quiet: false,
-        })))
-    }
-}
-
 impl<L: Lane> Queue<L> {
     /// A lane to start, if calls are waiting that no other is about to take.
     fn spare_lane(&mut self) -> Option<L> {
-        if self.gathering > 0 || self.running == LANES || self.waiting.is_empty() {
+        if self.gathering > 0 || self.running == self.lanes || self.waiting.is_empty() {
             return None;
         }
         self.running += 1;
@@ -106,6 +93,18 @@ impl<L: Lane> Queue<L> {
 }
 
 impl<L: Lane> Batcher<L> {
+    /// With two lanes, the server works on one batch while the client prepares the other.
+    pub(crate) fn new(lanes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Queue {
+            waiting: VecDeque::new(),
+            idle: Vec::new(),
+            lanes,
+            running: 0,
+            gathering: 0,
+            is_quiet: false,
+        })))
+    }
+
     /// Queues a job and waits for its answer.
     pub(crate) async fn submit(&self, shard: &Arc<Shard>, job: L::Job) -> Result<L::Output> {
         let (caller, answer) = oneshot::channel();

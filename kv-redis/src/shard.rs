@@ -67,6 +67,11 @@ impl Shard {
     /// Every shard of a bucket, given the link to the first. It costs no I/O.
     pub(crate) fn all(settings: Settings, link: Link) -> Vec<Arc<Self>> {
         let (settings, link) = (Arc::new(settings), Arc::new(link));
+        // A server that syncs does so for each batch, so two small ones are slower than one large.
+        let write_lanes = match settings.durability {
+            Durability::Full => 1,
+            Durability::Server | Durability::None => 2,
+        };
         let mut shards: Vec<Arc<Self>> = Vec::new();
         for index in 0..settings.shards {
             let keys = Keys::new(&settings.bucket, index, settings.shards);
@@ -76,9 +81,9 @@ impl Shard {
                 index,
                 link: link.for_key(keys.data()),
                 keys,
-                readers: Batcher::default(),
-                writers: Batcher::default(),
-                checkpoint_writers: Batcher::default(),
+                readers: Batcher::new(2),
+                writers: Batcher::new(write_lanes),
+                checkpoint_writers: Batcher::new(write_lanes),
                 sweeper: Sweeper::default(),
                 first: shards.first().cloned(),
                 bond: Mutex::default(),
