@@ -11,6 +11,8 @@ use std::time::Duration;
 type Version = [u32; 3];
 /// Before this, a replicated stream can acknowledge two swaps of the same revision.
 const SOUND_REPLICATION: Version = [2, 9, 21];
+/// The server keeps each message's id in memory for this long. A chain needs only the last one.
+pub(crate) const ID_WINDOW_NANOS: u64 = 1_000_000_000;
 
 /// The settings that matter to us. A limit that is not positive is no limit.
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -23,6 +25,7 @@ pub(crate) struct Config {
     pub(crate) allow_direct: bool,
     pub(crate) allow_atomic: bool,
     max_age: u64,
+    duplicate_window: u64,
     max_msgs: i64,
     metadata: BTreeMap<String, String>,
     pub(crate) storage: String,
@@ -168,6 +171,17 @@ impl Facts {
     /// Whether this is a bucket of our own making, from which the server never removed a message.
     pub(crate) fn is_native(&self) -> bool {
         self.is_deep() && self.label.is_some_and(|label| !label.adopted)
+    }
+
+    /// Whether a swap may be sent before the answer to the one that it follows. That is not tried
+    /// with a cluster, nor with NATS 2.11 to 2.14, and the ids must not count against a size limit.
+    pub(crate) fn takes_chains(&self) -> bool {
+        self.is_native()
+            && !self.clustered
+            && !self.is_replicated()
+            && !([2, 11, 0]..[2, 15, 0]).contains(&self.server)
+            && (1..=ID_WINDOW_NANOS).contains(&self.config.duplicate_window)
+            && self.config.max_msg_size <= 0
     }
 
     /// Whether a dead key's last marker can go from the middle of the stream.

@@ -140,6 +140,7 @@ impl Label {
             "allow_direct": true,
             "allow_atomic": true,
             "allow_rollup_hdrs": true,
+            "duplicate_window": crate::facts::ID_WINDOW_NANOS,
         });
         self.apply_to(&mut config);
         config

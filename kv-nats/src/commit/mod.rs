@@ -4,6 +4,7 @@
 //! [`Swap`] on all that was read.
 
 mod batches;
+mod chain;
 mod decision;
 
 use crate::entries::{Burial, contended, yield_to_rivals};
@@ -16,7 +17,8 @@ use decision::{Answer, Decision, Found, decide, fixed_life};
 use kv_core::backend::{Action, Committed, Condition, Outcome, Transaction};
 use kv_core::{Error, Revision};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use std::ops::ControlFlow;
+use tokio::time::Instant;
 
 /// One transaction, through all the tries that making room for it may take.
 pub(crate) struct Commit<'a> {
@@ -97,10 +99,10 @@ impl<'a> Commit<'a> {
         {
             return Ok(committed);
         }
-        // A write that is sent at the last moment would end in doubt.
-        let queued = shard.lanes.enter(if writes { self.subjects } else { &[] });
-        let turn = timeout_at(until - timeout / 4, queued).await;
-        let mut turn = turn.map_err(|_| contended())?;
+        let mut turn = match self.queue(shard, until).await? {
+            ControlFlow::Continue(turn) => turn,
+            ControlFlow::Break(committed) => return Ok(committed),
+        };
         let last_try = until - timeout / 8;
         // A swap proves that what it replaces was current, so a lone write starts from a guess.
         let is_lone_write = matches!(self.transaction.steps(), [step] if writes && !step.reads);
@@ -184,7 +186,7 @@ impl<'a> Commit<'a> {
             Ok(Some(last)) => {
                 let committed = answer.at(last + 1 - swap.changes.len() as u64);
                 Ok(Some((
-                    swap.changes.pop().and_then(|it| guess(last, it)),
+                    swap.changes.last().and_then(|it| guess(last, it)),
                     committed,
                 )))
             }
@@ -236,12 +238,15 @@ async fn mend(swap: &Swap<'_>, until: Instant) {
 
 /// A message just stored, as far as the next swap needs it. Its time is not known, and so neither
 /// is a deadline that counts from it.
-fn guess(sequence: u64, change: Change<'_>) -> Option<Record> {
+fn guess(sequence: u64, change: &Change<'_>) -> Option<Record> {
     let state = match change.life {
         Life::Forever => State::Value(None),
         Life::Until(deadline) => State::Value(Some(deadline)),
         Life::Ended => State::Marker,
         Life::For(_) => return None,
     };
-    Some(Record::blank(sequence, state, change.value))
+    Some(Record {
+        follows: Some(change.guard.after),
+        ..Record::blank(sequence, state, change.value.clone())
+    })
 }

@@ -34,9 +34,10 @@ impl Refusal {
         }
     }
 
-    /// A compare-and-swap failed. Replicated streams have a second code, for a write in flight.
+    /// A compare-and-swap failed. Replicated streams have a second code, for a write in flight,
+    /// and a broken chain has a third.
     pub(crate) fn is_conflict(&self) -> bool {
-        matches!(self.err_code, 10071 | 10164)
+        matches!(self.err_code, 10071 | 10164 | 10070)
     }
 
     /// The sequence that a failed compare-and-swap met, if the server names it.

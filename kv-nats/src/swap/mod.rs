@@ -8,13 +8,14 @@ mod fate;
 mod sending;
 
 use crate::jetstream::{Attempt, Fault, Published, outcome_unknown};
+use crate::lanes::Flight;
 use crate::link::pause;
 use crate::record::{Life, Met};
 use crate::shard::Shard;
 use bytes::Bytes;
 use fate::Fate;
 use kv_core::{Error, ErrorKind, StoreId, Timestamp};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 /// The condition that `after` is a subject's last message or, if it is 0, that there is none.
 pub(crate) struct Guard<'a> {
@@ -43,6 +44,10 @@ pub(crate) struct Swap<'a> {
     before: u64,
     doubt: Option<(Doubt, &'static str)>,
     is_settled: bool,
+    /// Whether its first copy has an id that the next swap of a chain can name.
+    is_chained: bool,
+    /// The swap whose message it expects, while that is only predicted.
+    ahead: Option<Flight>,
 }
 
 /// The worst that has happened to any copy of a swap.
@@ -96,7 +101,19 @@ impl<'a> Swap<'a> {
             before: shard.newest(),
             doubt: None,
             is_settled: false,
+            is_chained: false,
+            ahead: None,
         }
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Makes a swap of one key the first of a chain, or the one behind `ahead`.
+    pub(crate) fn chained(mut self, ahead: Option<Flight>) -> Self {
+        (self.is_chained, self.ahead) = (true, ahead);
+        self
     }
 
     /// Gives the sequence of the last change, or `None` if the swap is certain never to be applied.
@@ -113,6 +130,14 @@ impl<'a> Swap<'a> {
                     Err(refusal) => refusal,
                 },
             };
+            // A further copy has only the guard, so what that expects must be known to be ours.
+            if let Some(ahead) = self.ahead.take() {
+                match timeout_at(until, ahead.has_landed()).await {
+                    Ok(Some(true)) => {}
+                    Ok(Some(false)) => return Ok(None),
+                    _ => return Box::pin(self.settle_unrepeated(until)).await,
+                }
+            }
             let fate = match Box::pin(self.fate(until)).await {
                 // A stalled batch has no fate until there is room to write past it.
                 Err(fault) if fault.is_full() => return Err(fault),
@@ -135,6 +160,15 @@ impl<'a> Swap<'a> {
             }
         }
         Err(self.unknown().into())
+    }
+
+    /// Like [`Self::run`], for a swap in doubt that cannot be sent again.
+    async fn settle_unrepeated(&self, until: Instant) -> Attempt<Option<u64>> {
+        match self.fate(until).await {
+            Ok(Fate::Stored(sequence)) => Ok(Some(sequence)),
+            Ok(Fate::Beaten) => Ok(None),
+            _ => Err(self.unknown().into()),
+        }
     }
 
     /// Sends a copy, and gives the result if that settles it. Otherwise it gives any refusal that

@@ -7,6 +7,8 @@ use super::Swap;
 use crate::jetstream::{Attempt, Outgoing, Published, REPEAT_AFTER};
 use crate::record::{Life, Met, Stamp, add_membership, watching_headers};
 use crate::subject::COMMIT;
+use async_nats::HeaderMap;
+use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_MESSAGE_ID};
 use bytes::Bytes;
 use tokio::time::Instant;
 
@@ -20,7 +22,8 @@ impl Swap<'_> {
         };
         if let ([change], []) = (&self.changes[..], &self.checks[..]) {
             let (guard, life) = (&change.guard, change.life);
-            let headers = || Some(life.swap_headers(guard.after, self.stamp(change.met)));
+            let headers =
+                || Some(self.with_ids(life.swap_headers(guard.after, self.stamp(change.met))));
             return (shard.send(guard.subject, life, headers, &change.value, until)).await;
         }
         let (messages, generation) = (self.batch(), shard.generation());
@@ -30,6 +33,17 @@ impl Swap<'_> {
             shard.whole_batches.insert(generation, self.id);
         }
         Ok(published)
+    }
+
+    /// Adds a chain's ids. Only a first copy has them, so that any other is an ordinary swap.
+    fn with_ids(&self, mut headers: HeaderMap) -> HeaderMap {
+        if self.is_chained && self.doubt.is_none() {
+            headers.insert(NATS_MESSAGE_ID, format!("{:x}", self.id));
+        }
+        if let Some(ahead) = &self.ahead {
+            headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, format!("{:x}", ahead.id));
+        }
+        headers
     }
 
     fn batch(&self) -> Vec<Outgoing<'_>> {

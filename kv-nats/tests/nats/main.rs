@@ -1,5 +1,6 @@
 //! What is particular to NATS, against real servers.
 
+mod chains;
 mod compaction;
 mod connecting;
 mod conversion;
