@@ -11,6 +11,8 @@ const CACHE_LINE_BYTES: usize = 64;
 /// An entry and its address in one allocation: the header, the encoded scope, the key, the value.
 ///
 /// A lookup waits mostly for memory. This way, comparing the address fetches the value too.
+///
+/// `Eq` and `Hash` only satisfy `DashMap`'s bounds: the table places a record by its [`Slot`].
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Record(Arc<[u8]>);
 
