@@ -1,6 +1,11 @@
+#[path = "../../tools/kv-bench/src/arguments.rs"]
+#[allow(dead_code, reason = "only the choice of rows matters here")]
+mod arguments;
+
 use anyhow::Result;
 
 use crate::{cargo, http, program};
+pub(crate) use arguments::Arguments;
 
 /// Only a run that has one of these builds etcd's client and the command.
 const AGAINST_ETCD: [&str; 6] = [
@@ -12,37 +17,13 @@ const AGAINST_ETCD: [&str; 6] = [
     "http-put-c64",
 ];
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Arguments {
-    /// Run only the rows whose ids contain one of these
-    filters: Vec<String>,
-    /// Leave out the rows whose ids contain this
-    #[arg(long, value_name = "FILTER")]
-    skip: Vec<String>,
-    /// Print a line of JSON for each row, in place of the tables
-    #[arg(long)]
-    json: bool,
-    /// Put each table that is measured whole into the manual. It implies --full
-    #[arg(long)]
-    docs: bool,
-    /// Run the growth cases at their full size, which takes much longer
-    #[arg(long)]
-    full: bool,
-}
-
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut command = cargo::command(&["run", "--release", "--locked", "-p", "kv-bench"]);
-    let Arguments { filters, skip, .. } = arguments;
-    let matches = |id: &str, filters: &[String]| filters.iter().any(|it| id.contains(it));
-    let is_chosen = |id| (filters.is_empty() || matches(id, filters)) && !matches(id, skip);
-    if AGAINST_ETCD.into_iter().any(is_chosen) {
+    if AGAINST_ETCD.iter().any(|id| arguments.chooses(id)) {
         program::provide("protoc", "PROTOC", &mut command)?;
         command.env("KV_PROGRAM", http::release_build()?);
         command.arg("--features=etcd");
     }
-    command.arg("--").args(filters);
-    command.args(skip.iter().map(|it| format!("--skip={it}")));
-    command.args(arguments.json.then_some("--json"));
-    command.args(arguments.full.then_some("--full"));
-    cargo::run(command.args(arguments.docs.then_some("--docs")))
+    // All that follows `xtask bench`.
+    cargo::run(command.arg("--").args(std::env::args_os().skip(2)))
 }

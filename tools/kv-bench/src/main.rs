@@ -1,32 +1,15 @@
 //! What `cargo xtask bench` runs.
 
+mod arguments;
+
 use anyhow::{Result, ensure};
+use arguments::Arguments;
 use clap::Parser;
 use kv_bench::harness::{Row, measure, serve_if_child};
 use kv_bench::{report, rows};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
-
-/// Measures each row beside its peer, and prints the ratios
-#[derive(Debug, Parser)]
-#[command(bin_name = "cargo xtask bench")]
-struct Arguments {
-    /// Run only the rows whose ids contain one of these
-    filters: Vec<String>,
-    /// Leave out the rows whose ids contain this
-    #[arg(long, value_name = "FILTER")]
-    skip: Vec<String>,
-    /// Print a line of JSON for each row, in place of the tables
-    #[arg(long)]
-    json: bool,
-    /// Put each table that is measured whole into the manual. It implies --full
-    #[arg(long)]
-    docs: bool,
-    /// Run the growth cases at their full size, which takes much longer
-    #[arg(long)]
-    full: bool,
-}
 
 fn main() -> ExitCode {
     run().map_or_else(
@@ -47,11 +30,7 @@ fn run() -> Result<()> {
     if serve_if_child(&rows)? {
         return Ok(());
     }
-    let matches = |row: &Row, filters: &[String]| filters.iter().any(|it| row.id().contains(it));
-    let chosen = Vec::from_iter(rows.iter().filter(|row| {
-        (arguments.filters.is_empty() || matches(row, &arguments.filters))
-            && !matches(row, &arguments.skip)
-    }));
+    let chosen = Vec::from_iter(rows.iter().filter(|row| arguments.chooses(row.id())));
     let ids = Vec::from_iter(rows.iter().map(Row::id)).join(", ");
     ensure!(!chosen.is_empty(), "no id matches; the rows are {ids}");
 
