@@ -11,6 +11,7 @@ mod events;
 mod expiry;
 mod failures;
 mod history;
+mod isolation;
 mod listing;
 mod locks;
 mod mirrors;
@@ -37,6 +38,7 @@ pub(crate) const GROUPS: &[&[Rule]] = &[
     writes::RULES,
     updates::RULES,
     transactions::RULES,
+    isolation::RULES,
     ttl::RULES,
     listing::RULES,
     pages::RULES,
