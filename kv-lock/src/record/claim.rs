@@ -133,11 +133,11 @@ async fn create(
     let answer = loop {
         match put(&lock, (&key, &bytes), ttl.as_duration(), vacancy).await {
             Ok(answer) => break Ok(answer),
+            // After a hand-over, the plain release is the second try.
+            Err(error) if matches!(vacancy, Vacancy::LeftAt(_)) => break Err(doubt.give_up(error)),
             Err(error) => {
-                let allowed = doubt.allow_resend(error.clone());
-                // After a hand-over, the plain release is the second try.
-                if allowed.is_err() || matches!(vacancy, Vacancy::LeftAt(_)) {
-                    break Err(allowed.err().unwrap_or(error));
+                if let Err(error) = doubt.allow_resend(error) {
+                    break Err(error);
                 }
             }
         }

@@ -254,4 +254,9 @@ impl Doubt {
             None => Err(error),
         }
     }
+
+    /// Gives the error to report for a write that is not sent again, whatever became of it.
+    pub(super) fn give_up(&mut self, error: Error) -> Error {
+        self.allow_resend(error.clone()).err().unwrap_or(error)
+    }
 }
