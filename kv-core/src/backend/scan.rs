@@ -72,11 +72,6 @@ impl Scan {
         Self { direction, ..self }
     }
 
-    /// Sets [`Self::detail`].
-    pub fn with_detail(self, detail: Detail) -> Self {
-        Self { detail, ..self }
-    }
-
     /// In each scope, only the keys that come after this one in the scan's direction are wanted.
     /// It need not exist, nor have the prefix.
     pub fn after(&self) -> Option<&str> {
