@@ -270,7 +270,6 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::Index;
-    use proptest::test_runner::RngSeed;
 
     fn items() -> impl Strategy<Value = Vec<Item>> {
         let value = prop_oneof![
@@ -301,12 +300,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn an_export_reads_back_only_when_whole(items in items(), cut: Index) {
             let bytes = export(&items);

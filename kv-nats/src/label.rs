@@ -165,7 +165,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(ProptestConfig::with_cases(300))]
 
         #[test]
         fn a_label_comes_back_beside_any_description(text: String, id: u64, events: u64, bytes: u64) {

@@ -57,14 +57,3 @@ mod tears;
 /// The driver, in the version that [`Builder::from_client`] takes.
 pub use async_nats;
 pub use builder::{Builder, open};
-
-/// Settings under which a property test tries the same cases on every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        cases,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -174,7 +174,6 @@ fn unescape(token: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seeded;
     use proptest::prelude::*;
 
     const AWKWARD: &str = "(=_|=_kv|=_3D|=_20|=_2E|3D|[.=_ a*>é\\x00]){1,12}";
@@ -198,7 +197,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(2000))]
+        #![proptest_config(ProptestConfig::with_cases(2000))]
 
         #[test]
         fn every_key_comes_back_from_a_legal_subject(scope in scopes(), key in AWKWARD) {

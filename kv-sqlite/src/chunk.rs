@@ -147,15 +147,12 @@ mod tests {
     use proptest::collection::vec;
     use proptest::option;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn bytes() -> impl Strategy<Value = Vec<u8>> {
         vec(any::<u8>(), 0..40)
     }
 
     proptest! {
-           #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
            #[test]
            fn events_unpack_as_they_were_packed(
                events in vec((bytes(), bytes(), bytes(), 0..3, option::of(0..1_u64 << 53)), 0..8),

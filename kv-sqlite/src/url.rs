@@ -52,11 +52,8 @@ mod tests {
     use super::*;
     use kv_core::ErrorKind;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn any_path_survives_its_escapes(path in "[ ?#%@:/&+.a-z\u{e9}\u{1f600}]{1,12}") {
             let escaped: String = path.bytes().map(|byte| format!("%{byte:02X}")).collect();

@@ -8,13 +8,3 @@ mod schedules;
 mod secret_file;
 mod text_forms;
 mod url;
-
-use proptest::test_runner::{Config, RngSeed};
-
-fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}

@@ -44,8 +44,6 @@ fn a_duration_just_past_the_largest_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn any_text_is_parsed_or_refused_as_invalid(texts in vec(jumbles(), 20)) {
         for text in texts {

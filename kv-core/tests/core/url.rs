@@ -7,8 +7,6 @@ fn escape(text: &str) -> String {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn escaped_parts_come_back_unchanged(
         user in "\\PC{1,8}", password in "\\PC{1,8}", path in "\\PC{0,8}", value in "\\PC{0,8}",

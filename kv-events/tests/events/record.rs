@@ -4,16 +4,9 @@ use kv_core::{Cursor, ErrorKind, Scope};
 use kv_events::Checkpoint;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use tokio::runtime::Builder;
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_cursor_reads_back_and_damage_never_looks_like_a_missing_checkpoint(
         cursor in "c1\\.1\\.[1-9a-f][0-9a-f]{0,15}-[1-9a-f][0-9a-f]{0,14}-0",

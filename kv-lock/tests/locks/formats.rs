@@ -8,7 +8,6 @@ use kv_lock::{
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const RECORD: &str = r#"kv-lock/1 {"nonce":[1,2],"owner":"node-a:7","limit":1,"token":41}"#;
 
@@ -39,12 +38,6 @@ fn damaged(original: &'static str) -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn lease_text_is_shell_safe_and_reads_back_only_when_whole(
         namespace in part(), id in part(), limit in 1..20_u32, millis in 1..3_000_000_000_000_u64,

@@ -232,7 +232,6 @@ fn parse_origin(text: &str) -> Option<Origin> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seeded;
     use kv_core::{ErrorKind, Ttl};
     use proptest::prelude::*;
 
@@ -248,7 +247,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(500))]
+        #![proptest_config(ProptestConfig::with_cases(500))]
 
         #[test]
         fn headers_come_back(id: u64, sequence in 1..u64::MAX, number in 1..1_u64 << 40, case in 0..15_usize) {

@@ -4,7 +4,6 @@ use kv_core::backend::{LogPage, Position};
 use kv_core::{Bucket, Scope, StoreId};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn doubles(numbers: &[u64]) -> Vec<u8> {
     let doubles = numbers.iter().map(|number| *number as f64);
@@ -68,12 +67,6 @@ fn scopes_spread_over_the_shards() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_record_gives_back_its_parts(
         numbers in [0..=1_u64 << 53, 0..=1_u64 << 53, 1..=1_u64 << 53],

@@ -1,7 +1,6 @@
 use super::*;
 use kv_core::ErrorKind;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn parse(url: &str) -> Result<Target> {
     let runtime = tokio::runtime::Builder::new_current_thread().build();
@@ -86,12 +85,6 @@ fn a_mistake_is_named() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn no_url_shows_its_password(
         scheme in prop::sample::select(SCHEMES),

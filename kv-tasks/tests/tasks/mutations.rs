@@ -5,7 +5,6 @@ use kv_tasks::Flow;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 
 const FLOWS: &[&str] = &[
     include_str!("../../flows/apply-entries.yaml"),
@@ -19,12 +18,6 @@ const PIECE: &str =
     r#"(\{\{[#/!>^&*]?|\}\}|\{\{else\}\}|[-:,"'\[\]{}()|>?&*!#%@.\\ \n\r\t]|<<: |---|null|.){0,3}"#;
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_damaged_flow_loads_or_is_refused_with_one_of_its_lines(
         flow in select(FLOWS),

@@ -5,7 +5,6 @@ use kv_core::Store;
 use kv_tasks::{Data, Report, Runner, read_event};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value as Json, json};
 use std::future::{pending, ready};
 use std::ops::ControlFlow;
@@ -143,12 +142,6 @@ fn any_json() -> impl Strategy<Value = Json> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn data_reads_and_prints_as_serde_json_does(json in any_json()) {
         for text in [json.to_string(), format!("{json:#}")] {
