@@ -300,6 +300,67 @@ describe('the lock nodes', { concurrency: true }, () => {
 		assert.equal(await nextNode(parent), 'Next');
 	});
 
+	it('wait for the outcome of a release by lease that is under way', async () => {
+		let hasLooked = false;
+		const parent = start('race', { onReply: (url) => (hasLooked ||= url.endsWith('/keys')) });
+		const [idle] = await parent.run(check, { ttl: HOUR });
+		let next;
+		const onReply = async (url: string) => {
+			if (!url.endsWith('/release')) return;
+			queue(parent, 'Next');
+			await parent.run(keepAlive);
+			next = nextNode(parent).catch((error: unknown) => error);
+			await until('a look at the notes', () => hasLooked);
+		};
+		await start('child', { onReply }).run(release, { lease: idle?.[0]?.json.lease });
+		assert.equal(await next, 'Next');
+	});
+
+	it('do not let a release by lease hide a loss', async () => {
+		const parent = start('late');
+		const [idle] = await parent.run(check);
+		await serve.kv('lock', 'break', 'late');
+		await start('child').run(release, { lease: idle?.[0]?.json.lease });
+		queue(parent, 'Next');
+		await assert.rejects(nextNode(parent), /was lost/);
+	});
+
+	it('stop the queued branches as soon as Keep Alive has seen a loss', async () => {
+		for (const name of ['seen-own', 'seen-given']) {
+			const execution = start(name);
+			const [idle] = await execution.run(check, { ttl: HOUR });
+			await serve.kv('lock', 'break', name);
+			queue(execution, 'Sibling');
+			const lease = name === 'seen-given' ? idle?.[0]?.json.lease : '';
+			assert.deepEqual(await counts(execution.run(keepAlive, { lease })), [0, 1, 0]);
+			await assert.rejects(nextNode(execution), /was lost/);
+		}
+	});
+
+	it('renew a given lease for no less than its own TTL', async () => {
+		const [idle] = await start('long').run(check, { ttl: HOUR });
+		const lease = idle?.[0]?.json.lease;
+		for (const ttl of [120, 2 * HOUR]) {
+			const began = Date.now();
+			assert.deepEqual(await counts(start('child').run(keepAlive, { lease, ttl })), [1, 0, 0]);
+			const [holder] = (await serve.lock('long')).holders;
+			const seconds = (Date.parse(holder?.expires_at ?? '') - began) / 1000;
+			assert.ok(seconds > Math.max(ttl, HOUR) - 1, `${seconds}`);
+		}
+	});
+
+	it('go on renewing as often after a raise of the TTL, which a given lease can undo', async () => {
+		const parent = start('raised');
+		const [idle] = await parent.run(check, { ttl: 9 });
+		await parent.run(keepAlive, { ttl: HOUR });
+		await start('child').run(keepAlive, { lease: idle?.[0]?.json.lease, ttl: 1 });
+		await until('the raised TTL to be back', async () => {
+			const [holder] = (await serve.lock('raised')).holders;
+			assert.ok(holder, 'the lock was lost');
+			return Date.parse(holder.expires_at) > Date.now() + (HOUR / 2) * 1000;
+		});
+	});
+
 	it('confirm the lock after a park, and take over its release', async () => {
 		for (const name of ['resumed-held', 'resumed-lost']) {
 			const first = start(name);

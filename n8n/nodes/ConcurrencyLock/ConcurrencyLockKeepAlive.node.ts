@@ -7,8 +7,8 @@ import type {
 import { NodeConnectionTypes } from 'n8n-workflow';
 
 import { numberParameter } from '../shared/items';
-import { keep, stopwatch } from './keeper';
-import type { Grant, Lock } from './lock';
+import { keep, renew, stopwatch } from './keeper';
+import { type Grant, type Lock, ttlOf } from './lock';
 import { leaseProperty, nameProperties, ttlProperty } from './properties';
 import { ignoreAlwaysOutputData, lastUpdate, routeByLock } from './routing';
 
@@ -52,7 +52,7 @@ export class ConcurrencyLockKeepAlive implements INodeType {
 		ignoreAlwaysOutputData(this);
 		return await routeByLock(this, 3, async (lock, index) => {
 			const grant = lock.report();
-			const outcome = await renew(lock, index);
+			const outcome = await keepAlive(lock, index);
 			if (outcome.state === 'renewed') delete grant?.unaware;
 			const fields = { lastUpdate: lastUpdate(this), lockState: outcome.state, ...outcome.fields };
 			return { output: OUTPUTS[outcome.state], fields };
@@ -60,13 +60,17 @@ export class ConcurrencyLockKeepAlive implements INodeType {
 	}
 }
 
-async function renew(
+async function keepAlive(
 	lock: Lock,
 	index: number,
 ): Promise<{ state: keyof typeof OUTPUTS; fields?: object }> {
 	const { context } = lock;
 	const ttl = numberParameter(context, 'ttl', 'TTL', index);
-	if (lock.givenLease) return { state: await lock.renew(lock.givenLease, ttl) };
+	if (lock.givenLease) {
+		// The taker's keeper counts on the lease's own TTL at most, even after it has raised it.
+		const longer = ttl > (ttlOf(lock.givenLease) ?? Infinity) ? ttl : undefined;
+		return { state: await renew(lock, lock.givenLease, longer) };
+	}
 
 	const mayTake = context.getNodeParameter('ignoreExpired', index);
 	const known = lock.grants.at(-1);
@@ -78,7 +82,7 @@ async function renew(
 	const age = stopwatch();
 	// The execution that a retry copies may be about to release its lease.
 	const own = lock.isOwn(grant) || !grant.autoRenew ? grant.lease : null;
-	const state = own === null ? 'expired' : await lock.renew(own, ttl);
+	const state = own === null ? 'expired' : await renew(lock, own, ttl);
 	let fields;
 	if (state === 'expired' && mayTake) {
 		const { lease, token } = await lock.acquire({ ...grant, ttl });

@@ -48,12 +48,8 @@ export class ConcurrencyLockRelease implements INodeType {
 
 async function end(lock: Lock): Promise<keyof typeof OUTPUTS> {
 	lock.report();
-	if (lock.givenLease) {
-		const state = await release(lock, lock.givenLease);
-		// The lock is free either way. Without the note, its taker stops as after a loss.
-		if (state === 'released') await lock.noteReleaseByProxy(lock.givenLease).catch(() => {});
-		return state;
-	}
+	const { givenLease } = lock;
+	if (givenLease) return await lock.releaseByProxy(givenLease, () => release(lock, givenLease));
 	const grant = lock.grants.at(-1);
 	if (!grant) return (await lock.isHeld()) ? 'not_owned' : 'expired';
 	const state = grant.lease === null ? 'bypassed' : await release(lock, grant.lease);

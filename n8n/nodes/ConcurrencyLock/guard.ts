@@ -2,10 +2,9 @@
 // node on the engine's stack of nodes to run. Such a visit puts nothing out, and leaves no trace
 // unless it fails.
 import type { IExecuteData, IExecuteFunctions, INode, IRunExecutionData } from 'n8n-workflow';
-import { NodeOperationError, sleep } from 'n8n-workflow';
 
-import { KvError, messageOf, Server } from '../shared/server';
-import { isKept, keep, stopwatch } from './keeper';
+import { Server } from '../shared/server';
+import { confirm, isKept } from './keeper';
 import { type Grant, grantsOf, Lock } from './lock';
 import type { Engine } from './progress';
 
@@ -19,8 +18,6 @@ interface Visit {
 
 /** These tell the workflow of a loss by their outputs. */
 const REPORTERS = /\.concurrencyLock(KeepAlive|Release)$/;
-
-const OUTAGE_PAUSE_MS = 500;
 
 /** The stacks that are guarded. An execution has a new one wherever it resumes or is retried. */
 const guarded = new WeakSet<IExecuteData[]>();
@@ -147,46 +144,4 @@ function doubtful(context: IExecuteFunctions, node: string): Array<Grant & { lea
 	return grantsOf(context)
 		.filter(isGuarded)
 		.filter((grant) => (grant.unaware?.includes(node) ?? true) && !isKept(grant));
-}
-
-async function confirm(lock: Lock, grant: Grant & { lease: string }, next: string): Promise<void> {
-	const { context, label } = lock;
-	const stopped = (cause: string, advice: string) =>
-		new NodeOperationError(context.getNode(), `The lock "${label}" ${cause}`, {
-			description: `"${next}" was not run, since another execution may have had the lock. ${advice}`,
-		});
-
-	const held = await waitingOutOutage(context, grant, async () => {
-		const age = stopwatch();
-		if (lock.isOwn(grant) && (await lock.renew(grant.lease, grant.ttl)) === 'renewed') {
-			keep(lock, grant, age);
-			return true;
-		}
-		if (!(await lock.wasReleasedByProxy(grant.lease))) return false;
-		grant.autoRenew = false;
-		return true;
-	}).catch((error: unknown) => {
-		const advice = 'Check that kv serve is running, or give the lock a longer TTL.';
-		throw stopped(`could not be renewed: ${messageOf(error)}`, advice);
-	});
-	if (held) return;
-	throw lock.isOwn(grant)
-		? stopped('was lost', 'To handle a loss in the workflow, put a Keep Alive before that node.')
-		: stopped('ended with the execution that is retried', 'Run the workflow from its start.');
-}
-
-/** Another worker may have renewed the lock until now, so only a whole TTL settles it. */
-async function waitingOutOutage(
-	context: IExecuteFunctions,
-	grant: Grant,
-	attempt: () => Promise<boolean>,
-): Promise<boolean> {
-	const waited = stopwatch();
-	const again = async (error: unknown): Promise<boolean> => {
-		const isOver = waited() >= grant.ttl * 1000 || context.getExecutionCancelSignal()?.aborted;
-		if (isOver || !(error instanceof KvError && error.isOutage)) throw error;
-		await sleep(OUTAGE_PAUSE_MS);
-		return await attempt().catch(again);
-	};
-	return await attempt().catch(again);
 }

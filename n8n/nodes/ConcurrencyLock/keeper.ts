@@ -1,10 +1,13 @@
-import { sleep } from 'n8n-workflow';
+import type { IExecuteFunctions } from 'n8n-workflow';
+import { NodeOperationError, sleep } from 'n8n-workflow';
 
-import { messageOf } from '../shared/server';
+import { KvError, messageOf } from '../shared/server';
 import type { Grant, Lock } from './lock';
 import { ExecutionWatch } from './progress';
 
 const LONGEST_ROUND_MS = 1000;
+
+const OUTAGE_PAUSE_MS = 500;
 
 /** The part of a TTL for which a renewal is trusted. The rest allows for clocks that differ. */
 const TRUSTED = 0.9;
@@ -34,11 +37,65 @@ export function isKept(grant: Grant): boolean {
 	return grant.lease !== null && (keepers.get(grant.lease)?.vouchesFor(grant) ?? false);
 }
 
+/** Renews a lease now. If it has ended, its keeper goes, and so no longer vouches for it. */
+export async function renew(lock: Lock, lease: string, ttl?: number): ReturnType<Lock['renew']> {
+	const state = await lock.renew(lease, ttl);
+	if (state !== 'renewed') keepers.delete(lease);
+	return state;
+}
+
 /** Releases a lease now. A keeper on another worker notices by itself. */
 export async function release(lock: Lock, lease: string): ReturnType<Lock['release']> {
 	const state = await lock.release(lease);
 	keepers.delete(lease);
 	return state;
+}
+
+/** Renews a grant and keeps it from here on, or throws so that the node `next` does not run. */
+export async function confirm(
+	lock: Lock,
+	grant: Grant & { lease: string },
+	next: string,
+): Promise<void> {
+	const { context, label } = lock;
+	const stopped = (cause: string, advice: string) =>
+		new NodeOperationError(context.getNode(), `The lock "${label}" ${cause}`, {
+			description: `"${next}" was not run, since another execution may have had the lock. ${advice}`,
+		});
+
+	const held = await waitingOutOutage(context, grant, async () => {
+		const age = stopwatch();
+		if (lock.isOwn(grant) && (await renew(lock, grant.lease, grant.ttl)) === 'renewed') {
+			keep(lock, grant, age);
+			return true;
+		}
+		if (!(await lock.wasReleasedByProxy(grant.lease))) return false;
+		grant.autoRenew = false;
+		return true;
+	}).catch((error: unknown) => {
+		const advice = 'Check that kv serve is running, or give the lock a longer TTL.';
+		throw stopped(`could not be renewed: ${messageOf(error)}`, advice);
+	});
+	if (held) return;
+	throw lock.isOwn(grant)
+		? stopped('was lost', 'To handle a loss in the workflow, put a Keep Alive before that node.')
+		: stopped('ended with the execution that is retried', 'Run the workflow from its start.');
+}
+
+/** Another worker may have renewed the lock until now, so only a whole TTL settles it. */
+async function waitingOutOutage(
+	context: IExecuteFunctions,
+	grant: Grant,
+	attempt: () => Promise<boolean>,
+): Promise<boolean> {
+	const waited = stopwatch();
+	const again = async (error: unknown): Promise<boolean> => {
+		const isOver = waited() >= grant.ttl * 1000 || context.getExecutionCancelSignal()?.aborted;
+		if (isOver || !(error instanceof KvError && error.isOutage)) throw error;
+		await sleep(OUTAGE_PAUSE_MS);
+		return await attempt().catch(again);
+	};
+	return await attempt().catch(again);
 }
 
 class Keeper {
@@ -101,9 +158,11 @@ class Keeper {
 		const state = await this.lock.renew(this.lease, this.grant.ttl);
 		this.hasWarned = false;
 		this.age = age;
-		if (state === 'renewed' || !this.isInCharge || this.hasEnded) return;
-		this.warn(`is no longer held (${state}): it was lost, or released on another worker`);
-		this.stop();
+		if (state === 'renewed') return;
+		if (this.isInCharge && !this.hasEnded) {
+			this.warn(`is no longer held (${state}): it was lost, or released on another worker`);
+		}
+		keepers.delete(this.lease);
 	}
 
 	private async follow(): Promise<void> {

@@ -1,13 +1,16 @@
-import { createHash } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 
 import type { IExecuteFunctions } from 'n8n-workflow';
+import { sleep } from 'n8n-workflow';
 
 import { textParameter } from '../shared/items';
 import type { Server } from '../shared/server';
 import type { Engine } from './progress';
 
-/** Has a key for each lease that was released by a node that was given it. */
+/** Has a key for each lease that was released by a node that was given it, or is being released. */
 const RELEASED = { scope: 'namespace:kv.n8n.released' };
+
+const SETTLING_PAUSE_MS = 100;
 
 /** What names a lock. */
 export interface LockName {
@@ -39,6 +42,12 @@ function grantsByLock(context: IExecuteFunctions): Record<string, Grant[]> {
 /** The execution's grants of all locks. */
 export function grantsOf(context: IExecuteFunctions): Grant[] {
 	return Object.values(grantsByLock(context)).flat();
+}
+
+/** The seconds for which a lease was taken, if its format is a known one. */
+export function ttlOf(lease: string): number | undefined {
+	const [version, , , , , , millis] = lease.split('.');
+	return version === 'l1' ? Number(millis) / 1000 : undefined;
 }
 
 /** The server's answer to a request for a lock. */
@@ -127,8 +136,8 @@ export class Lock {
 		});
 	}
 
-	/** Restarts a lease's TTL. */
-	async renew(lease: string, ttl: number): Promise<'renewed' | 'expired' | 'taken'> {
+	/** Restarts a lease's TTL, by default the one with which it was taken. */
+	async renew(lease: string, ttl?: number): Promise<'renewed' | 'expired' | 'taken'> {
 		return await this.change('renew', { lease, ttl });
 	}
 
@@ -137,18 +146,44 @@ export class Lock {
 		return await this.change('release', { lease });
 	}
 
-	/** Tells the execution that took a lease, on whichever worker, that its end is no loss. */
-	async noteReleaseByProxy(lease: string): Promise<void> {
-		const body = { writes: [{ op: 'put', key: digest(lease), value: '', ttl: '24h' }] };
-		await this.server.send('POST', 'txn', { query: RELEASED, body });
+	/**
+	 * Runs `release`, and tells the execution that took the lease, on whichever worker, that its end
+	 * is no loss. A first note has that execution wait for the outcome.
+	 */
+	async releaseByProxy(
+		lease: string,
+		release: () => ReturnType<Lock['release']>,
+	): ReturnType<Lock['release']> {
+		// The lock is freed either way. Without the notes, its taker stops as after a loss.
+		const note = (writes: object[]) =>
+			this.server.send('POST', 'txn', { query: RELEASED, body: { writes } }).catch(() => {});
+		const pending = `${digest(lease)}.${randomUUID()}`;
+		// It outlasts the timeouts of all three requests.
+		await note([{ op: 'put', key: pending, value: '', ttl: '1m' }]);
+		const outcome: object[] = [{ op: 'delete', key: pending }];
+		try {
+			const state = await release();
+			if (state === 'released') {
+				outcome.push({ op: 'put', key: digest(lease), value: '', ttl: '24h' });
+			}
+			return state;
+		} finally {
+			await note(outcome);
+		}
 	}
 
 	/** Whether a node that was given the lease has released it within the last day. */
 	async wasReleasedByProxy(lease: string): Promise<boolean> {
-		const query = { ...RELEASED, prefix: digest(lease) };
-		return (
-			(await this.server.send<{ items: unknown[] }>('GET', 'keys', { query })).items.length > 0
-		);
+		const keys = async (prefix: string) => {
+			const query = { ...RELEASED, prefix };
+			const { items } = await this.server.send<{ items: Array<{ key: string }> }>('GET', 'keys', {
+				query,
+			});
+			return items.map(({ key }) => key);
+		};
+		const key = digest(lease);
+		while ((await keys(`${key}.`)).length > 0) await sleep(SETTLING_PAUSE_MS);
+		return (await keys(key)).includes(key);
 	}
 
 	/** Whether anyone holds the lock. */

@@ -28,7 +28,8 @@ export const ttlProperty: INodeProperties = {
 	type: 'number',
 	typeOptions: { minValue: 1 },
 	default: 120,
-	description: 'How long the lock stays taken without a renewal, as after a worker has died',
+	description:
+		'How long the lock stays taken without a renewal, as after a worker has died. A store that can lose a lock in a restart allows at most 120.',
 };
 
 /** For a lock that another execution took. */

@@ -23,6 +23,8 @@ export interface Surroundings {
 	workflowId: string;
 	mode?: 'manual' | 'trigger';
 	instanceId?: string;
+	/** A node gets each reply only once this is done with the URL. */
+	onReply?: (url: string) => unknown;
 }
 
 async function httpRequest(request: IHttpRequestOptions): Promise<object> {
@@ -66,7 +68,10 @@ export function commonContext(type: INodeType, given: Parameters, where: Surroun
 		),
 		warnings,
 		logger: { warn: (text: string) => warnings.push(text) },
-		helpers: { httpRequest },
+		helpers: {
+			httpRequest: (request: IHttpRequestOptions) =>
+				httpRequest(request).finally(() => where.onReply?.(request.url)),
+		},
 		getNode: () => node,
 		getMode: () => where.mode ?? 'trigger',
 		getWorkflow: () => ({ id: where.workflowId }),
