@@ -85,18 +85,28 @@ impl Tree {
     /// waits for as long as that one likes.
     pub(super) fn kill(&mut self) {
         self.signal(Signal::KILL);
+        let pids = self.members().into_iter().flatten().map(|it| it.pid);
+        if let Some(warning) = self.name_survivor(pids, test_kill_process) {
+            output::warn(warning);
+        }
+    }
+
+    /// The warning about the first process that `probe` may not signal, unless one has been given.
+    fn name_survivor(
+        &mut self,
+        pids: impl IntoIterator<Item = Pid>,
+        probe: impl Fn(Pid) -> Result<(), Errno>,
+    ) -> Option<String> {
         if self.has_named_survivor {
-            return;
+            return None;
         }
-        let mut pids = self.members().into_iter().flatten().map(|it| it.pid);
-        if let Some(pid) = pids.find(|pid| test_kill_process(*pid) == Err(Errno::PERM)) {
-            self.has_named_survivor = true;
-            output::warn(format_args!(
-                "cannot end process {}, which is another user's and may outlive the lock: end it \
-                 yourself, and next time run kv as that user",
-                pid.as_raw_nonzero()
-            ));
-        }
+        let pid = (pids.into_iter()).find(|pid| probe(*pid) == Err(Errno::PERM))?;
+        self.has_named_survivor = true;
+        Some(format!(
+            "cannot end process {}, which is another user's and may outlive the lock: end it \
+             yourself, and next time run kv as that user",
+            pid.as_raw_nonzero()
+        ))
     }
 
     /// Sends `signal` once to each process.
@@ -163,5 +173,26 @@ impl Process {
             group: numbers.next()??,
             session: numbers.next()??,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_process_that_may_not_be_killed_is_named_once() {
+        let [ours, gone, first, second] = [11, 12, 13, 14].map(|it| Pid::from_raw(it).unwrap());
+        let probe = |pid| match pid {
+            _ if pid == ours => Ok(()),
+            _ if pid == gone => Err(Errno::SRCH),
+            _ => Err(Errno::PERM),
+        };
+        let mut tree = Tree::new();
+        assert_eq!(tree.name_survivor([ours, gone], probe), None);
+        let all = [ours, gone, first, second];
+        let warning = tree.name_survivor(all, probe).unwrap();
+        assert!(warning.starts_with("cannot end process 13,"), "{warning}");
+        assert_eq!(tree.name_survivor(all, probe), None);
     }
 }

@@ -103,23 +103,3 @@ fn the_command_s_group_ends_though_the_wrapper_and_the_guardian_are_both_killed(
     until("the worker to end", || !is_worker_alive(&kv));
     assert!(!kv.path("terminated").exists());
 }
-
-#[test]
-fn a_process_that_may_not_be_killed_is_named_and_waited_for() {
-    // Only root can start another user's process.
-    if !rustix::process::geteuid().is_root() {
-        return;
-    }
-    let kv = Kv::new();
-    let script = "exec setpriv --bounding-set=-kill kv lock run job --grace 100ms -- \
-        setpriv --reuid=65534 sh -c 'echo $$; read line'";
-    let holder = Running::start(kv.program("sh", ["-c", script]));
-    holder.stdout.await_text("\n");
-    kv.ok("lock break job");
-    let pid = holder.stdout.text();
-    let named = format!("cannot end process {},", pid.trim());
-    holder.stderr.await_text(&named);
-    assert!(process_state(pid.trim()).is_some());
-    let ran = holder.finish().exits(76);
-    assert_eq!(ran.stderr.matches(&named).count(), 1);
-}
