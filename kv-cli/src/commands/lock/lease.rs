@@ -17,7 +17,7 @@ The lock is held until its TTL ends, unless the lease renews or releases it. Exi
 else holds it.
 
 Examples:
-  lease=$(kv lock check nightly --ttl 10m) || exit 0
+  lease=$(kv lock check nightly --ttl 2m) || { [ $? -eq 75 ]; exit; }
   kv lock check nightly --json"))]
 pub(super) struct Check {
     /// The lock's name
