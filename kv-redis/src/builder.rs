@@ -165,7 +165,7 @@ impl Builder {
         if let Some(wanted) = wanted.filter(|wanted| *wanted != count) {
             return Err(Error::invalid(format!(
                 "the bucket {bucket} was created with shards={count}, which cannot change to \
-                 {wanted}: leave the setting out, or choose another bucket"
+                 {wanted}: give shards={count}, or choose another bucket"
             )));
         }
 

@@ -158,6 +158,8 @@ async fn a_bucket_that_lost_its_first_shard_is_not_split_by_another_shard_count(
     try_join_all(puts).await.unwrap();
     let reader = open_with(&url, patient().access(Access::ReadOnly)).await;
     assert_eq!(reader.info().await.unwrap().details["shards"], "3");
+    let mistaken = kv_redis::open(&format!("{url}&shards=2")).await;
+    assert_fails(mistaken, ErrorKind::InvalidInput, "give shards=3");
 
     let owner = cluster.owner_of(cluster.slot_of(DATA).unwrap()).unwrap();
     run(&cluster.nodes()[owner], "FLUSHALL");
