@@ -42,6 +42,8 @@ impl Descriptor {
             return Ok(Self(Some(spares.swap_remove(index))));
         }
         drop(spares);
+        // Another process may have let go of a file since our last connection closed.
+        close_spares();
         let file = File::options().read(true).write(true).open(path)?;
         let identity = file.metadata().ok().as_ref().map(identity);
         Ok(Self(Some(Spare { file, identity })))
@@ -66,7 +68,8 @@ impl Drop for Descriptor {
     }
 }
 
-/// Closes the spare descriptors of files that nobody has a lock on.
+/// Closes the spare descriptors of files that nobody has a lock on. That our own connections are
+/// closed is not enough: the program may have others, and the kernel shows only one of the locks.
 pub(super) fn close_spares() {
     SPARES.lock().retain(|Spare { file, .. }| {
         let found = control(file, libc::F_OFD_GETLK, Mode::Exclusive, WHOLE_FILE);
@@ -103,5 +106,27 @@ fn control(file: &File, command: c_int, mode: Mode, bytes: Range<i64>) -> io::Re
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(lock.l_type.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tempfile::NamedTempFile;
+
+    #[test]
+    fn a_spare_that_outlived_its_store_is_closed_when_another_file_is_opened() {
+        let [old, new] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let wanted = Some(identity(&old.path().metadata().unwrap()));
+        let is_spare = || SPARES.lock().iter().any(|it| it.identity == wanted);
+        let lock = |mode| control(old.as_file(), libc::F_OFD_SETLK, mode, WHOLE_FILE).unwrap();
+        lock(Mode::Shared);
+        drop(Descriptor::open(old.path()).unwrap());
+        close_spares();
+        assert!(is_spare());
+
+        lock(Mode::Unlocked);
+        let _other = Descriptor::open(new.path()).unwrap();
+        assert!(!is_spare());
     }
 }
