@@ -16,6 +16,7 @@ use crate::task::Task;
 use crate::variables::{Root, Variables};
 use crate::view::View;
 use kv_core::{Error, Result};
+use std::pin::pin;
 
 pub(crate) struct Execution<'a> {
     flow: &'a Flow,
@@ -133,19 +134,30 @@ impl<'a> Execution<'a> {
         let place = self.stores.place(task.kind, &fields)?;
         let creates_bucket = task.kind.creates_bucket(&fields);
         let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
-        // A lock task changes no data, and a release must run whatever became of the lock.
+        // A lock task changes the grants, so they are renewed only between its attempts.
         let holdings = match plan {
             Plan::ConcurrencyLock(_) => Holdings::default(),
             Plan::NatsKvStore(_) | Plan::KvStorage(_) => self.grants.holdings(),
         };
         let attempts = async {
             loop {
-                match (self.attempt(&mut plan, &place, creates_bucket).await, &plan) {
-                    (Ok(outcome), _) => return Ok(outcome),
-                    (Err(error), Plan::ConcurrencyLock(lock)) if lock.has_lost(&error) => {
-                        return Err(task.blame(error).into());
-                    }
-                    (Err(error), _) => supervisor.back_off(task, error, &mut delays).await?,
+                let error = match self.attempt(&mut plan, &place, creates_bucket).await {
+                    Ok(outcome) => return Ok(outcome),
+                    Err(error) => error,
+                };
+                let Plan::ConcurrencyLock(lock) = &plan else {
+                    supervisor.back_off(task, error, &mut delays).await?;
+                    continue;
+                };
+                if lock.has_lost(&error) {
+                    return Err(task.blame(error).into());
+                }
+                let mut pause = pin!(supervisor.back_off(task, error, &mut delays));
+                match self.grants.holdings().while_held(&mut pause).await {
+                    Ok(paused) => paused?,
+                    // A release must run whatever became of the other locks.
+                    Err(_) if lock.is_release() => pause.await?,
+                    Err(loss) => return Err(task.blame(loss).into()),
                 }
             }
         };

@@ -21,8 +21,14 @@ pub(crate) struct Holdings(Vec<Arc<Holding>>);
 struct Holding {
     lease: Lease,
     store: Store,
+    state: Mutex<State>,
+}
+
+struct State {
     /// That of the last request that started the TTL. The store counts from no earlier.
-    sent: Mutex<Sent>,
+    sent: Sent,
+    /// Why the latest renewal since then failed.
+    failure: Option<Error>,
 }
 
 /// When a request left.
@@ -49,8 +55,15 @@ impl Holdings {
     /// Notes that a request has started the TTL of `lease`.
     pub(crate) fn keep(&mut self, lease: Lease, store: Store, sent: Sent) {
         (self.0).retain(|old| old.lease.name() != lease.name() || old.store.id() != store.id());
-        let sent = Mutex::new(sent);
-        self.0.push(Arc::new(Holding { lease, store, sent }));
+        let state = Mutex::new(State {
+            sent,
+            failure: None,
+        });
+        self.0.push(Arc::new(Holding {
+            lease,
+            store,
+            state,
+        }));
     }
 
     pub(crate) fn forget(&mut self, lease: &Lease) {
@@ -83,17 +96,17 @@ impl Holdings {
 }
 
 impl Holding {
-    fn sent(&self) -> MutexGuard<'_, Sent> {
-        self.sent.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn until_due(&self) -> Duration {
-        (self.lease.ttl() / 3).saturating_sub(self.sent().age())
+        (self.lease.ttl() / 3).saturating_sub(self.state().sent.age())
     }
 
     /// The last tenth of the TTL allows for clocks that run at different rates.
     fn until_deadline(&self) -> Duration {
-        (self.lease.ttl() * 9 / 10).saturating_sub(self.sent().age())
+        (self.lease.ttl() * 9 / 10).saturating_sub(self.state().sent.age())
     }
 
     async fn keep_until_lost(&self) -> Error {
@@ -117,19 +130,29 @@ impl Holding {
         match self.lease.renew(&self.store).await {
             Ok(renewal) => {
                 require_renewed(&self.lease, renewal)?;
-                *self.sent() = sent;
+                *self.state() = State {
+                    sent,
+                    failure: None,
+                };
                 Ok(())
             }
             // The lease was good for this store, so the store is no longer the same.
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
                 Err(lost(&self.lease, "its bucket has been wiped"))
             }
-            Err(_) => Ok(()),
+            Err(error) => {
+                self.state().failure = Some(error);
+                Ok(())
+            }
         }
     }
 
     fn lapse(&self) -> Error {
-        lost(&self.lease, "it could not be renewed within its TTL")
+        let cause = "it could not be renewed within its TTL";
+        match &self.state().failure {
+            Some(error) => lost(&self.lease, &format!("{cause}: {error}")),
+            None => lost(&self.lease, cause),
+        }
     }
 }
 

@@ -183,6 +183,10 @@ impl Operation {
         Ok((json!({"workflowId": name.id(), "state": state}), None))
     }
 
+    pub(crate) fn is_release(&self) -> bool {
+        matches!(self.step, Step::Release(_))
+    }
+
     /// Whether `error` says that the lock is lost, which no further attempt can change.
     pub(crate) fn has_lost(&self, error: &Error) -> bool {
         matches!(self.step, Step::KeepAlive(_)) && error.kind() == ErrorKind::Conflict

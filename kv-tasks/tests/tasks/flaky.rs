@@ -13,6 +13,8 @@ pub(crate) enum Step {
     RefuseWrite,
     /// A write in the cluster scope is refused, while locks work.
     RefuseData,
+    /// A write to a lock in the namespace `other` is refused.
+    RefuseOther,
     LoseAnswer,
     /// The listing fails after its first item.
     BreakListing,
@@ -51,7 +53,11 @@ impl Layer for Flaky {
             return inner.commit(scope, transaction);
         }
         let is_data = *scope == Scope::cluster();
-        if self.next_is(Step::RefuseWrite) || (is_data && self.next_is(Step::RefuseData)) {
+        let is_other = scope.to_string() == "namespace:kv.lock.other";
+        if self.next_is(Step::RefuseWrite)
+            || (is_data && self.next_is(Step::RefuseData))
+            || (is_other && self.next_is(Step::RefuseOther))
+        {
             return Reply::ready(Err(down()));
         }
         let applied = inner.commit(scope, transaction);

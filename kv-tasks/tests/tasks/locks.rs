@@ -1,5 +1,5 @@
 use crate::backends::{let_pass, on_every_backend};
-use crate::flaky::Step::{PassWrite, RefuseData, RefuseWrite};
+use crate::flaky::Step::{PassWrite, RefuseData, RefuseOther, RefuseWrite};
 use crate::flaky::flaky;
 use crate::{assert_mentions, failure, last, names, output, runner, task};
 use futures::future::join_all;
@@ -203,6 +203,7 @@ async fn an_outage_that_outlasts_the_lock_fails_the_run_before_the_lock_is_free(
     let script = [&[PassWrite][..], &[RefuseWrite; 1000]].concat();
     let error = failure(runner(GUARDED, flaky(&store, &script))).await;
     assert_mentions(&error, &["\"work\"", "is lost", "could not be renewed"]);
+    assert_mentions(&error, &["the store is down"]);
     assert_eq!(error.kind(), ErrorKind::Conflict);
     assert!(is_held(&store, "w").await);
 }
@@ -239,4 +240,33 @@ async fn a_task_after_the_release_needs_no_lock() {
 - kv_storage: {name: work, operation: incrementValue, scope: CLUSTER, key: k}";
     let store = flaky(&kv_memory::open(), &[RefuseData; 9]);
     assert_eq!(output(runner(flow, store)).await, json!({"val": [1]}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_is_renewed_while_a_task_on_another_lock_retries() {
+    let flow = "
+- concurrency_lock: {name: lock}
+- concurrency_lock: {name: second, namespace: other}
+- concurrency_lock: {name: free, operation: release, namespace: other}
+- concurrency_lock: {name: release, operation: release, namespace: executions}";
+    // The second check is refused, or else its release.
+    for passed in [1, 2] {
+        let script = [&vec![PassWrite; passed][..], &[RefuseOther; 9]].concat();
+        let started = Instant::now();
+        let released = output(runner(flow, flaky(&kv_memory::open(), &script))).await;
+        let took = started.elapsed();
+        assert!(took > kv_lock::DEFAULT_TTL, "{passed}: {took:?}");
+        assert_eq!(released["state"], "released");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_retries_on_after_the_loss_of_another_lock() {
+    let flow = "
+- concurrency_lock: {name: lock, workflow_id: brief, ttl: 100ms}
+- concurrency_lock: {name: second}
+- concurrency_lock: {name: release, operation: release}";
+    let script = [&[PassWrite; 2][..], &[RefuseWrite; 11]].concat();
+    let released = output(runner(flow, flaky(&kv_memory::open(), &script))).await;
+    assert_eq!(released, json!({"workflowId": "w", "state": "released"}));
 }
