@@ -25,6 +25,8 @@ const MEMORY: Duration = Duration::from_secs(26 * 60 * 60);
 const NOTE_INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// Handles may date one disruption a second apart. An all-clear must be later than each date.
 const DATING_ERROR: Duration = Duration::from_millis(1200);
+/// Even a caller who does not wait sits out this much of a jump of the clock.
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 /// What a lock's handle has learned, so that it need not ask again.
 #[derive(Debug, Default, Clone, Copy)]
@@ -43,6 +45,14 @@ pub(crate) struct Recovery {
     /// Stands for whoever may still hold the lock.
     pub(crate) holder: Holder,
     pub(crate) ends: Instant,
+}
+
+impl Recovery {
+    /// Whether it is for a jump of the clock, and nearly over.
+    pub(crate) fn is_brief_step(&self) -> bool {
+        matches!(self.holder.disruption(), Some(Cause::ClockStep(_)))
+            && self.ends <= Instant::now() + BRIEF_WAIT
+    }
 }
 
 /// Says that at `time`, on the store's clock, the lock had no holder but the one in its key.

@@ -8,6 +8,7 @@ use crate::status::{Entries, under};
 use crate::{Holder, Lock};
 use futures::future::{try_join, try_join_all};
 use kv_core::{Entry, Error, ErrorKind, Result, Ttl};
+use tokio::time::sleep_until;
 
 /// How many grants in a row may lapse on their way to a caller who does not wait.
 const LAPSES: usize = 3;
@@ -36,7 +37,8 @@ impl Lock {
         &self,
         if_queued: IfQueued,
     ) -> Result<Result<Claim, Option<Holder>>> {
-        for _ in 0..LAPSES {
+        let (mut lapses, mut may_sit_out) = (0, matches!(if_queued, IfQueued::Look));
+        while lapses < LAPSES {
             let holder = match (self.survey().await?, if_queued) {
                 ((Some(holder), _), _) => Some(Holder::read(&holder)?),
                 ((None, true), IfQueued::Yield) => return Ok(Err(None)),
@@ -55,8 +57,13 @@ impl Lock {
                     let holder = held.values().next().map(Holder::read);
                     return holder.transpose().map(Err);
                 }
+                // Only this handle knows that it saw the lock free, and its caller may not keep it.
+                Attempt::Recovering(recovery) if may_sit_out && recovery.is_brief_step() => {
+                    may_sit_out = false;
+                    sleep_until(recovery.ends).await;
+                }
                 Attempt::Recovering(recovery) => return Ok(Err(Some(recovery.holder))),
-                Attempt::Lapsed => {}
+                Attempt::Lapsed => lapses += 1,
             }
         }
         Err(self.too_slow())

@@ -233,6 +233,24 @@ async fn a_small_step_of_the_clock_delays_a_free_lock_only_by_its_own_length() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_handle_that_does_not_wait_sits_out_a_brief_step_of_the_clock() {
+    let (mishaps, store) = Mishaps::open();
+    mishaps.report(Cause::ClockStep(secs(1)));
+    let started = Instant::now();
+    let guard = job(&store).try_acquire().await.unwrap().unwrap();
+    assert_about(started.elapsed(), secs(1));
+    guard.release().await.unwrap();
+
+    let (mishaps, store) = Mishaps::open();
+    mishaps.report(Cause::ClockStep(secs(1)));
+    assert!(job(&store).check().await.unwrap().is_idle());
+
+    let (mishaps, store) = Mishaps::open();
+    mishaps.report(Cause::ClockStep(secs(3)));
+    assert!(in_the_way(&job(&store)).await.disruption().is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn waiters_sit_out_the_lease_that_they_saw_even_if_the_store_says_nothing() {
     for limit in [1, 2] {
         let (mishaps, store) = Mishaps::open();
