@@ -320,3 +320,16 @@ async fn watches_that_replay_and_stall_have_bounded_memory_and_hold_up_no_other(
         expect(stream, 51..=200).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn resuming_does_not_wait_behind_the_reads_of_other_watches() {
+    let (log, hub) = hub();
+    log.edit(|state| state.head = 3);
+    log.reads_are_slow.store(true, Relaxed);
+    let started = tokio::time::Instant::now();
+    let streams = futures::future::join_all((0..200).map(|_| resume(&hub, 0))).await;
+    assert!(started.elapsed() < Duration::from_millis(30));
+    for mut stream in streams {
+        expect(&mut stream, 1..=3).await;
+    }
+}

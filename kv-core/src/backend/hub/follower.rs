@@ -9,6 +9,7 @@ use futures::stream::{self, BoxStream};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -57,9 +58,12 @@ impl<L: Log> Follower<L> {
             is_resuming: start != head,
         };
         follower.adopt(membership, head)?;
-        if start != head {
-            // This only reports a bad cursor early. The stream tries again after a passing fault.
-            match follower.read_log().await {
+        // This only reports a bad cursor early, which is not worth a wait behind other watches.
+        if start != head
+            && let Some(turn) = follower.hub.replays.free_turn(shard)
+        {
+            match follower.read_log(Some(turn)).await {
+                // The stream tries again.
                 Err(error) if error.is_transient() => {}
                 read => read?,
             }
@@ -139,7 +143,7 @@ impl<L: Log> Follower<L> {
             return self.adopt(membership, head);
         };
         if self.fetched < self.read_through {
-            return self.read_log().await;
+            return self.read_log(None).await;
         }
         // A wake-up is kept for the next wait, so none is lost between collecting and waiting.
         let _ = timeout_at(until, membership.woken()).await;
@@ -160,7 +164,7 @@ impl<L: Log> Follower<L> {
             (None, _) if collected.is_detached => {}
             (None, Some(through)) => self.read_through = through,
             // A feed that stays behind may be on a server that has lost this position.
-            (None, None) if until <= Instant::now() => self.read_log().await?,
+            (None, None) if until <= Instant::now() => self.read_log(None).await?,
             (None, None) => {}
         }
         Ok(())
@@ -183,9 +187,12 @@ impl<L: Log> Follower<L> {
         }
     }
 
-    async fn read_log(&mut self) -> Result<()> {
+    async fn read_log(&mut self, turn: Option<OwnedSemaphorePermit>) -> Result<()> {
         let wanted = Wanted(Readers::Watch(self.filter.clone()));
-        let page = self.hub.read(self.shard, self.fetched, wanted).await?;
+        let page = self
+            .hub
+            .read(self.shard, self.fetched, wanted, turn)
+            .await?;
         if page.is_empty() {
             // A server that is behind may have answered. The next try waits for the timer.
             self.read_through = self.fetched;

@@ -26,6 +26,7 @@ use router::{Membership, Router};
 use smallvec::{SmallVec, smallvec};
 use std::fmt;
 use std::sync::Arc;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::AbortHandle;
 
 /// Feeds a [`Hub`] from the writer itself, for a log of one shard that no other process writes.
@@ -73,9 +74,9 @@ impl<L: Log> Hub<L> {
     {
         Self(Arc::new(Shared {
             routers: (0..log.shards()).map(|_| Arc::default()).collect(),
+            replays: Replays::new(log.shards()),
             log,
             start_tail: Some(tail::start),
-            replays: Arc::default(),
         }))
     }
 
@@ -85,7 +86,7 @@ impl<L: Log> Hub<L> {
             log,
             routers: vec![publisher.0.clone()],
             start_tail: None,
-            replays: Arc::default(),
+            replays: Replays::new(1),
         }))
     }
 
@@ -155,13 +156,14 @@ impl<L: Log> Shared<L> {
         shard: usize,
         after: Position,
         wanted: Wanted,
+        turn: Option<OwnedSemaphorePermit>,
     ) -> Result<LogPage> {
         // The hub and each follower have one reference. A few need not pay for sharing.
         if Arc::strong_count(self) <= replays::PRIVATE_PAGES {
             return LogPage::read(&*self.log, shard, after, &wanted).await;
         }
         let (replays, log) = (self.replays.clone(), self.log.clone());
-        replays.read(log, shard, after, wanted).await
+        replays.read(log, shard, after, wanted, turn).await
     }
 
     /// Joins the shard's feed, and gives the head.

@@ -10,15 +10,16 @@ use crate::{Error, ErrorKind, Result};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
-/// How many pages may be on their way, and how many followers may each have a page of their own.
+/// How many of a shard's pages may be on their way, and how many followers may each have their own.
 pub(super) const PRIVATE_PAGES: usize = 16;
 const LEAST_SWEEP: usize = 1024;
 
 pub(super) struct Replays {
-    turns: Semaphore,
+    /// By shard, so that one which is down holds up no other.
+    turns: Vec<Arc<Semaphore>>,
     held: Mutex<Held>,
 }
 
@@ -29,16 +30,20 @@ struct Held {
     sweep_at: usize,
 }
 
-impl Default for Replays {
-    fn default() -> Self {
-        Self {
-            turns: Semaphore::new(PRIVATE_PAGES),
-            held: Mutex::default(),
-        }
-    }
-}
-
 impl Replays {
+    pub(super) fn new(shards: usize) -> Arc<Self> {
+        let turns = (0..shards).map(|_| Arc::new(Semaphore::new(PRIVATE_PAGES)));
+        Arc::new(Self {
+            turns: turns.collect(),
+            held: Mutex::default(),
+        })
+    }
+
+    /// A turn to read, if that takes no wait.
+    pub(super) fn free_turn(&self, shard: usize) -> Option<OwnedSemaphorePermit> {
+        self.turns[shard].clone().try_acquire_owned().ok()
+    }
+
     /// Like [`LogPage::read`], in its turn, and with the events that other watches have already.
     pub(super) async fn read<L: Log>(
         self: Arc<Self>,
@@ -46,11 +51,15 @@ impl Replays {
         shard: usize,
         after: Position,
         wanted: Wanted,
+        turn: Option<OwnedSemaphorePermit>,
     ) -> Result<LogPage> {
         // In a task, or a watch that is no longer polled would keep its turn. The set ends it on drop.
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let _turn = self.turns.acquire().await;
+            let _turn = match turn {
+                None => self.turns[shard].clone().acquire_owned().await.ok(),
+                taken => taken,
+            };
             let mut page = LogPage::read(&*log, shard, after, &wanted).await?;
             self.held.lock().share(shard, &mut page);
             Ok(page)
