@@ -141,7 +141,9 @@ impl Inquiry {
         let (mut previous, mut searched) = (self.previous.clone(), false);
         // A message that was copied from another stream names that one's sequences.
         let is_plausible = |met: &Met| match (met.sequence(), &previous) {
-            (None, _) => true,
+            // A writer meets nothing where the server has aged a value out, which left no event.
+            (None, Some(previous)) => !matches!(self.judge(previous), Met::Overdue { .. }),
+            (None, None) => true,
             (Some(named), Some(previous)) => named == previous.sequence,
             (Some(named), None) => named < self.record.sequence,
         };

@@ -280,3 +280,19 @@ async fn a_bucket_that_is_set_up_to_lose_entries_is_written_only_if_the_url_acce
         orders(&store).put("k", "1").await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_value_that_aged_out_expires_before_its_key_is_added_again() {
+    let (server, _) = start_foreign(|it| it.max_age = Duration::from_secs(1)).await;
+    let reader = open(server.url() + "?read_only=true").await;
+    let mut watch = reader.cluster().watch("k").await.unwrap();
+    let writer = open(server.url()).await;
+    writer.cluster().put("k", "5").await.unwrap();
+    drop(writer);
+    next(&mut watch).await.unwrap();
+    until("it is gone", async || state(&server, "messages") == 0).await;
+    let writer = open(server.url()).await;
+    assert_eq!(writer.cluster().increment("k").await.unwrap(), 1);
+    expect(&mut watch, EventKind::Expired, "k", known("5")).await;
+    expect(&mut watch, EventKind::Added, "k", OldValue::Absent).await;
+}
