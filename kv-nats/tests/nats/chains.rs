@@ -163,6 +163,25 @@ async fn callers_that_are_dropped_do_not_hold_up_the_rest_of_a_chain() {
 }
 
 #[tokio::test]
+async fn an_increment_whose_reply_is_lost_behind_a_dropped_caller_is_applied_once() {
+    let (server, scope, _rival) = start_proxied().await;
+    let mut calls = Vec::from_iter((0..9).map(|_| Box::pin(scope.increment("k").into_future())));
+    for call in &mut calls {
+        assert!(futures::poll!(call).is_pending());
+    }
+    assert_eq!(calls.remove(0).await.unwrap(), 1);
+    server.proxy().unwrap().drop_reply_to(BEHIND);
+    for call in &mut calls {
+        assert!(futures::poll!(call).is_pending());
+    }
+    drop(calls.remove(0));
+    let counts = join_all(calls).await.into_iter().map(Result::unwrap);
+    assert_eq!(sorted(counts), Vec::from_iter(3..=9));
+    assert_eq!(server.proxy().unwrap().dropped_replies(), 1);
+    assert_eq!(nth(&server, "last_seq"), 10);
+}
+
+#[tokio::test]
 async fn an_overflow_in_a_chain_fails_only_the_increments_past_it() {
     let (_server, store) = start().await;
     let scope = store.cluster();
