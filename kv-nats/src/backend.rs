@@ -1,5 +1,6 @@
 //! The [`Backend`] that a store calls.
 
+use crate::clock::Asked;
 use crate::commit::Commit;
 use crate::events::Events;
 use crate::jetstream::{Attempt, outcome_unknown};
@@ -68,9 +69,9 @@ impl Nats {
         };
         let committed = shard.serve(until, request).await?;
         if part == Part::Scopes
-            && let Err(fault) = locks::after_commit(streams, shard, scope, transaction, until).await
+            && let Err(fault) = locks::after_commit(streams, shard, scope, commit, until).await
         {
-            return Err(match transaction.writes() {
+            return Err(match commit.write().is_some() {
                 true => outcome_unknown(Error::from(fault)).into(),
                 false => fault,
             });
@@ -103,7 +104,8 @@ impl Backend for Nats {
             let keys = transaction.steps().iter();
             let subjects = Vec::from_iter(keys.map(|step| subject::of_key(scope, &step.key)));
             let subjects = Vec::from_iter(subjects.iter().map(String::as_str));
-            let commit = Commit::new(&transaction, &subjects);
+            let began = Asked::now(streams.cluster.generation());
+            let commit = Commit::new(&transaction, &subjects, began);
             let attempt = || self.try_commit(scope, &commit, until);
             match attempt().await {
                 Err(fault) if fault.is_full() => {

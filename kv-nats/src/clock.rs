@@ -1,7 +1,8 @@
 //! The server's time, sampled and then carried forward on the monotonic clock.
 
-use crate::jetstream::{Attempt, Payloads};
+use crate::jetstream::{Attempt, Lookup, Payloads};
 use crate::link::Generation;
+use crate::record::Record;
 use crate::shard::Shard;
 use crate::steps::Steps;
 use kv_core::Timestamp;
@@ -123,7 +124,7 @@ impl Shard {
         let called = Instant::now();
         let _turn = timeout_at(until, self.clock.sampling.lock()).await;
         let fresh = || (self.clock.sample()).filter(|sample| sample.asked.at >= called);
-        if fresh().is_none() && self.facts().server >= [2, 10, 0] {
+        if fresh().is_none() && self.tells_time() {
             self.refresh(until).await?;
         }
         if let Some(sample) = fresh() {
@@ -135,6 +136,43 @@ impl Shard {
         let time = feed.await?.created;
         self.clock.keep(asked.answered(time));
         Ok(time)
+    }
+
+    /// Whether a request that creates nothing gives the server's time.
+    pub(crate) fn tells_time(&self) -> bool {
+        self.facts().server >= [2, 10, 0]
+    }
+
+    /// Samples the server's time, no earlier than it stored a write that left after `asked`.
+    pub(crate) async fn sample_after(
+        &self,
+        write: Option<(Asked, u64)>,
+        until: Deadline,
+    ) -> Attempt<()> {
+        // The message's own stamp spares a consumer, which could be refused.
+        if let Some((asked, sequence)) = write.filter(|_| !self.tells_time())
+            && let Some(record) = self.read(Lookup::At(sequence), until).await?
+        {
+            self.clock.keep(asked.answered(record.stored));
+            return Ok(());
+        }
+        self.now(until).await.map(drop)
+    }
+
+    /// At least how long ago a message was first stored, unless the clock was set back past that.
+    /// Such a message must be stored anew, or each newcomer would take it for brand new.
+    pub(crate) async fn age_of(
+        &self,
+        record: &Record,
+        until: Deadline,
+    ) -> Attempt<Option<Duration>> {
+        let stored = record.origin().time;
+        let recent = (self.clock.sample()).filter(|it| it.asked.at.elapsed() < TRUSTED_FOR);
+        let now = match recent.map(|it| it.server.saturating_add(it.answered.elapsed())) {
+            Some(now) if stored <= now => now,
+            _ => self.now(until).await?,
+        };
+        Ok((stored <= now).then(|| now.saturating_duration_since(stored)))
     }
 
     /// About the server's time, for setting timers.

@@ -1,5 +1,6 @@
 //! What a commit on a lock's key needs besides, so that the lock never has two holders.
 
+use crate::commit::Commit;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
 use crate::streams::Streams;
@@ -38,6 +39,10 @@ pub(crate) async fn before_commit(
     for key in Vec::from_iter(granted(scope, transaction)) {
         shard.check_writable()?;
         shard.require_visible_restarts()?;
+        // A jump shows only against an earlier sample, and NATS 2.9 may refuse to give one.
+        if !shard.tells_time() {
+            Box::pin(shard.estimate(until)).await?;
+        }
         let subject = subject::of_key(scope, key);
         Box::pin(conversion::shut_out(streams, &subject, until)).await?;
     }
@@ -50,12 +55,14 @@ pub(crate) async fn after_commit(
     streams: &Streams,
     shard: &Shard,
     scope: &Scope,
-    transaction: &Transaction<'_>,
+    commit: &Commit<'_>,
     until: Instant,
 ) -> Attempt<()> {
+    let transaction = commit.transaction;
     let mut steps = transaction.steps().iter();
     if steps.any(|it| is_lock(scope, &it.key) && it.write.action != Action::Delete) {
         let grants = granted(scope, transaction).next().is_some();
+        Box::pin(shard.sample_after(commit.write(), until)).await?;
         Box::pin(shard.note_steps(until)).await?;
         shard.keep_current(until).await?;
         shard.note_restart(grants, until).await?;

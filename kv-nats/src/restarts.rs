@@ -4,7 +4,6 @@
 //! The first handle to see a new one stores it, and that message dates the restart for all. A power
 //! cut can take such a message, so the first run is kept in the stream's label instead.
 
-use crate::facts::Facts;
 use crate::jetstream::Attempt;
 use crate::label::Label;
 use crate::record::{Life, Met};
@@ -16,6 +15,9 @@ use kv_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
+
+/// Stands for a run of the server that has ended, so that the stream begins with a restart.
+pub(crate) const LOST_RUN: u64 = 1;
 
 /// The run of the server that was last seen, and the restart that began it.
 #[derive(Default)]
@@ -48,11 +50,13 @@ impl Shard {
     /// the first that is seen counts as a restart, once a lock is granted.
     pub(crate) async fn note_restart(&self, grants: bool, until: Instant) -> Attempt<()> {
         let facts = self.facts();
-        let is_news = !self.settings.syncs_every_write() && facts.boot != self.restarts.0.lock().0;
-        let Some(boot) = facts.boot.filter(|_| is_news) else {
+        let mut first = facts.birth().map(|birth| birth.boot);
+        let run = facts.boot.filter(|_| !self.settings.syncs_every_write());
+        // A wait that a conversion carried over holds even where restarts lose nothing.
+        let run = run.or(first.filter(|first| *first == LOST_RUN));
+        let Some(boot) = run.filter(|_| run != self.restarts.0.lock().0) else {
             return Ok(());
         };
-        let mut first = facts.birth().map(|birth| birth.boot);
         if first.is_none_or(|first| first == 0) && Box::pin(self.last(BOOT, until)).await?.is_none()
         {
             match first {
@@ -61,7 +65,7 @@ impl Shard {
                 Some(_) => first = Box::pin(self.label_first_run(boot, until)).await?,
             }
         }
-        let age = match first == Some(boot) {
+        let age = match first == Some(boot) && boot != LOST_RUN {
             true => None,
             false => Some(Box::pin(self.time_since(boot, until)).await?),
         };
@@ -73,35 +77,30 @@ impl Shard {
     /// Makes this run the first of a stream whose creator could not tell, and so granted no lock.
     /// It gives the first run, if one is now known.
     async fn label_first_run(&self, boot: u64, until: Instant) -> Attempt<Option<u64>> {
-        let change = |facts: &Facts, config: &mut _| {
-            if let (Some(label), Some(mut birth)) = (facts.label, facts.birth())
-                && birth.boot == 0
-            {
+        let change = |label: &mut Label| {
+            if let Some(birth) = label.birth.as_mut().filter(|it| it.boot == 0) {
                 birth.boot = boot;
-                let birth = Some(birth);
-                Label { birth, ..label }.apply_to(config);
             }
         };
         if !self.settings.may_configure() {
             return Ok(Some(boot));
         }
-        match self.reconfigure(until, change).await {
+        match self.relabel(until, change).await {
             Err(fault) if !fault.bars_writing() => Err(fault),
             _ => Ok(self.facts().birth().map(|birth| birth.boot)),
         }
     }
 
-    /// How long ago this run of the server was first seen.
+    /// How long ago this run of the server was first seen. Any run dates the end of [`LOST_RUN`].
     async fn time_since(&self, boot: u64, until: Instant) -> Attempt<Duration> {
         let value = Bytes::from(boot.to_string());
         loop {
             let last = self.last(BOOT, until).await?;
-            if let Some(last) = last.as_ref().filter(|last| last.value == value) {
-                let (seen, now) = (last.origin().time, self.now(until).await?);
-                // Otherwise the clock was set back, and each newcomer would date the restart anew.
-                if seen <= now {
-                    return Ok(now.saturating_duration_since(seen));
-                }
+            if let Some(last) = last.as_ref()
+                && (last.value == value || boot == LOST_RUN)
+                && let Some(age) = self.age_of(last, until).await?
+            {
+                return Ok(age);
             }
             let after = last.map_or(0, |it| it.sequence);
             let swap = self.swap(BOOT, after, Met::Nothing, Life::Forever, &value, until);

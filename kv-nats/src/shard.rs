@@ -273,17 +273,24 @@ impl Shard {
         Ok(self.refresh(until).await?.1)
     }
 
+    /// Changes the stream's label as it now is, if it has one.
+    pub(crate) async fn relabel(&self, until: Instant, change: impl Fn(&mut Label)) -> Attempt<()> {
+        let apply = |facts: &Facts, config: &mut _| {
+            if let Some(mut label) = facts.label {
+                change(&mut label);
+                label.apply_to(config);
+            }
+        };
+        self.reconfigure(until, apply).await.map(drop)
+    }
+
     /// Stores the bounds that the handle was opened with, if the stream is ours and has others.
     pub(crate) async fn store_wanted_history(&self, until: Instant) -> Attempt<()> {
         let wanted = (self.settings.wanted_history).filter(|_| self.settings.may_configure());
         if let (Some(label), Some(history)) = (self.facts().label, wanted)
             && label.history != history
         {
-            let change = |facts: &Facts, config: &mut _| {
-                let label = facts.label.unwrap_or(label);
-                Label { history, ..label }.apply_to(config);
-            };
-            self.reconfigure(until, change).await?;
+            self.relabel(until, |it| it.history = history).await?;
         }
         Ok(())
     }

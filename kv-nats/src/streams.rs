@@ -8,9 +8,10 @@ use crate::creation::{self, first_sequence};
 use crate::jetstream::{Attempt, Fault, Stream, unavailable};
 use crate::label::{Birth, FORMAT, Label};
 use crate::link::Link;
+use crate::restarts::LOST_RUN;
 use crate::settings::Settings;
 use crate::shard::{Moment, Shard};
-use crate::subject::BOOT;
+use crate::subject::{BOOT, STEP};
 use kv_core::backend::Disruption;
 use kv_core::{Access, Bucket, Error, ErrorKind, Result, ScopeKind};
 use parking_lot::Mutex;
@@ -20,8 +21,6 @@ use tokio::time::{Instant, timeout_at};
 
 /// A conversion's copy starts at least this far past the stock bucket, which goes on meanwhile.
 const HEAD_START: u64 = 1 << 24;
-/// Stands for a run of the server that has ended, so that the present one counts as a restart.
-const LOST_RUN: u64 = 1;
 
 /// The scopes that share a stream. As a number, it is their place in a cursor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -247,9 +246,12 @@ impl Streams {
         let (facts, info) = self.cluster.refresh(until).await?;
         let lead = if inherits { HEAD_START } else { 1 };
         // An earlier copy is gone with any locks that were granted in it, or format 1 may have been
-        // waiting out a restart.
+        // waiting out a restart or a jump of the clock.
         let may_lack_grants = inherits
-            && (facts.format == Some(FORMAT) || self.cluster.last(BOOT, until).await?.is_some());
+            && (facts.format == Some(FORMAT)
+                || self.cluster.clock.steps.disruptions().next().is_some()
+                || self.cluster.last(BOOT, until).await?.is_some()
+                || self.cluster.last(STEP, until).await?.is_some());
         let birth = Birth {
             bucket: facts.id,
             first: first_sequence().max(info.state.last_seq.saturating_add(lead)),
@@ -323,7 +325,11 @@ impl Streams {
         let Some(own) = self.own() else { return Ok(()) };
         own.check(until).await?;
         own.shard.note_restart(false, until).await?;
-        own.shard.report_step(until).await
+        // No caller's request rests on this, and it is tried again.
+        if let Err(error) = own.shard.report_step(until).await.map_err(Error::from) {
+            tracing::debug!(target: "kv_nats", %error, "cannot store a jump of the clock");
+        }
+        Ok(())
     }
 
     pub(crate) fn disruptions(&self, part: Part) -> Vec<Disruption> {

@@ -7,6 +7,7 @@ mod batches;
 mod chain;
 mod decision;
 
+use crate::clock::Asked;
 use crate::entries::{Burial, contended, yield_to_rivals};
 use crate::jetstream::{Attempt, Lookup, Published, outcome_unknown};
 use crate::record::{Life, Met, Record, State};
@@ -29,16 +30,30 @@ pub(crate) struct Commit<'a> {
     open: Mutex<Option<Box<(Swap<'a>, Answer)>>>,
     /// The newest sequence before a replica said that a plain put found no room.
     refused_after: Mutex<Option<u64>>,
+    began: Asked,
+    /// The sequence of its last change, once that is stored.
+    stored: Mutex<Option<u64>>,
 }
 
 impl<'a> Commit<'a> {
-    pub(crate) fn new(transaction: &'a Transaction<'a>, subjects: &'a [&'a str]) -> Self {
+    pub(crate) fn new(
+        transaction: &'a Transaction<'a>,
+        subjects: &'a [&'a str],
+        began: Asked,
+    ) -> Self {
         Self {
             transaction,
             subjects,
             open: Mutex::default(),
             refused_after: Mutex::default(),
+            began,
+            stored: Mutex::default(),
         }
+    }
+
+    /// If it has written anything, a moment before that, and its last sequence.
+    pub(crate) fn write(&self) -> Option<(Asked, u64)> {
+        self.stored.lock().map(|sequence| (self.began, sequence))
     }
 
     /// After a failure for lack of room, run it again or [give up](Self::give_up).
@@ -52,7 +67,10 @@ impl<'a> Commit<'a> {
         let (value, before) = (Bytes::copy_from_slice(value), shard.newest());
         let put = shard.send(subject, life, || life.headers(), &value, until);
         match put.await {
-            Ok(Published::Stored(sequence)) => Ok(Outcome::Applied(Revision::new(sequence)).into()),
+            Ok(Published::Stored(sequence)) => {
+                *self.stored.lock() = Some(sequence);
+                Ok(Outcome::Applied(Revision::new(sequence)).into())
+            }
             Ok(Published::Lost(cause) | Published::Disputed(cause)) => {
                 Err(outcome_unknown(cause).into())
             }
@@ -184,6 +202,7 @@ impl<'a> Commit<'a> {
     ) -> Attempt<Option<(Option<Record>, Committed)>> {
         match swap.run(until).await {
             Ok(Some(last)) => {
+                *self.stored.lock() = Some(last);
                 let committed = answer.at(last + 1 - swap.changes.len() as u64);
                 Ok(Some((
                     swap.changes.last().and_then(|it| guess(last, it)),

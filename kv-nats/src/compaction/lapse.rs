@@ -4,9 +4,7 @@
 //! which takes no room. Any handle pays it, should the one that noted it end.
 
 use super::Ledger;
-use crate::facts::Facts;
 use crate::jetstream::{Attempt, Published};
-use crate::label::Label;
 use crate::record::Life;
 use crate::shard::Shard;
 use crate::subject::LAPSE;
@@ -16,7 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Notes that entries which are overdue `now` are about to go.
 pub(super) async fn owe(shard: &Shard, now: Timestamp) -> Attempt<()> {
-    relabel(shard, |_| Some(now.as_micros())).await
+    let lapse = Some(now.as_micros());
+    shard.relabel(shard.deadline(), |it| it.lapse = lapse).await
 }
 
 /// Makes every watch lag, if that is owed and this handle can write.
@@ -43,17 +42,10 @@ async fn pay(shard: &Shard, owed: u64) -> Attempt<()> {
     Ledger::raise(shard, sequence).await?;
     shard.lapse_paid.store(owed, Relaxed);
     if shard.settings.may_configure() {
-        relabel(shard, |lapse| lapse.filter(|it| *it != owed)).await?;
+        let cleared = shard.relabel(shard.deadline(), |label| {
+            label.lapse.take_if(|it| *it == owed);
+        });
+        cleared.await?;
     }
     Ok(())
-}
-
-async fn relabel(shard: &Shard, change: impl Fn(Option<u64>) -> Option<u64>) -> Attempt<()> {
-    let apply = |facts: &Facts, config: &mut _| {
-        if let Some(label) = facts.label {
-            let lapse = change(label.lapse);
-            Label { lapse, ..label }.apply_to(config);
-        }
-    };
-    shard.reconfigure(shard.deadline(), apply).await.map(drop)
 }

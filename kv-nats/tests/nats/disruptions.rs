@@ -155,3 +155,36 @@ async fn in_format_1_a_restart_is_seen_and_the_conversion_does_not_end_its_wait(
     let converted = open(server.url()).await;
     assert_eq!(withheld(&converted).await, Some(Cause::Restart));
 }
+
+#[tokio::test]
+async fn a_conversion_carries_a_wait_over_even_where_restarts_lose_nothing() {
+    for subject in ["=_kv.step", "=_kv.boot"] {
+        let (server, old) = format_1::start_old().await;
+        orders(&old).put("k", "1").await.unwrap();
+        publish(&server, subject, &[], "60000000").await;
+        for _ in 0..2 {
+            let converted = open(server.url() + "?sync_interval=always").await;
+            assert_eq!(format_1::format(&converted).await, 2);
+            assert_eq!(withheld(&converted).await, Some(Cause::Restart));
+        }
+    }
+}
+
+#[tokio::test]
+async fn grants_do_not_each_create_a_consumer() {
+    use futures::StreamExt;
+    let (server, store) = start().await;
+    assert!(is_granted(&store, "first").await);
+    let client = client(&server).await;
+    let creations = client.subscribe("$JS.API.CONSUMER.CREATE.>").await;
+    let mut creations = creations.unwrap();
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+    for name in 0..20 {
+        let lock = Lock::new(&store, format!("a{name}").as_str()).unwrap();
+        assert!(lock.check().await.unwrap().is_idle());
+    }
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+    creations.unsubscribe().await.unwrap();
+    let count = creations.count().await;
+    assert!(count < 10, "{count} consumers");
+}
