@@ -1,6 +1,5 @@
 //! The first pass of a round: which messages must stay.
 
-use super::ledger::LEAST_SURPLUS;
 use crate::facts::Facts;
 use crate::jetstream::{Attempt, Delivery, Lookup};
 use crate::record::Record;
@@ -29,9 +28,9 @@ pub(super) struct Keeper {
     pub(super) sequence: u64,
     pub(super) deadline: Option<Timestamp>,
     /// The size of all messages before it.
-    offset: u64,
-    bytes: u32,
-    has_value: bool,
+    pub(super) offset: u64,
+    pub(super) bytes: u32,
+    pub(super) has_value: bool,
     /// Whether its subject has earlier messages.
     has_past: bool,
     /// Whether it is certain that no earlier message of its subject was removed, but by a cut.
@@ -76,7 +75,7 @@ pub(super) struct Census {
     /// In order. Every other message in the range can go.
     pub(super) keepers: Vec<Keeper>,
     pub(super) messages: u64,
-    bytes: u64,
+    pub(super) bytes: u64,
     /// The sequence of the last of them, and the server's stamp on it.
     newest: Option<(u64, Timestamp)>,
     /// Whether any message between them is missing.
@@ -269,55 +268,9 @@ impl Census {
         markers.map(|it| u64::from(it.bytes) + MARKER_HEADERS).sum()
     }
 
-    /// The oldest live entries, as far as they keep markers of over twice their size from being cut
-    /// off. There are none unless that frees at least `least` markers.
-    pub(super) fn obstacles(&self, least: u64, now: Timestamp) -> Vec<u64> {
-        let (mut obstacles, mut markers, mut gain) = (Vec::new(), 0, 0);
-        let (mut best_gain, mut best_count) = (0, 0);
-        for keeper in self.keepers.iter().skip_while(|it| !it.has_value) {
-            if !keeper.has_value {
-                markers += 1;
-                gain += i64::from(keeper.bytes);
-            } else if keeper.deadline.is_none_or(|deadline| deadline > now) {
-                obstacles.push(keeper.sequence);
-                gain -= i64::from(keeper.bytes) * 2;
-            }
-            if markers >= least && gain > best_gain {
-                (best_gain, best_count) = (gain, obstacles.len());
-            }
-        }
-        obstacles.truncate(best_count);
-        obstacles
-    }
-
-    /// The oldest live entries, as far as they keep anything dead of over twice their size from
-    /// being cut off.
-    pub(super) fn obstacles_to_surplus(&self, now: Timestamp) -> Vec<u64> {
-        let is_live = |it: &&Keeper| it.has_value && it.deadline.is_none_or(|end| end > now);
-        let mut live = Vec::from_iter(self.keepers.iter().filter(is_live));
-        let start = live.first().map_or(0, |it| it.offset);
-        let (mut copied, mut best) = (0, (0, 0));
-        for (count, keeper) in (1..).zip(&live) {
-            let end = live.get(count).map_or(self.bytes, |next| next.offset);
-            copied += u64::from(keeper.bytes);
-            let gain = (end - start).saturating_sub(copied * 3);
-            if gain > best.0 {
-                best = (gain, count);
-            }
-        }
-        live.drain(..best.1).map(|it| it.sequence).collect()
-    }
-
     /// How many subjects have surplus messages before their last.
     pub(super) fn overwritten(&self) -> u64 {
         self.keepers.iter().filter(|it| it.has_past).count() as u64
-    }
-
-    /// Whether much of what stays is markers behind values that were worth copying, and were not:
-    /// those are overdue, or were replaced after the horizon.
-    pub(super) fn waits_for_history(&self) -> bool {
-        let much = (self.keepers.len() as u64 / 4).max(LEAST_SURPLUS);
-        self.flushed.is_none() && !self.obstacles(much, Timestamp::from_micros(0)).is_empty()
     }
 
     /// From the first overdue entry to the last.

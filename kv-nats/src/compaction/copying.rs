@@ -3,8 +3,9 @@
 //! A dead key's marker cannot go from the middle of the stream: a crash can undo the removal of its
 //! value and keep that of the marker. So one old entry would keep every later marker for ever.
 
-use super::census::Census;
+use super::census::{Census, Keeper};
 use super::horizon::Bounds;
+use super::ledger::LEAST_SURPLUS;
 use super::sweep::Sweep;
 use crate::jetstream::Attempt;
 use crate::record::{Life, State};
@@ -86,5 +87,53 @@ impl Sweep<'_> {
             Err(fault) if fault.bars_writing() => Ok(None),
             Err(fault) => Err(fault),
         }
+    }
+}
+
+impl Census {
+    /// The oldest live entries, as far as they keep markers of over twice their size from being cut
+    /// off. There are none unless that frees at least `least` markers.
+    fn obstacles(&self, least: u64, now: Timestamp) -> Vec<u64> {
+        let (mut obstacles, mut markers, mut gain) = (Vec::new(), 0, 0);
+        let (mut best_gain, mut best_count) = (0, 0);
+        for keeper in self.keepers.iter().skip_while(|it| !it.has_value) {
+            if !keeper.has_value {
+                markers += 1;
+                gain += i64::from(keeper.bytes);
+            } else if keeper.deadline.is_none_or(|deadline| deadline > now) {
+                obstacles.push(keeper.sequence);
+                gain -= i64::from(keeper.bytes) * 2;
+            }
+            if markers >= least && gain > best_gain {
+                (best_gain, best_count) = (gain, obstacles.len());
+            }
+        }
+        obstacles.truncate(best_count);
+        obstacles
+    }
+
+    /// The oldest live entries, as far as they keep anything dead of over twice their size from
+    /// being cut off.
+    fn obstacles_to_surplus(&self, now: Timestamp) -> Vec<u64> {
+        let is_live = |it: &&Keeper| it.has_value && it.deadline.is_none_or(|end| end > now);
+        let mut live = Vec::from_iter(self.keepers.iter().filter(is_live));
+        let start = live.first().map_or(0, |it| it.offset);
+        let (mut copied, mut best) = (0, (0, 0));
+        for (count, keeper) in (1..).zip(&live) {
+            let end = live.get(count).map_or(self.bytes, |next| next.offset);
+            copied += u64::from(keeper.bytes);
+            let gain = (end - start).saturating_sub(copied * 3);
+            if gain > best.0 {
+                best = (gain, count);
+            }
+        }
+        live.drain(..best.1).map(|it| it.sequence).collect()
+    }
+
+    /// Whether much of what stays is markers behind values that were worth copying, and were not:
+    /// those are overdue, or were replaced after the horizon.
+    pub(super) fn waits_for_history(&self) -> bool {
+        let much = (self.keepers.len() as u64 / 4).max(LEAST_SURPLUS);
+        self.flushed.is_none() && !self.obstacles(much, Timestamp::from_micros(0)).is_empty()
     }
 }

@@ -10,7 +10,7 @@ use crate::facts::Facts;
 use crate::jetstream::Attempt;
 use crate::shard::Shard;
 use crate::streams::Streams;
-use kv_core::Reclaimed;
+use kv_core::{ErrorKind, Reclaimed, Timestamp};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -85,20 +85,7 @@ impl Round<'_> {
             _ => 1,
         };
         let holds = Holds::read(self.streams, shard).await?;
-        // The census will show whether the history can be too heavy, so it is not weighed yet.
-        let by_count = match self.occasion {
-            Occasion::Background => {
-                let (limits, held) = (self.limits.unweighed(), self.held.unweighed());
-                let placing = holds.place_horizon(shard, self.facts, limits, held, ledger.horizon);
-                Some(placing.await?).filter(|it| it.sequence > ledger.horizon)
-            }
-            _ => None,
-        };
-        let is_weighed = by_count.is_none();
-        let mut horizon = match by_count {
-            Some(horizon) => horizon,
-            None => self.place_horizon(&holds, ledger.horizon).await?,
-        };
+        let (mut horizon, is_weighed) = self.first_horizon(&holds, ledger.horizon).await?;
         ledger.horizon = horizon.sequence;
         ledger.placed = self.facts.state.last_seq;
         if ledger.horizon == 0 {
@@ -112,12 +99,8 @@ impl Round<'_> {
         if ledger.horizon != as_read.horizon || self.occasion != Occasion::Asked {
             ledger.busy_until = Some(now.saturating_add(self.pass_time() * 2));
             ledger.resume = Some(start);
-            match ledger.write(shard, shard.deadline()).await {
-                Ok(true) => {}
-                Ok(false) => return Ok(Outcome::Forestalled),
-                // Only compaction can make room, so here the horizon is recorded afterwards.
-                Err(fault) if fault.is_full() => {}
-                Err(fault) => return Err(fault),
+            if !self.claim(&mut ledger).await? {
+                return Ok(Outcome::Forestalled);
             }
         }
 
@@ -146,67 +129,99 @@ impl Round<'_> {
             }
         }
         let as_claimed = ledger.clone();
-        // However long the census took, most of a round goes to the work that it was taken for.
-        let allowed = match self.occasion {
-            Occasion::Asked | Occasion::Full(_, None) => None,
-            Occasion::Background => Some(self.pass_time().max(started.elapsed() * 4)),
-            Occasion::Opening(_) | Occasion::Full(..) => Some(self.pass_time()),
-        };
-        let sweep = Sweep {
-            shard,
-            id: self.facts.id,
-            now,
-            occasion: self.occasion,
-            stop_at: allowed.map(|allowed| Instant::now() + allowed),
-        };
+        let sweep = self.sweep(now, started.elapsed());
         let Cleared { reached, surplus } = self.clear(&sweep, &mut census, done).await?;
 
         ledger.resume = (reached <= ledger.horizon).then_some(reached);
         (ledger.busy_until, ledger.denied_since) = (None, None);
         let waits = self.facts.is_deep() && census.waits_for_history();
         let costs_too_much = waits && !horizon.is_held && census.marker_bytes() > self.limits.bytes;
-        let quiet = self
-            .facts
-            .state
-            .last_time()
-            .map(|last| last.saturating_add(QUIET));
         if self.occasion != Occasion::Asked || ledger != as_claimed || census.flushed.is_some() {
-            let worthwhile = (census.keepers.len() / 4).max(64);
-            let overdue = census.when_overdue(worthwhile, now);
-            // The entries that this round expired are surplus for the next.
-            let again = (done.expired - expired_before > worthwhile as u64).then_some(now);
-            let when_quiet = costs_too_much.then(|| now.saturating_add(QUIET * 2));
-            let reasons = [overdue, census.flushed, again, when_quiet];
-            ledger.due = reasons.into_iter().flatten().min();
-            // Neither what was written meanwhile nor an estimate may raise the mark.
-            let left = shard.refresh(shard.deadline()).await?.1.state;
-            ledger.bytes =
-                (left.bytes).min(self.facts.state.bytes.saturating_sub(census.surplus_bytes));
-            let history = self.limits.events.saturating_add(LEAST_SURPLUS);
-            // The markers that this round wrote may already have moved the history far enough.
-            let moved_on = ledger.horizon + census.keepers.len() as u64 / 4 + LEAST_SURPLUS;
-            let from = if horizon.is_held {
-                left.last_seq
-            } else {
-                left.last_seq.min(moved_on)
-            };
-            ledger.due_sequence = waits.then(|| from.saturating_add(history));
-            match ledger.write(shard, shard.deadline()).await {
-                // With nothing removed, the horizon need not move.
-                Err(fault) if fault.is_full() && done.events == 0 => {}
-                // Without room for a claim, the old ledger may itself have been removed.
-                Ok(false) if matches!(self.occasion, Occasion::Full(..)) => {
-                    Ledger::raise(shard, ledger.horizon).await?;
-                }
-                written => drop(written?),
-            }
+            let expired = done.expired - expired_before;
+            ledger.due = next_due(&census, expired, costs_too_much, now);
+            self.record(ledger, &census, waits, horizon.is_held, done)
+                .await?;
         }
         *remainder = surplus.and_then(|surplus| census.into_remainder(surplus));
+        let quiet = (self.facts.state.last_time()).map(|last| last.saturating_add(QUIET));
         let is_quiet = self.occasion == Occasion::Asked || quiet.is_some_and(|quiet| quiet <= now);
         Ok(match costs_too_much && is_quiet {
             true => Outcome::HistoryCostsTooMuch,
             false => Outcome::Done,
         })
+    }
+
+    /// Gives the horizon to start with, and whether the history's size went into it.
+    async fn first_horizon(&self, holds: &Holds, current: u64) -> Attempt<(Horizon, bool)> {
+        // The census will show whether the history can be too heavy, so it is not weighed yet.
+        if self.occasion == Occasion::Background {
+            let (limits, held) = (self.limits.unweighed(), self.held.unweighed());
+            let placing = holds.place_horizon(self.shard, self.facts, limits, held, current);
+            let by_count = placing.await?;
+            if by_count.sequence > current {
+                return Ok((by_count, false));
+            }
+        }
+        Ok((self.place_horizon(holds, current).await?, true))
+    }
+
+    /// It is false if someone else started a round first.
+    async fn claim(&self, ledger: &mut Ledger) -> Attempt<bool> {
+        match ledger.write(self.shard, self.shard.deadline()).await {
+            // Only compaction can make room, so here the horizon is recorded afterwards.
+            Err(fault) if fault.is_full() => Ok(true),
+            written => written,
+        }
+    }
+
+    fn sweep(&self, now: Timestamp, census_time: Duration) -> Sweep<'_> {
+        // However long the census took, most of a round goes to the work that it was taken for.
+        let allowed = match self.occasion {
+            Occasion::Asked | Occasion::Full(_, None) => None,
+            Occasion::Background => Some(self.pass_time().max(census_time * 4)),
+            Occasion::Opening(_) | Occasion::Full(..) => Some(self.pass_time()),
+        };
+        Sweep {
+            shard: self.shard,
+            id: self.facts.id,
+            now,
+            occasion: self.occasion,
+            stop_at: allowed.map(|allowed| Instant::now() + allowed),
+        }
+    }
+
+    /// Stores what the round has left, and by which sequence the next is due if it `waits` for the
+    /// history to move on.
+    async fn record(
+        &self,
+        mut ledger: Ledger,
+        census: &Census,
+        waits: bool,
+        is_held: bool,
+        done: &Reclaimed,
+    ) -> Attempt<()> {
+        let shard = self.shard;
+        // Neither what was written meanwhile nor an estimate may raise the mark.
+        let left = shard.refresh(shard.deadline()).await?.1.state;
+        ledger.bytes =
+            (left.bytes).min(self.facts.state.bytes.saturating_sub(census.surplus_bytes));
+        let history = self.limits.events.saturating_add(LEAST_SURPLUS);
+        // The markers that this round wrote may already have moved the history far enough.
+        let moved_on = ledger.horizon + census.keepers.len() as u64 / 4 + LEAST_SURPLUS;
+        let from = match is_held {
+            true => left.last_seq,
+            false => left.last_seq.min(moved_on),
+        };
+        ledger.due_sequence = waits.then(|| from.saturating_add(history));
+        match ledger.write(shard, shard.deadline()).await {
+            // With nothing removed, the horizon need not move.
+            Err(fault) if fault.is_full() && done.events == 0 => Ok(()),
+            // Without room for a claim, the old ledger may itself have been removed.
+            Ok(false) if matches!(self.occasion, Occasion::Full(..)) => {
+                Ledger::raise(shard, ledger.horizon).await
+            }
+            written => written.map(drop),
+        }
     }
 
     async fn place_horizon(&self, holds: &Holds, current: u64) -> Attempt<Horizon> {
@@ -254,19 +269,20 @@ impl Round<'_> {
                 surplus: None,
             });
         }
-        let mut cut = sweep.cut(census.skip_dead_start()).await?;
-        // A cut needs a message to stop at, and in a full stream none may follow the dead ones.
-        if cut == 0
-            && let Some(newest) = census.skip_to_newest()
-        {
-            cut = sweep.cut(newest).await?;
-        }
+        let (cut, denial) = match sweep.cut_dead_start(census).await {
+            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => (0, Some(fault)),
+            cut => (cut?, None),
+        };
         done.events += cut;
 
         let kept = census.keepers.len() as u64;
         let surplus = census.messages.saturating_sub(cut + kept);
         let is_tolerable = surplus <= kept * 2
             && census.surplus_bytes / census.messages.max(1) * surplus <= self.limits.bytes;
+        // A denial ends in refused writes, so it counts only if the surplus cannot be left.
+        if let Some(fault) = denial.filter(|_| !is_tolerable || is_needed || is_thorough) {
+            return Err(fault);
+        }
         let is_cheap = self.facts.can_remove_singly() || surplus <= FEW_PURGES;
         let is_wanted = !is_tolerable || is_needed || (is_thorough && is_cheap);
         let removal = if surplus == 0 || !is_wanted || only_cuts {
@@ -293,4 +309,20 @@ impl Round<'_> {
             _ => by_size.clamp(TICK, LONGEST_CLAIM / 2),
         }
     }
+}
+
+/// When another round will be worthwhile without any write, after one that `expired` so many.
+fn next_due(
+    census: &Census,
+    expired: u64,
+    costs_too_much: bool,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let worthwhile = (census.keepers.len() / 4).max(64);
+    let overdue = census.when_overdue(worthwhile, now);
+    // The entries that this round expired are surplus for the next.
+    let again = (expired > worthwhile as u64).then_some(now);
+    let when_quiet = costs_too_much.then(|| now.saturating_add(QUIET * 2));
+    let reasons = [overdue, census.flushed, again, when_quiet];
+    reasons.into_iter().flatten().min()
 }

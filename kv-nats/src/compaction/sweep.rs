@@ -162,10 +162,22 @@ impl Sweep<'_> {
         Ok((removed, expired))
     }
 
+    /// Removes all that precedes the first value which must stay, and leaves it out of the census.
+    pub(super) async fn cut_dead_start(&self, census: &mut Census) -> Attempt<u64> {
+        let cut = self.cut(census.skip_dead_start()).await?;
+        // A cut needs a message to stop at, and in a full stream none may follow the dead ones.
+        if cut == 0
+            && let Some(newest) = census.skip_to_newest()
+        {
+            return self.cut(newest).await;
+        }
+        Ok(cut)
+    }
+
     /// Removes every message before `start`, which costs next to nothing and is crash-safe.
     ///
     /// It does nothing if that message is gone: in a gap, NATS 2.9 can take the next one too.
-    pub(super) async fn cut(&self, start: u64) -> Attempt<u64> {
+    async fn cut(&self, start: u64) -> Attempt<u64> {
         // With nothing to remove, no permission is needed.
         if start == self.shard.facts().state.first_seq {
             return Ok(0);

@@ -168,3 +168,46 @@ async fn writes_that_nobody_compacts_are_refused_with_the_missing_permission_unt
     maintain(&open(server.url()).await).await;
     scope.put("k", "2").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_cut_that_is_denied_counts_for_nothing_while_little_could_go() {
+    let all_but_removal = [
+        "$KV.kv.>",
+        "$JS.API.STREAM.INFO.*",
+        "$JS.API.STREAM.MSG.GET.*",
+        "$JS.API.DIRECT.>",
+        "$JS.API.CONSUMER.>",
+    ];
+    let (server, url) = start_with_user(&all_but_removal, "_INBOX.>");
+    drop(open_with(server.url(), keeping(100)).await);
+    let scope = open(&url).await.cluster();
+    scope.put("k0", "dead").await.unwrap();
+    each(500, async |n| scope.put(&format!("k{n}"), "1").await).await;
+    let stream = jetstream(&server).await.get_stream("KV_kv").await.unwrap();
+    let is_done = async || {
+        let ledger = stream
+            .get_last_raw_message_by_subject("$KV.kv.=_kv.ledger")
+            .await;
+        let ledger = ledger.map_or(Value::Null, |it| {
+            serde_json::from_slice(&it.payload).unwrap()
+        });
+        assert!(ledger["denied_since"].is_null(), "{ledger}");
+        ledger["horizon"].as_u64() > Some(0) && ledger["resume"].is_null()
+    };
+    until("a round is done", is_done).await;
+}
+
+#[tokio::test]
+async fn a_lock_that_needs_a_consumer_for_the_time_is_refused_before_its_grant() {
+    let all_but_consumers = ["$KV.>", "$JS.API.STREAM.>", "$JS.API.DIRECT.>"];
+    let (server, url) = start_with_user(&all_but_consumers, "_INBOX.>");
+    let admin = open(server.url()).await;
+    crate::streams::orders(&admin).put("k", "1").await.unwrap();
+    let lock = kv_lock::Lock::new(&open(&url).await, "a").unwrap();
+    let checked = lock.check().await;
+    let status = kv_lock::Lock::new(&admin, "a").unwrap().status().await;
+    assert_eq!(status.unwrap().is_held(), checked.is_ok());
+    if let Err(error) = checked {
+        assert_eq!(error.kind(), ErrorKind::PermissionDenied, "{error}");
+    }
+}
