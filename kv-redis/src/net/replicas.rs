@@ -67,7 +67,7 @@ impl Replicas {
         (counts.monitored, counts.monitored_at) = (monitored, Some(Instant::now()));
     }
 
-    /// Takes the word of a sentinel that may be cut off, to which any replica can look down.
+    /// Takes the word of a sentinel that may be cut off, or about to promote a replica that looks down.
     pub(super) fn suspect(&self, Monitored { up, down }: Monitored) {
         let mut counts = self.0.lock();
         counts.monitored.up = counts.monitored.up.max(up + down);

@@ -46,6 +46,8 @@ struct Answer {
     replicas: Monitored,
     /// Whether the sentinels that it does not hear are too few to promote a replica.
     is_in_touch: bool,
+    /// Whether it does not hear the primary, or is replacing it.
+    doubts_primary: bool,
 }
 
 impl Sentinels {
@@ -78,8 +80,12 @@ impl Sentinels {
         };
         // Any sentinel may lead a failover, so a replica counts while one of them sees it up.
         let agreeing = answers.iter().filter(|it| it.address == latest.address);
-        let in_touch = agreeing.filter(|it| it.is_in_touch);
-        match in_touch.map(|it| it.replicas).max() {
+        // A failover may follow, and promote a replica that looked down only a moment before.
+        let is_calm = !agreeing
+            .clone()
+            .any(|it| it.is_in_touch && it.doubts_primary);
+        let trusted = agreeing.filter(|it| it.is_in_touch && is_calm);
+        match trusted.map(|it| it.replicas).max() {
             Some(replicas) => node.server.replicas.set_monitored(replicas),
             None => node.server.replicas.suspect(latest.replicas),
         }
@@ -152,14 +158,12 @@ impl Answer {
 
         let mut monitored = Monitored::default();
         for replica in replicas.as_sequence()? {
-            // In a failover, the new primary is listed for a while.
-            let is_primary = field(replica, "ip").as_ref() == Some(&address.0)
-                && number(replica, "port") == Some(address.1.into());
             // Sentinel's own rule for a replica that is too stale to promote.
             let stale_after = (down_after.saturating_mul(10))
                 .saturating_add(number(primary, "s-down-time").unwrap_or(0));
             let is_stale = number(replica, "master-link-down-time") > Some(stale_after);
-            if may_follow(replica) && !is_primary {
+            // In a failover, the new primary is listed for a while.
+            if may_follow(replica) && !is_at(replica, &address) {
                 match has_flag(replica, "s_down") || is_stale {
                     true => monitored.down += 1,
                     false => monitored.up += 1,
@@ -172,8 +176,10 @@ impl Answer {
             !has_flag(peer, "disconnected") && number(peer, "last-ping-sent") < Some(down_after / 2)
         };
         let peers = peers.as_sequence()?;
+        let is_failing = !is_heard(&primary) || has_flag(primary, "failover_in_progress");
         Some(Self {
             epoch: number(primary, "config-epoch")?,
+            doubts_primary: is_failing && is_at(primary, &address),
             address,
             replicas: monitored,
             is_in_touch: 2 * (peers.iter().filter(is_heard).count() + 1) > peers.len(),
@@ -188,6 +194,10 @@ fn may_follow(replica: &Value) -> bool {
     let is_primary = field(replica, "role-reported").is_some_and(|it| it == "master");
     is_primary && in_role >= TOLD_TO_FOLLOW_AFTER
         || field(replica, "master-host").is_some_and(|it| it != "?")
+}
+
+fn is_at(server: &Value, (host, port): &Address) -> bool {
+    field(server, "ip").as_ref() == Some(host) && number(server, "port") == Some((*port).into())
 }
 
 fn number(map: &Value, name: &str) -> Option<u64> {

@@ -160,6 +160,24 @@ async fn a_sentinel_that_is_cut_off_cannot_say_that_a_replica_is_down() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_is_down_together_with_its_primary_still_counts() {
+    let deployment = RedisSentinel::start().unwrap();
+    // The sentinels get no good answer to their pings, while clients reach both servers.
+    for node in deployment.nodes() {
+        let user = run(node, "ACL WHOAMI");
+        run(node, &format!("ACL SETUSER {} -ping", user.text().unwrap()));
+    }
+    for sentinel in deployment.sentinels() {
+        until("the replica looks down", async || {
+            let replicas = run(sentinel, "SENTINEL REPLICAS primary");
+            (replicas.items()[0].field("flags")).is_some_and(|it| it.contains("s_down"))
+        })
+        .await;
+    }
+    assert_eq!(awaited(&open(deployment.url()).await).await, "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_says_how_many_replicas_count() {
     let rules = format!("{} +asking +cluster|nodes +cluster|slots", documented_acl());
     let settings = Redis::builder().acl_user("worker", "secret", &rules);
