@@ -102,8 +102,7 @@ impl Builder {
     /// default is 1. More spread the scopes over the nodes of a Cluster.
     ///
     /// An existing bucket keeps its count, and asking for another is an error. On a Cluster, a
-    /// handle that may create the bucket must give it, unless the durability is
-    /// [`Durability::Full`].
+    /// handle that may create the bucket must give it under [`Durability::Server`].
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
         self
@@ -135,7 +134,7 @@ impl Builder {
         // One node may come back empty while the others keep their shards. A guess at the count
         // would then make a second bucket beside the one that open handles go on using.
         if matches!(target.topology, Topology::Cluster(_))
-            && durability != Durability::Full
+            && durability == Durability::Server
             && access == Access::Create
             && wanted.is_none()
         {

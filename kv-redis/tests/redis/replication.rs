@@ -134,6 +134,18 @@ async fn sentinels_say_how_many_replicas_count() {
     assert_eq!(count().await, 4);
 }
 
+async fn until_replica_looks_down(sentinel: &Redis) {
+    until("it sees the replica down", async || {
+        let replicas = run(
+            sentinel,
+            &format!("SENTINEL REPLICAS {}", RedisSentinel::NAME),
+        );
+        let mut fields = replicas.items()[0].items().iter();
+        fields.any(|it| it.text().is_some_and(|it| it.contains("s_down")))
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_sentinel_that_is_cut_off_cannot_say_that_a_replica_is_down() {
     let deployment = RedisSentinel::start().unwrap();
@@ -146,12 +158,7 @@ async fn a_sentinel_that_is_cut_off_cannot_say_that_a_replica_is_down() {
     // From this side, a partition that will end in a failover looks the same.
     far.iter().for_each(|it| it.kill().unwrap());
     deployment.replica().unwrap().kill().unwrap();
-    until("it sees the replica down", async || {
-        let replicas = run(near, &format!("SENTINEL REPLICAS {name}"));
-        let mut fields = replicas.items()[0].items().iter();
-        fields.any(|it| it.text().is_some_and(|it| it.contains("s_down")))
-    })
-    .await;
+    until_replica_looks_down(near).await;
     let newcomer = Builder::new(&url).options(Options::new().timeout(SHORT));
     let scope = store.cluster();
     let (put, opened) = tokio::join!(scope.put("a", ""), newcomer.open());
@@ -168,11 +175,7 @@ async fn a_replica_that_is_down_together_with_its_primary_still_counts() {
         run(node, &format!("ACL SETUSER {} -ping", user.text().unwrap()));
     }
     for sentinel in deployment.sentinels() {
-        until("the replica looks down", async || {
-            let replicas = run(sentinel, "SENTINEL REPLICAS primary");
-            (replicas.items()[0].field("flags")).is_some_and(|it| it.contains("s_down"))
-        })
-        .await;
+        until_replica_looks_down(sentinel).await;
     }
     assert_eq!(awaited(&open(deployment.url()).await).await, "1");
 }
