@@ -112,8 +112,9 @@ impl Attempt<'_> {
     async fn recount(&self, connection: &Connection) -> Result<(), Refusal> {
         let mut commands = Pipeline::new();
         confirmation::count(self.node, &mut commands);
+        let asked = Instant::now();
         let replies = self.send(connection, &commands, Duration::ZERO).await?;
-        confirmation::take_count(self.node, &replies)
+        confirmation::take_count(self.node, &replies, asked)
     }
 
     fn is_asking(&self) -> bool {

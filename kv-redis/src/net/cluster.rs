@@ -10,6 +10,7 @@ use redis::Value;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use tokio::time::Instant;
 
 /// How many nodes are asked at once who owns a key.
 const ASKED_AT_ONCE: usize = 3;
@@ -76,11 +77,15 @@ impl Cluster {
         let mut commands = redis::pipe();
         commands.add_command(View::question());
         commands.cmd("CLUSTER").arg("SLOTS").cmd("TYPE").arg(key);
+        let asked = Instant::now();
         let replies = node.ask(&commands).await?;
         let [view, slots, probe] = replies.as_slice() else {
             return Err(unexpected());
         };
-        let view = node.server.take_view(view).map_err(Refusal::into_error)?;
+        let view = node
+            .server
+            .take_view(view, asked)
+            .map_err(Refusal::into_error)?;
         if view.latest_epoch() < epoch {
             let message = format!("Redis at {} has missed a failover", node.name());
             return Err(Error::new(ErrorKind::Unavailable, message));

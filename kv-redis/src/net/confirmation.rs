@@ -42,7 +42,8 @@ struct Round {
     /// How many replies come before that to `WAIT`.
     marks: usize,
     replicas: u32,
-    counts: bool,
+    /// When the replicas were counted too, if they were.
+    counted: Option<Instant>,
 }
 
 impl<'a> Confirmation<'a> {
@@ -92,7 +93,7 @@ impl<'a> Confirmation<'a> {
         self.round = Round {
             marks: commands.len() - start,
             replicas,
-            counts: self.is_count_due(),
+            counted: self.is_count_due().then(Instant::now),
         };
         let remaining = deadline.saturating_duration_since(Instant::now());
         let millis = self.patience.min(remaining).as_millis() as u64;
@@ -100,7 +101,7 @@ impl<'a> Confirmation<'a> {
         if replicas > 0 {
             self.patience = LONGEST_WAIT.min(self.patience * 2);
         }
-        if self.round.counts {
+        if self.round.counted.is_some() {
             count(self.node, commands);
         }
     }
@@ -126,8 +127,8 @@ impl<'a> Confirmation<'a> {
             (Value::Int(confirmed), 1..) => self.confirmed = u32::try_from(*confirmed).unwrap_or(0),
             _ => {}
         }
-        if self.round.counts {
-            take_count(self.node, counts)?;
+        if let Some(asked) = self.round.counted {
+            take_count(self.node, counts, asked)?;
         }
         Ok(self.confirmed >= self.wanted())
     }
@@ -165,7 +166,7 @@ pub(super) fn count(node: &Node, commands: &mut Pipeline) {
 }
 
 /// Takes the replies to [`count`].
-pub(super) fn take_count(node: &Node, replies: &[Value]) -> Result<(), Refusal> {
+pub(super) fn take_count(node: &Node, replies: &[Value], asked: Instant) -> Result<(), Refusal> {
     let strange = || Refusal::Strange(unexpected());
     let (info, view) = replies.split_first().ok_or_else(strange)?;
     if let Value::ServerError(error) = info {
@@ -177,8 +178,8 @@ pub(super) fn take_count(node: &Node, replies: &[Value]) -> Result<(), Refusal> 
         return Err(Refusal::replica(node.name()));
     }
     if let Some(view) = view.first() {
-        node.server.take_view(view)?;
+        node.server.take_view(view, asked)?;
     }
-    node.server.replicas.count_attached(&facts);
+    node.server.replicas.count_attached(&facts, asked);
     Ok(())
 }

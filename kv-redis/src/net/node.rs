@@ -11,7 +11,7 @@ use kv_core::{Error, ErrorKind, Result};
 use redis::{ConnectionInfo, Pipeline, ProtocolVersion, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 /// One for each lane of reads and of writes.
 const WAITING_LINES: usize = 4;
@@ -162,10 +162,11 @@ impl Server {
         if self.is_member() {
             questions.add_command(View::question());
         }
+        let asked = Instant::now();
         let replies = connection.send(&questions).await;
         let mut replies = replies.map_err(Refusal::Unreachable)?;
         if self.is_member() {
-            self.take_view(&replies.pop().unwrap_or(Value::Nil))?;
+            self.take_view(&replies.pop().unwrap_or(Value::Nil), asked)?;
         }
         let profile = Profile::read(&self.name, replies).map_err(Refusal::Denied)?;
         // A replica in a Cluster redirects every request, and can tell where to.
@@ -174,7 +175,7 @@ impl Server {
         }
         profile.meets(self.terms.durability)?;
         if let Some(facts) = profile.facts() {
-            self.replicas.count_attached(facts);
+            self.replicas.count_attached(facts, asked);
         }
         Ok(())
     }
@@ -184,13 +185,13 @@ impl Server {
     }
 
     /// Takes in this server's answer to [`View::question`], if it is of our Cluster.
-    pub(super) fn take_view(&self, reply: &Value) -> Result<View, Refusal> {
+    pub(super) fn take_view(&self, reply: &Value, asked: Instant) -> Result<View, Refusal> {
         let view = View::read(reply, &self.name)?;
         if let Duty::Member(members) = &self.duty {
             members.admit(&view, &self.name)?;
         }
         self.epoch.store(view.own_epoch(), Relaxed);
-        self.replicas.set_monitored(view.own_replicas());
+        self.replicas.set_monitored(view.own_replicas(), asked);
         Ok(view)
     }
 

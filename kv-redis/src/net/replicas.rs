@@ -12,6 +12,8 @@ use tokio::time::Instant;
 const COUNT_LASTS: Duration = Duration::from_millis(500);
 /// After this long without a word from the sentinels, we may be on the wrong side of a partition.
 const MONITORED_LASTS: Duration = Duration::from_secs(3);
+/// A replica that has just caught up looks like one that is loading, until a `WAIT` makes it answer.
+const EXCUSED_AFTER: Duration = Duration::from_millis(200);
 /// A replica acknowledges every second.
 const LONGEST_LAG_SECONDS: u64 = 3;
 
@@ -33,10 +35,12 @@ struct Attached {
 #[derive(Default)]
 pub(super) struct Replicas(Mutex<Counts>);
 
+/// Each is dated by its question, since an answer can lie unread for any time.
 #[derive(Default)]
 struct Counts {
     attached: Attached,
     attached_at: Option<Instant>,
+    copying_since: Option<Instant>,
     monitored: Monitored,
     monitored_at: Option<Instant>,
 }
@@ -45,7 +49,9 @@ impl Replicas {
     pub(super) fn promotable(&self) -> u32 {
         let counts = self.0.lock();
         let (attached, monitored) = (counts.attached, counts.monitored);
-        let is_excused = attached.copying > 0 && is_within(counts.monitored_at, MONITORED_LASTS);
+        let seen_copying = counts.copying_since.zip(counts.attached_at);
+        let is_excused = seen_copying.is_some_and(|(first, last)| last >= first + EXCUSED_AFTER)
+            && is_within(counts.attached_at.min(counts.monitored_at), MONITORED_LASTS);
         let excused = if is_excused { attached.copying } else { 0 };
         // `WAIT` counts any replica, so one that nobody has noticed yet must not stand in.
         let noticed_or_not = attached.following.saturating_sub(monitored.down);
@@ -57,14 +63,23 @@ impl Replicas {
     }
 
     /// Takes the primary's `INFO replication`.
-    pub(super) fn count_attached(&self, facts: &InfoDict) {
+    pub(super) fn count_attached(&self, facts: &InfoDict, asked: Instant) {
         let mut counts = self.0.lock();
-        (counts.attached, counts.attached_at) = (Attached::read(facts), Some(Instant::now()));
+        if counts.attached_at > Some(asked) {
+            return;
+        }
+        let attached = Attached::read(facts);
+        let goes_on = is_within(counts.attached_at, MONITORED_LASTS);
+        let since = counts.copying_since.filter(|_| goes_on).unwrap_or(asked);
+        counts.copying_since = (attached.copying > 0).then_some(since);
+        (counts.attached, counts.attached_at) = (attached, Some(asked));
     }
 
-    pub(super) fn set_monitored(&self, monitored: Monitored) {
+    pub(super) fn set_monitored(&self, monitored: Monitored, asked: Instant) {
         let mut counts = self.0.lock();
-        (counts.monitored, counts.monitored_at) = (monitored, Some(Instant::now()));
+        if counts.monitored_at <= Some(asked) {
+            (counts.monitored, counts.monitored_at) = (monitored, Some(asked));
+        }
     }
 
     /// Takes the word of a sentinel that may be cut off, or about to promote a replica that looks down.
@@ -107,13 +122,38 @@ mod tests {
     const COPYING: &str = "state=wait_bgsave,offset=0,lag=0";
     const LOADING: &str = "state=online,offset=0,lag=0";
 
-    fn replicas(attached: &[&str], up: u32, down: u32) -> Replicas {
+    fn info(attached: &[&str]) -> InfoDict {
         let line = |(index, state)| format!("slave{index}:ip=::1,port=1,{state}\r\n");
         let lines: String = attached.iter().enumerate().map(line).collect();
-        let replicas = Replicas::default();
-        replicas.count_attached(&InfoDict::new(&format!("{lines}master_repl_offset:9")));
-        replicas.set_monitored(Monitored { up, down });
+        InfoDict::new(&format!("{lines}master_repl_offset:9"))
+    }
+
+    /// As counted twice.
+    fn replicas(attached: &[&str], up: u32, down: u32) -> Replicas {
+        let (replicas, now) = (Replicas::default(), Instant::now());
+        replicas.count_attached(&info(attached), now - EXCUSED_AFTER);
+        replicas.count_attached(&info(attached), now);
+        replicas.set_monitored(Monitored { up, down }, now);
         replicas
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_that_is_read_late_changes_nothing() {
+        let (replicas, earlier) = (replicas(&[], 1, 0), Instant::now() - COUNT_LASTS);
+        replicas.count_attached(&info(&[LOADING]), earlier - EXCUSED_AFTER);
+        replicas.count_attached(&info(&[LOADING]), earlier);
+        replicas.set_monitored(Monitored { up: 0, down: 1 }, earlier);
+        assert_eq!(replicas.promotable(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_that_has_just_reconnected_is_asked_before_it_is_excused() {
+        let replicas = replicas(&[], 1, 0);
+        replicas.count_attached(&info(&[LOADING]), Instant::now());
+        tokio::time::advance(EXCUSED_AFTER).await;
+        assert_eq!(replicas.promotable(), 1);
+        replicas.count_attached(&info(&[LOADING]), Instant::now());
+        assert_eq!(replicas.promotable(), 0);
     }
 
     #[test]

@@ -62,6 +62,7 @@ impl Sentinels {
 
     /// Asks every sentinel, and believes those that know of the latest failover.
     pub(super) async fn primary(&self) -> Result<Arc<Node>> {
+        let asked = Instant::now();
         let answers = self.poll().await?;
         let latest = answers.iter().max_by_key(|it| (it.epoch, it.is_in_touch));
         let latest = latest.ok_or_else(unexpected)?;
@@ -86,7 +87,7 @@ impl Sentinels {
             .any(|it| it.is_in_touch && it.doubts_primary);
         let trusted = agreeing.filter(|it| it.is_in_touch && is_calm);
         match trusted.map(|it| it.replicas).max() {
-            Some(replicas) => node.server.replicas.set_monitored(replicas),
+            Some(replicas) => node.server.replicas.set_monitored(replicas, asked),
             None => node.server.replicas.suspect(latest.replicas),
         }
         *primary = Some(Primary {
