@@ -47,7 +47,6 @@ impl<'c> Ledger<'c> {
         bucket.issued = bucket.issued.max(shared.highest_revision());
         let (clock_read, reading) = (Instant::now(), Reading::take());
         bucket.clock.update(reading, shared.synchronous);
-        let last_event = bucket.revision_time;
         let mut ledger = Self {
             connection,
             entries: Entries::new(connection, bucket.number)?,
@@ -62,11 +61,17 @@ impl<'c> Ledger<'c> {
             now: reading.time,
             clock_read,
         };
-        // The clock was set back. Readers have taken what was overdue at the last event for gone.
-        if ledger.now < last_event {
-            while ledger.remove_due(last_event, SWEEP_ENTRIES)? > 0 {}
-        }
+        ledger.remove_gone()?;
         Ok(ledger)
+    }
+
+    /// Readers have taken what was overdue at the last event for gone, so it goes even if the clock
+    /// has been set back since. It tells whether that is so.
+    fn remove_gone(&mut self) -> Fallible<bool> {
+        let last_event = self.bucket.revision_time;
+        let is_set_back = self.now < last_event;
+        while is_set_back && self.remove_due(last_event, SWEEP_ENTRIES)? > 0 {}
+        Ok(is_set_back)
     }
 
     /// The inner error is the transaction's own, such as an overflow, and leaves the ledger sound.
@@ -91,7 +96,11 @@ impl<'c> Ledger<'c> {
             self.flush()?;
             (self.clock_read, self.reading) = (Instant::now(), Reading::take());
             self.bucket.clock.update(self.reading, self.synchronous);
-            self.now = self.reading.time.max(self.now);
+            self.now = self.reading.time;
+            if self.remove_gone()? {
+                // The entries that were just read may be among them.
+                return self.commit(scope, transaction, self.clock_read);
+            }
         }
         let plan = match transaction.plan(&stored, self.now, || self.next_revision()) {
             Ok(plan) => plan,
@@ -233,6 +242,36 @@ mod tests {
         let delete = Transaction::of("key", Write::new(Action::Delete, TtlRule::None));
         let committed = ledger.commit(&scope, &delete, Instant::now())??;
         assert_eq!(committed.into_outcome(), Outcome::Absent);
+        Ok(())
+    }
+
+    #[test]
+    fn a_write_that_joins_a_commit_after_the_clock_went_back_goes_by_the_new_time() -> Fallible<()>
+    {
+        let connection = Connection::open_in_memory()?;
+        crate::schema::install(&connection)?;
+        let shared = Shared::new(String::new(), &Options::new(), Synchronous::Full);
+        let mut ledger = Ledger::new(&connection, &shared)?;
+        let (scope, opened) = (Scope::cluster(), ledger.clock_read);
+        let count = Write::new(Action::Add(1), TtlRule::After(Ttl::new(TTL)?));
+        let count = Transaction::of("key", count);
+        ledger.commit(&scope, &count, opened)??;
+        ledger.flush()?;
+
+        // An event by the clock as it was, at which the count was overdue.
+        ledger.now = ledger.now.saturating_add(Duration::from_secs(3600));
+        let other = Transaction::of("other", Write::new(Action::Add(1), TtlRule::None));
+        ledger.commit(&scope, &other, opened)??;
+        let_the_ttl_pass();
+        let outcome = ledger
+            .commit(&scope, &count, Instant::now())??
+            .into_outcome();
+        assert!(matches!(outcome, Outcome::Counted(1, _)));
+        let deadline = ledger
+            .entries
+            .find(b"ckey")?
+            .and_then(|it| it.1.expires_at());
+        assert!(deadline.is_some_and(|it| it <= now().saturating_add(TTL)));
         Ok(())
     }
 }
