@@ -13,7 +13,7 @@ fn restricted() -> RedisBuilder {
     Redis::builder().acl_user(
         "worker",
         PASSWORD,
-        "~kv:{* +@all -@dangerous -@admin +info +config|get",
+        "~kv:{* +@all -@dangerous -@admin +info +config|get +cluster|slots +cluster|nodes",
     )
 }
 
