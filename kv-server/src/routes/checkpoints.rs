@@ -1,13 +1,12 @@
 //! Cursors that the store keeps under a name.
 
 use super::prelude::*;
+use kv_core::Cursor;
 use kv_events::Checkpoint;
 use kv_http::protocol::Place;
 
 pub(super) fn add(routes: Routes) -> Routes {
-    (routes.add(Right::Read, routes!(get_checkpoint)))
-        .add(Right::Write, routes!(put_checkpoint))
-        .add(Right::Write, routes!(delete_checkpoint))
+    (routes.add(Right::Read, routes!(get_checkpoint))).add(Right::Write, routes!(set_checkpoint))
 }
 
 #[derive(IntoParams)]
@@ -18,9 +17,14 @@ struct NamePath {
     name: String,
 }
 
-#[derive(Serialize, ToSchema)]
-struct CheckpointDeleted {
-    deleted: bool,
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPlace {
+    /// Null removes the checkpoint.
+    // By default, a body that forgot the field would remove it too.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    cursor: Option<String>,
 }
 
 /// Read a checkpoint
@@ -38,25 +42,22 @@ async fn get_checkpoint(call: Call) -> Answer<Json<Place>> {
     Ok(Json(Place::from(&cursor)))
 }
 
-/// Save a checkpoint
+/// Save or remove a checkpoint
 ///
 /// The store holds the events after it, up to a bound. Save only a cursor that ends a commit.
-#[utoipa::path(put, path = "/v1/{bucket}/checkpoints/{name}", params(NamePath), request_body = Place,
-    responses((status = 200, description = "It was saved", body = Place)),
+#[utoipa::path(post, path = "/v1/{bucket}/checkpoints/{name}", params(NamePath), request_body = NewPlace,
+    responses((status = 200, description = "It is as the request says", body = NewPlace)),
 )]
-async fn put_checkpoint(call: Call, Json(place): Json<Place>) -> Answer<Json<Place>> {
-    let cursor = place.parse()?;
-    let checkpoint = Checkpoint::new(&call.store_that_exists().await?, call.tail())?;
-    checkpoint.save(&cursor).await?;
-    Ok(Json(Place::from(&cursor)))
-}
-
-/// Remove a checkpoint
-#[utoipa::path(delete, path = "/v1/{bucket}/checkpoints/{name}", params(NamePath),
-    responses((status = 200, description = "It is gone, or never was", body = CheckpointDeleted)),
-)]
-async fn delete_checkpoint(call: Call) -> Answer<Json<CheckpointDeleted>> {
-    let checkpoint = Checkpoint::new(&call.store_to_change().await?, call.tail())?;
-    let deleted = checkpoint.delete().await?;
-    Ok(Json(CheckpointDeleted { deleted }))
+async fn set_checkpoint(call: Call, Json(place): Json<NewPlace>) -> Answer<Json<NewPlace>> {
+    let cursor: Option<Cursor> = place.cursor.as_deref().map(str::parse).transpose()?;
+    let store = match cursor {
+        Some(_) => call.store_that_exists().await?,
+        None => call.store_to_change().await?,
+    };
+    let checkpoint = Checkpoint::new(&store, call.tail())?;
+    match cursor {
+        Some(cursor) => checkpoint.save(&cursor).await?,
+        None => checkpoint.delete().await.map(drop)?,
+    }
+    Ok(Json(place))
 }

@@ -88,6 +88,8 @@ async fn get_key(call: Call, Query(at): Query<InScope>, headers: HeaderMap) -> A
 }
 
 /// Write a key
+///
+/// A proxy may repeat a `PUT`. Behind one, write through `txn`.
 #[utoipa::path(put, path = "/v1/{bucket}/keys/{key}", params(KeyPath, InScope, Expiry, Conditions),
     request_body(content = Option<String>, description = "The value", content_type = "application/octet-stream"),
     responses((status = 200, description = "It was written", body = wire::Put,
@@ -134,6 +136,8 @@ async fn put_key(
 }
 
 /// Delete a key
+///
+/// A proxy may repeat a `DELETE`. Behind one, delete through `txn`.
 #[utoipa::path(delete, path = "/v1/{bucket}/keys/{key}", params(KeyPath, InScope, Conditions),
     responses((status = 200, description = "It is gone, or never was", body = wire::Deleted)),
 )]

@@ -1,4 +1,6 @@
 //! The routes. Each module adds its own to the list, with the least right that they take.
+//!
+//! A route that writes is a `POST`, which no proxy repeats. Only a raw key has `PUT` and `DELETE`.
 
 mod backend;
 mod batch;

@@ -88,13 +88,14 @@ async fn a_checkpoint_starts_a_stream_and_moves_only_when_it_is_saved() {
     site.put("b", "").await;
     checkpoint("GET").send().await.fails(404, "not_found");
     let place = json!({"cursor": first.event().await["cursor"]});
-    checkpoint("PUT").json(place.clone()).send().await.ok();
+    checkpoint("POST").json(place.clone()).send().await.ok();
     for _ in 0..2 {
         assert_eq!(stream().await.event().await["key"], "b");
     }
+    let unclear = checkpoint("POST").json(json!({})).send().await;
+    unclear.fails(400, "invalid_input");
     assert_eq!(checkpoint("GET").send().await.ok(), place);
-    assert_eq!(
-        checkpoint("DELETE").send().await.ok(),
-        json!({"deleted": true})
-    );
+    let nowhere = json!({"cursor": null});
+    checkpoint("POST").json(nowhere).send().await.ok();
+    checkpoint("GET").send().await.fails(404, "not_found");
 }

@@ -132,7 +132,8 @@ export class Subscription {
 				options,
 			);
 		}
-		await this.server.send('DELETE', `checkpoints/${encodeURIComponent(checkpoint)}`, {});
+		const removal = { body: { cursor: null } };
+		await this.server.send('POST', `checkpoints/${encodeURIComponent(checkpoint)}`, removal);
 		context.saveFailedExecution(new NodeOperationError(context.getNode(), lost, options));
 		this.after = undefined;
 		return undefined;

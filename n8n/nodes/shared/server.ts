@@ -1,7 +1,6 @@
 import type {
 	IDataObject,
 	IExecuteFunctions,
-	IHttpRequestMethods,
 	IHttpRequestOptions,
 	INode,
 	ITriggerFunctions,
@@ -16,6 +15,9 @@ export interface KvCredentials {
 }
 
 type Context = IExecuteFunctions | ITriggerFunctions;
+
+/** A write is a POST, since a proxy may repeat a PUT or a DELETE. */
+type Method = 'GET' | 'POST';
 
 interface Request {
 	body?: object;
@@ -101,7 +103,7 @@ export class Server {
 	}
 
 	/** Sends a request once, and gives the JSON of its reply. It throws only a `KvError`. */
-	async send<Reply>(method: IHttpRequestMethods, path: string, request: Request): Promise<Reply> {
+	async send<Reply>(method: Method, path: string, request: Request): Promise<Reply> {
 		const options = authorized(this.credentials, {
 			method,
 			url: `${this.address}/${path}`,

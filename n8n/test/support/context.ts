@@ -1,4 +1,6 @@
 // As much of n8n as the nodes call. `cargo xtask n8n` tries the same nodes in the real one.
+import assert from 'node:assert/strict';
+
 import type {
 	IDataObject,
 	IExecuteData,
@@ -28,6 +30,7 @@ export interface Surroundings {
 }
 
 async function httpRequest(request: IHttpRequestOptions): Promise<object> {
+	assert.match(request.method ?? 'GET', /^(GET|POST)$/, 'a proxy may repeat this write');
 	const query = new URLSearchParams(request.qs as Record<string, string>);
 	const reply = await fetch(`${request.url}?${query}`, {
 		method: request.method,

@@ -24,7 +24,7 @@ is kept in a private file, whose path is printed. HUP reads the tokens again, an
 Examples:
   kv serve
   kv serve --listen 0.0.0.0:7379 --tokens tokens.yaml --tls-cert kv.pem --tls-key kv.key
-  kv get greeting --store \"http://:$TOKEN@127.0.0.1:7379\"")]
+  KV_STORE=\"http://:$TOKEN@127.0.0.1:7379\" kv get greeting")]
 pub(crate) struct Serve {
     /// The address and port to listen on; the port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7379", value_parser = address)]
