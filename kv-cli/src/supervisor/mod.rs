@@ -12,8 +12,10 @@
 mod channel;
 pub(crate) mod guardian;
 mod job;
+mod reach;
 mod terminal;
 mod tether;
 mod tree;
 
 pub(crate) use job::{Ending, Job};
+pub(crate) use reach::require_within_reach;

@@ -2,7 +2,8 @@
 
 use crate::harness::{Kv, Running, process_state, until};
 use crate::lock_run::{FIND_WRAPPER, await_waiters, start};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use std::os::unix::process::CommandExt;
 
 /// Fails if the worker is still alive.
 const SUCCESSOR: &str = "! grep -qs 'State:.[^ZX]' /proc/$(cat worker)/status";
@@ -102,4 +103,28 @@ fn the_command_s_group_ends_though_the_wrapper_and_the_guardian_are_both_killed(
     let _holder = start(&kv, "", &script);
     until("the worker to end", || !is_worker_alive(&kv));
     assert!(!kv.path("terminated").exists());
+}
+
+#[test]
+fn a_program_that_runs_as_another_user_is_refused_unless_it_is_allowed() {
+    const NOBODY: u32 = 65534;
+    let kv = Kv::new();
+    // The build's folder may be closed to other users. Only a file that can run hides `su`.
+    kv.shell(
+        "cp \"$(command -v kv)\" . && ln -s \"$(command -v su)\" link && : > su && chmod 777 .",
+    )
+    .exits(0);
+    let run = |words: &str| {
+        let script = format!("PATH=.:$PATH exec ./kv lock run job {words} --version");
+        let mut command = kv.program("/bin/sh", ["-c", &script]);
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        Running::start(command).finish()
+    };
+    for program in ["-- su", "-- ./link"] {
+        run(program).fails(126, &["another user", "--allow-setuid"]);
+    }
+    run("--allow-setuid -- su").exits(0);
+    run("-- env").exits(0);
 }

@@ -1,7 +1,7 @@
 use super::{Locks, Taking, described, help};
 use crate::exit::{Failure, Outcome, Status};
 use crate::signals::{Interrupts, Signal, with_default_action};
-use crate::supervisor::{Ending, Job};
+use crate::supervisor::{Ending, Job, require_within_reach};
 use crate::{output, parse};
 use futures::FutureExt;
 use kv_core::Access;
@@ -61,6 +61,9 @@ pub(super) struct Run {
     /// The time between TERM and KILL, at most TTL/3 [default: 10s or TTL/6, if that is less]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     grace: Option<Duration>,
+    /// Run a set-user-id program, such as sudo, though kv cannot end it if the lock is lost
+    #[arg(long)]
+    allow_setuid: bool,
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -69,6 +72,9 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn run(self, locks: Locks<'_>) -> Outcome {
         let grace = self.grace()?;
+        if let Some(program) = self.command.first().filter(|_| !self.allow_setuid) {
+            require_within_reach(program)?;
+        }
         let mut interrupts = Interrupts::catch_all()?;
         let (_, lock) = tokio::select! {
             opened = self.taking.open(locks, &self.name, Access::Create) => opened?,
