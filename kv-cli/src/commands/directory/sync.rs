@@ -1,6 +1,6 @@
 use super::report::{Report, Trial};
 use super::rules::{Rules, Selection};
-use super::tree::{self, Tree};
+use super::tree::{self, Check, Tree};
 use crate::exit::{Failure, Outcome};
 use crate::output::{Output, Progress};
 use crate::settings::Settings;
@@ -50,8 +50,11 @@ impl Sync {
         let root = fs::canonicalize(&self.dir);
         let root = root.map_err(|cause| tree::unreadable(&self.dir, cause))?;
         let mut rules = Rules::new(root, &self.selection)?;
-        let Tree { files, skipped } =
-            Tree::read(&self.dir, &mut rules, self.follow_links, &progress)?;
+        let check = match self.follow_links {
+            true => Check::Nothing,
+            false => Check::Links,
+        };
+        let Tree { files, skipped } = Tree::read(&self.dir, &mut rules, check, &progress)?;
         if files.is_empty() && self.prune && !self.allow_empty {
             return Err(Failure::bad_input(format_args!(
                 "{} has no files to sync: add --allow-empty to prune the keys under {}",

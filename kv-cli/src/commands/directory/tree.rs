@@ -22,11 +22,20 @@ pub(super) struct Tree {
     pub(super) skipped: u64,
 }
 
+/// Which paths must lead to something that a sync would take by its own name too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    /// None: a link may lead anywhere.
+    Nothing,
+    /// Those of links.
+    Links,
+    /// All, since a link lies on the way from the root.
+    Everything,
+}
+
 struct Walk<'a> {
     root: &'a Path,
     rules: &'a mut Rules,
-    /// Whether a link may lead anywhere.
-    follows_links: bool,
     progress: &'a Progress,
     tree: Tree,
     /// By device and inode.
@@ -43,25 +52,24 @@ impl Tree {
     pub(super) fn read(
         root: &Path,
         rules: &mut Rules,
-        follows_links: bool,
+        check: Check,
         progress: &Progress,
     ) -> Outcome<Self> {
         let mut walk = Walk {
             root,
             rules,
-            follows_links,
             progress,
             tree: Self::default(),
             folders: HashMap::new(),
         };
         let metadata = fs::metadata(root).map_err(|cause| unreadable(root, cause))?;
-        walk.folder(Path::new(""), &metadata, false)?;
+        walk.folder(Path::new(""), &metadata, check)?;
         Ok(walk.tree)
     }
 }
 
 impl Walk<'_> {
-    fn folder(&mut self, relative: &Path, metadata: &Metadata, is_linked: bool) -> Outcome<()> {
+    fn folder(&mut self, relative: &Path, metadata: &Metadata, check: Check) -> Outcome<()> {
         let (path, id) = (self.root.join(relative), (metadata.dev(), metadata.ino()));
         let names = (self.folders.entry(id).or_default().enter())
             .and_then(|()| self.rules.check_folder(&path))
@@ -69,14 +77,13 @@ impl Walk<'_> {
             .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
         let names: Vec<_> = names.map_err(|cause| unreadable(&path, cause))?;
         for name in names {
-            self.entry(&relative.join(name), is_linked)?;
+            self.entry(&relative.join(name), check)?;
         }
         self.folders.entry(id).or_default().is_open = false;
         Ok(())
     }
 
-    /// `is_linked` says whether a link lies on the way from the root.
-    fn entry(&mut self, relative: &Path, is_linked: bool) -> Outcome<()> {
+    fn entry(&mut self, relative: &Path, check: Check) -> Outcome<()> {
         let path = self.root.join(relative);
         let blame = |cause| unreadable(&path, cause);
         let metadata = fs::metadata(&path);
@@ -86,13 +93,16 @@ impl Walk<'_> {
             return Ok(());
         }
         let metadata = metadata.map_err(blame)?;
-        let is_linked = is_linked || path.is_symlink();
-        if is_linked && !self.follows_links {
+        let check = match check {
+            Check::Links if path.is_symlink() => Check::Everything,
+            inherited => inherited,
+        };
+        if check == Check::Everything {
             let target = fs::canonicalize(&path).map_err(blame)?;
             self.rules.check_target(&target, is_folder).map_err(blame)?;
         }
         if is_folder {
-            return self.folder(relative, &metadata, is_linked);
+            return self.folder(relative, &metadata, check);
         }
         let content = match relative.to_str() {
             _ if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
