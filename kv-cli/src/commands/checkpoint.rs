@@ -1,7 +1,7 @@
 //! `kv checkpoint`.
 
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{Output, Record, counted};
+use crate::output::{Output, Record, counted, print_event};
 use crate::parse;
 use crate::settings::Settings;
 use kv_core::Access;
@@ -68,7 +68,7 @@ impl Checkpoint {
                         format_args!("{name:?} is up to date"),
                     ));
                 }
-                (passed.iter()).try_for_each(|event| super::watch::print_event(event, output))?;
+                (passed.iter()).try_for_each(|event| print_event(event, output))?;
                 Ok(Status::DONE)
             }
             Command::Reset { name } => {

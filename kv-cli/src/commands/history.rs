@@ -1,5 +1,5 @@
 use crate::exit::{Outcome, Status};
-use crate::output::Output;
+use crate::output::{Output, print_event};
 use crate::parse;
 use crate::settings::Settings;
 use futures::TryStreamExt;
@@ -27,7 +27,7 @@ impl History {
         let filter = Filter::new(settings.scope.clone()).key(self.key);
         let mut events = pin!(store.replay(filter, None));
         while let Some(event) = events.try_next().await? {
-            super::watch::print_event(&event, output)?;
+            print_event(&event, output)?;
         }
         Ok(Status::DONE)
     }

@@ -1,12 +1,11 @@
 use crate::exit::{Failure, Outcome, Status};
-use crate::output::{self, Output, Shutdown};
+use crate::output::{self, Output, Shutdown, print_current, print_event};
 use crate::parse;
 use crate::settings::Settings;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use kv_core::{Access, Cursor, Event, EventKind, Filter, Item, Result, Scope, Store, Value};
+use kv_core::{Access, Cursor, EventKind, Filter, Result, Store};
 use kv_events::{Follow, Followed, Trigger};
-use kv_http::wire::{Changed, Numbers};
 
 /// Print changes as they happen
 #[derive(Debug, clap::Args)]
@@ -153,42 +152,4 @@ fn explain(error: kv_core::Error) -> Failure {
         }
         _ => failure,
     }
-}
-
-pub(super) fn print_event(event: &Event, output: &mut Output) -> Outcome<()> {
-    match output.is_json() {
-        true => output.json(&Changed::new(event, Numbers::Plain)),
-        false => print_row(
-            event.kind().as_str(),
-            event.scope(),
-            event.key(),
-            event.value(),
-            output,
-        ),
-    }
-}
-
-fn print_current(item: &Item, output: &mut Output) -> Outcome<()> {
-    match output.is_json() {
-        true => output.json(&Changed::current(item, Numbers::Plain)),
-        false => print_row(
-            "current",
-            item.scope(),
-            item.key(),
-            Some(item.value()),
-            output,
-        ),
-    }
-}
-
-fn print_row(
-    kind: &str,
-    scope: &Scope,
-    key: &str,
-    value: Option<&Value>,
-    output: &mut Output,
-) -> Outcome<()> {
-    let scope = scope.to_string();
-    let cells = [kind, &scope, key].map(str::as_bytes);
-    output.row(cells.into_iter().chain(value.map(Value::as_bytes)))
 }

@@ -1,10 +1,12 @@
 //! What goes to stdout, for people or as JSON Lines, and the notes that go to stderr.
 
 pub(crate) mod escape;
+mod events;
 mod progress;
 mod record;
 mod shutdown;
 
+pub(crate) use events::{print_current, print_event};
 pub(crate) use progress::Progress;
 pub(crate) use record::Record;
 pub(crate) use shutdown::Shutdown;
