@@ -1,7 +1,7 @@
 use crate::buckets::Buckets;
 use crate::budget::Budget;
 use crate::conceal::Concealer;
-use crate::refusal::{Answer, Refusal};
+use crate::places::Places;
 use crate::table::Routes;
 use crate::{Limits, Metrics, Tokens, routes};
 use axum::Router;
@@ -10,7 +10,7 @@ use kv_core::{Access, Bucket, Error, Options, Result};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -167,33 +167,5 @@ impl fmt::Debug for Server {
 impl Shared {
     pub(crate) fn concealed(&self, error: &Error) -> Error {
         Error::new(error.kind(), self.concealer.conceal(&error.to_string()))
-    }
-}
-
-/// A bound on how many of something there are at once.
-pub(crate) struct Places {
-    name: &'static str,
-    most: usize,
-    free: Arc<Semaphore>,
-}
-
-impl Places {
-    fn new(name: &'static str, most: usize) -> Self {
-        let most = most.min(Semaphore::MAX_PERMITS);
-        let free = Arc::new(Semaphore::new(most));
-        Self { name, most, free }
-    }
-
-    pub(crate) fn take(&self) -> Answer<OwnedSemaphorePermit> {
-        let Self { name, most, free } = self;
-        free.clone().try_acquire_owned().map_err(|_| {
-            Refusal::unavailable(format!(
-                "the server has its limit of {most} {name}: try again"
-            ))
-        })
-    }
-
-    pub(crate) fn taken(&self) -> usize {
-        self.most - self.free.available_permits()
     }
 }

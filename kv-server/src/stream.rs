@@ -1,7 +1,6 @@
-//! Replies that last: server-sent events, and JSON that is slow to come.
+//! Replies that last, as server-sent events.
 
 use crate::call::Call;
-use crate::extract::Json;
 use crate::refusal::{Answer, Refusal};
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
@@ -17,7 +16,7 @@ use serde::Serialize;
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 /// One block of a stream. Its `data` is JSON.
 #[derive(utoipa::ToSchema)]
@@ -56,7 +55,7 @@ fn block(fields: String, data: &impl Serialize) -> Bytes {
     block.into()
 }
 
-fn json(mut after: Vec<u8>, data: &impl Serialize) -> Vec<u8> {
+pub(crate) fn json(mut after: Vec<u8>, data: &impl Serialize) -> Vec<u8> {
     // Our shapes have only text as their keys, and memory takes every write.
     let _ = serde_json::to_writer(&mut after, data);
     after
@@ -159,34 +158,10 @@ impl Sender {
     }
 }
 
-/// Gives what `work` does. If that takes longer than a heartbeat, the reply starts anyway, with the
-/// status 200, and has blank lines before its JSON, so that no proxy takes it for dead.
-pub(crate) async fn patiently<T: Serialize + Send + 'static>(
-    call: Call,
-    work: impl Future<Output = Answer<T>> + Send + 'static,
-) -> Answer {
-    let (mut work, heartbeat) = (work.boxed(), call.shared().limits.heartbeat);
-    if let Ok(answer) = timeout(heartbeat, &mut work).await {
-        return Ok(Json(answer?).into_response());
-    }
-    let in_flight = call.shared().in_flight.token();
-    let rest = stream::unfold(Some((work, call, in_flight)), move |state| async move {
-        let (mut work, call, in_flight) = state?;
-        let Ok(answer) = timeout(heartbeat, &mut work).await else {
-            return Some(("\n".into(), Some((work, call, in_flight))));
-        };
-        let shared = call.shared();
-        let reply = answer.and_then(|it| shared.budget.try_hold(json(Vec::new(), &it).into()));
-        let failed = |it: Refusal| json(Vec::new(), &Failed::from(&shared.concealed(&it.error)));
-        Some((reply.unwrap_or_else(|it| failed(it).into()), None))
-    });
-    Ok(unbuffered(
-        "application/json",
-        stream::iter(["\n".into()]).chain(rest),
-    ))
-}
-
-fn unbuffered(kind: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+pub(crate) fn unbuffered(
+    kind: &'static str,
+    chunks: impl Stream<Item = Bytes> + Send + 'static,
+) -> Response {
     // Otherwise nginx holds a reply back until it has a buffer full.
     let headers = [(CONTENT_TYPE.as_str(), kind), ("x-accel-buffering", "no")];
     (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()

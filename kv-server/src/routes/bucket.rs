@@ -1,7 +1,7 @@
 //! Whole buckets.
 
 use super::prelude::*;
-use crate::stream::patiently;
+use crate::slow::patiently;
 use kv_core::{Error, ErrorKind, HistoryLimits, Store};
 use kv_http::protocol::{BucketInfo, BucketName, Buckets, Destroy, Maintain, Maintained, Open};
 

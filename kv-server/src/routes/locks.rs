@@ -1,12 +1,11 @@
 //! Locks that are held by their leases. The server keeps nothing about them.
 
 use super::prelude::*;
-use crate::limits::{LONGEST_WAIT, OWNER_BYTES};
-use crate::stream::patiently;
+use crate::limits::OWNER_BYTES;
+use crate::slow::{wait_of, waiting};
 use axum::response::IntoResponse;
 use kv_core::{Error, Result, Store};
 use kv_lock::{DEFAULT_NAMESPACE, Lease, Lock, RunMode};
-use std::time::Duration;
 use wire::{Failed, GivenDuration, LockCheck, Numbers};
 
 pub(super) fn add(routes: Routes) -> Routes {
@@ -55,7 +54,7 @@ enum Acquired {
     responses((status = 200, description = "It is the caller's, or someone else's", body = Acquired)),
 )]
 async fn acquire_lock(call: Call, Json(request): Json<Acquire>) -> Answer {
-    let wait = request.wait()?;
+    let wait = wait_of(request.wait.as_ref())?;
     let store = call.store_to_commit(true, !request.test_mode).await?;
     let lock = request.lock(&store, &call.grant().name)?;
     if request.test_mode || wait.is_zero() {
@@ -66,30 +65,17 @@ async fn acquire_lock(call: Call, Json(request): Json<Acquire>) -> Answer {
         let check = Box::pin(lock.check_as(mode)).await?;
         return Ok(Json(LockCheck::new(&check, Numbers::Text)).into_response());
     }
-    let (place, waiter) = (call.shared().waits.take()?, call.clone());
-    let waiting = async move {
-        let _place = place;
-        tokio::select! {
-            biased;
-            refusal = waiter.dismissed() => Err(refusal),
-            check = lock.check_within(wait) => Ok(LockCheck::new(&check?, Numbers::Text)),
-        }
+    let place = call.shared().waits.take()?;
+    let check = async move {
+        Ok(LockCheck::new(
+            &lock.check_within(wait).await?,
+            Numbers::Text,
+        ))
     };
-    patiently(call, waiting).await
+    waiting(call, place, check).await
 }
 
 impl Acquire {
-    fn wait(&self) -> Result<Duration> {
-        match self
-            .wait
-            .as_ref()
-            .map_or(Ok(Duration::ZERO), GivenDuration::get)?
-        {
-            wait if wait > LONGEST_WAIT => Err(Error::invalid("a wait is at most 24h")),
-            wait => Ok(wait),
-        }
-    }
-
     fn lock(&self, store: &Store, token_name: &str) -> Result<Lock> {
         let owner = self.owner.as_deref().unwrap_or(token_name);
         if owner.len() > OWNER_BYTES {

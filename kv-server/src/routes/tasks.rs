@@ -1,14 +1,13 @@
 //! The operations of n8n's KV Storage node and its trigger. No field is a template.
 
 use super::prelude::*;
-use crate::limits::{LISTING_BYTES, LONGEST_WAIT};
-use crate::stream::patiently;
+use crate::limits::LISTING_BYTES;
+use crate::slow::{wait_of, waiting};
 use kv_core::{Cursor, Error, ErrorKind};
 use kv_tasks::Data;
 use kv_tasks::nodes::{Changes, Storage};
 use serde::Deserializer;
 use serde_json::value::RawValue;
-use std::time::Duration;
 use wire::{GivenDuration, GivenInteger};
 
 pub(super) fn add(routes: Routes) -> Routes {
@@ -109,10 +108,7 @@ struct TriggerTask {
     responses((status = 200, description = "The events, and the place after them", body = Object)),
 )]
 async fn await_changes(call: Call, Json(task): Json<TriggerTask>) -> Answer {
-    let wait = task.wait.map_or(Ok(Duration::ZERO), |wait| wait.get())?;
-    if wait > LONGEST_WAIT {
-        return Err(Refusal::invalid("a wait is at most 24h"));
-    }
+    let wait = wait_of(task.wait.as_ref())?;
     let after: Option<Cursor> = task.after.as_deref().map(str::parse).transpose()?;
     let creates = task.checkpoint.is_some() || call.may(Right::Write);
     let fields = vec![
@@ -128,16 +124,11 @@ async fn await_changes(call: Call, Json(task): Json<TriggerTask>) -> Answer {
         true => call.store_to_write().await?,
         false => call.store_that_exists().await?,
     };
-    let waiter = call.clone();
-    let waiting = async move {
-        let _place = place;
-        tokio::select! {
-            biased;
-            refusal = waiter.dismissed() => Err(refusal),
-            next = changes.next(&store, after.as_ref(), tokio::time::sleep(wait)) => exactly(&next?),
-        }
+    let next = async move {
+        let deadline = tokio::time::sleep(wait);
+        exactly(&changes.next(&store, after.as_ref(), deadline).await?)
     };
-    patiently(call, waiting).await
+    waiting(call, place, next).await
 }
 
 fn duration_text(field: &str, given: Option<GivenDuration>) -> Answer<Option<String>> {
