@@ -1,3 +1,4 @@
+use crate::address::Address;
 use crate::clock::Clock;
 use crate::ledger::Ledger;
 use crate::record::Record;
@@ -5,6 +6,7 @@ use crate::table::Table;
 use kv_core::backend::{Committed, Log, LogPage, Position, Sweeper, Transaction, Wanted};
 use kv_core::{Entry, ErrorKind, Result, Scope};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -38,18 +40,19 @@ impl Bucket {
 
     #[inline]
     pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Entry> {
-        let mut record = self.table.get(scope, key);
+        let address = self.table.address(scope, key);
+        let mut record = self.table.get(address);
         if record.as_ref().is_some_and(|it| self.is_overdue(it)) || self.table.is_mid_commit() {
-            record = self.get_between_commits(scope, key);
+            record = self.get_between_commits(address);
         }
         record.map(Record::into_entry)
     }
 
     /// A writer may be halfway through a commit, or renewing the entry as of a moment ago.
     #[cold]
-    fn get_between_commits(&self, scope: &Scope, key: &str) -> Option<Record> {
+    fn get_between_commits(&self, address: Address<'_>) -> Option<Record> {
         let _writers = self.ledger.lock();
-        self.table.get(scope, key).filter(|it| !self.is_overdue(it))
+        self.table.get(address).filter(|it| !self.is_overdue(it))
     }
 
     #[inline]
@@ -58,13 +61,16 @@ impl Bucket {
     }
 
     pub(crate) fn commit(&self, scope: &Scope, transaction: &Transaction<'_>) -> Result<Committed> {
+        let mut addresses = SmallVec::<[_; 2]>::new();
         for step in transaction.steps() {
-            self.table.warm(self.table.address(scope, &step.key).slot);
+            let address = self.table.address(scope, &step.key);
+            self.table.warm(address.slot);
+            addresses.push(address);
         }
         let mut ledger = self.ledger.lock();
         let now = self.clock.now();
         let committed = loop {
-            match ledger.commit(&self.table, scope, transaction, now) {
+            match ledger.commit(&self.table, scope, transaction, &addresses, now) {
                 // Overdue entries are absent, so they must not take up room.
                 Err(error)
                     if error.kind() == ErrorKind::Full

@@ -1,4 +1,4 @@
-use crate::address::Slot;
+use crate::address::{Address, Slot};
 use crate::history::{Facts, History};
 use crate::record::{Record, Stamp};
 use crate::table::Table;
@@ -50,21 +50,23 @@ impl Ledger {
         }
     }
 
+    /// Each step comes with its address.
     pub(crate) fn commit(
         &mut self,
         table: &Table,
         scope: &Scope,
         transaction: &Transaction<'_>,
+        addresses: &[Address<'_>],
         now: Timestamp,
     ) -> Result<Committed> {
-        if let [step] = transaction.steps()
-            && let Some(committed) = self.overwrite(table, scope, step, now)
+        if let ([step], [address]) = (transaction.steps(), addresses)
+            && let Some(committed) = self.overwrite(table, scope, step, *address, now)
         {
             return Ok(committed);
         }
         let mut stored = SmallVec::<[_; 1]>::new();
-        for step in transaction.steps() {
-            stored.push(table.get(scope, &step.key).map(Record::into_entry));
+        for address in addresses {
+            stored.push(table.get(*address).map(Record::into_entry));
         }
         let plan = transaction.plan(&stored, now, || self.next_revision(now))?;
         self.admit(scope, &plan.edits)?;
@@ -80,6 +82,7 @@ impl Ledger {
         table: &Table,
         scope: &Scope,
         step: &Step<'_>,
+        address: Address<'_>,
         now: Timestamp,
     ) -> Option<Committed> {
         let is_plain = matches!(step.write.action, Action::Put(_) | Action::Add(_)) && !step.reads;
@@ -90,7 +93,6 @@ impl Ledger {
         {
             return None;
         }
-        let address = table.address(scope, &step.key);
         table.with_record(address, |record| {
             let current = Some(record.live_at(now)?);
             let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {

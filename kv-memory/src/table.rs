@@ -33,8 +33,7 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn get(&self, scope: &Scope, key: &str) -> Option<Record> {
-        let address = self.address(scope, key);
+    pub(crate) fn get(&self, address: Address<'_>) -> Option<Record> {
         self.find(address.slot, |it| it.is_at(address))
     }
 
@@ -135,7 +134,7 @@ mod tests {
             };
             let new = new.map(|it| Record::new(at(key), stamp(it), b""));
             table.replace(slot, old.map(Revision::new), new);
-            table.get(&scope, "a").map(|it| it.stamp().revision.get())
+            table.get(at("a")).map(|it| it.stamp().revision.get())
         };
         assert_eq!(write("b", None, Some(1)), None);
         assert_eq!(write("a", None, Some(2)), Some(2));
