@@ -3,6 +3,7 @@
 use crate::clock::Asked;
 use crate::commit::Commit;
 use crate::events::Events;
+use crate::fresh::{read_with_room, retry_with_room};
 use crate::jetstream::{Attempt, outcome_unknown};
 use crate::streams::{Part, Streams};
 use crate::task::Task;
@@ -88,7 +89,8 @@ impl Backend for Nats {
             let Some(shard) = streams.holding(Part::of(scope.kind()), until).await? else {
                 return Ok(None);
             };
-            let entry = shard.serve(until, shard.get(&subject, until)).await?;
+            let get = || shard.serve(until, shard.get(&subject, until));
+            let entry = read_with_room(streams, until, get).await?;
             streams.confirm(shard, until).await?;
             Ok(entry)
         })
@@ -109,7 +111,7 @@ impl Backend for Nats {
             let attempt = || self.try_commit(scope, &commit, until);
             match attempt().await {
                 Err(fault) if fault.is_full() => {
-                    let retried = compaction::retry_with_room(streams, attempt, fault, until);
+                    let retried = retry_with_room(streams, attempt, fault, until);
                     match Box::pin(retried).await {
                         Err(fault) => Err(Box::pin(commit.give_up(fault.into(), until)).await),
                         Ok(committed) => Ok(committed),

@@ -2,6 +2,7 @@
 //! a feed. Then each one's last message, many at a time. Only the names are held in memory. A new
 //! server gives a short listing in one batch.
 
+use crate::fresh::read_with_room;
 use crate::jetstream::{Attempt, StreamState, unavailable};
 use crate::link::pause;
 use crate::shard::Shard;
@@ -56,14 +57,28 @@ pub(crate) struct Names {
 }
 
 impl Shard {
-    /// The wanted keys under a filter, in order.
+    /// The wanted keys under a filter, in order, for background work. That must go on where no
+    /// barrier can be written, and there they are only as new as what this handle has seen.
     pub(crate) async fn names(
         &self,
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Attempt<Names> {
+        let barrier = match self.barrier(self.deadline()).await {
+            Err(fault) if fault.bars_writing() => self.newest(),
+            barrier => barrier?,
+        };
+        self.names_after(barrier, filter, wanted).await
+    }
+
+    /// The wanted keys under a filter, in order, from a server that has reached the barrier.
+    async fn names_after(
+        &self,
+        barrier: u64,
+        filter: &str,
+        wanted: impl Fn(&Scope, &str) -> bool,
+    ) -> Attempt<Names> {
         let mut addresses = BTreeSet::new();
-        let barrier = self.barrier(self.deadline()).await?;
         let state = match self.names_in_one_reply(filter, barrier).await? {
             Some(mut state) => {
                 for full in std::mem::take(&mut state.subjects).into_keys() {
@@ -112,19 +127,20 @@ impl Shard {
         Err(unavailable("the leader of the bucket's replicas is behind").into())
     }
 
-    async fn item(&self, address: Address) -> Result<Option<Item>> {
-        let entry = self.get(&address.subject, self.deadline()).await;
+    async fn item(&self, streams: &Streams, address: Address) -> Result<Option<Item>> {
+        let until = self.deadline();
+        let entry = read_with_room(streams, until, || self.get(&address.subject, until)).await;
         address.listed(entry)
     }
 
     /// The wanted entries under a filter, in order, if the server can give them all at once.
     async fn batch(
         &self,
+        barrier: u64,
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Result<Option<Vec<Item>>> {
         let until = self.deadline();
-        let barrier = self.barrier(until).await?;
         let Some(batch) = self.vouched_batch(&[filter], barrier, until).await else {
             return Ok(None);
         };
@@ -165,12 +181,14 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             .clamp(1, READS_AT_ONCE);
         // A filter that starts with a wildcard, or names no scope, seldom matches few subjects.
         let is_narrow = scan.scope().is_some() && filter != ">";
+        let until = shard.deadline();
+        let barrier = read_with_room(&streams, until, || shard.barrier(until)).await?;
         // A page of a listing must not cost the values of the rest.
         if is_narrow
             && scan.limit().is_none()
             && scan.after().is_none()
             && shard.facts().can_read_in_batches()
-            && let Some(mut items) = shard.batch(&filter, wanted).await?
+            && let Some(mut items) = shard.batch(barrier, &filter, wanted).await?
         {
             check_holder(&streams, part, &shard).await?;
             if is_reverse {
@@ -178,7 +196,7 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             }
             return Ok(stream::iter(items).map(Ok).boxed());
         }
-        let mut names = shard.names(&filter, wanted).await?;
+        let mut names = shard.names_after(barrier, &filter, wanted).await?;
         if is_reverse {
             names.addresses.reverse();
         }
@@ -188,7 +206,7 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             let (streams, shard) = (streams.clone(), shard.clone());
             async move {
                 let count = (PAGE_BYTES / value_bytes.max(1)).clamp(1, most);
-                let reads = rest.by_ref().take(count).map(|it| shard.item(it));
+                let reads = rest.by_ref().take(count).map(|it| shard.item(&streams, it));
                 let reads: Vec<_> = reads.collect();
                 let items = try_join_all(reads).await?;
                 check_holder(&streams, part, &shard).await?;

@@ -1,6 +1,6 @@
 //! Proof that a replicated stream's leader still leads.
 
-use crate::jetstream::{Attempt, Published, REPEAT_AFTER, unavailable};
+use crate::jetstream::{Attempt, Fault, Published, REPEAT_AFTER, unavailable};
 use crate::link::pause;
 use crate::record::{Life, impossible_headers};
 use crate::shard::Shard;
@@ -13,9 +13,6 @@ use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
-/// How long a handle does without barriers, once there was no room for one.
-const PAUSE_IF_FULL: Duration = Duration::from_secs(1);
-
 /// A replica waits at least four seconds for its leader before it stands for election.
 const LEASE: Duration = Duration::from_secs(3);
 
@@ -23,7 +20,6 @@ const LEASE: Duration = Duration::from_secs(3);
 pub(crate) struct Barriers {
     /// When the latest was sent, and its sequence.
     latest: tokio::sync::Mutex<Option<(Instant, u64)>>,
-    refused_until: Mutex<Option<Instant>>,
     /// Until when no other leader can be elected, by the word of the present one.
     lease: Mutex<Option<Instant>>,
 }
@@ -44,13 +40,9 @@ impl Shard {
             return Ok(sequence);
         }
         let sent = Instant::now();
-        if self.can_confirm()
-            && let Some(sequence) = self.unless_refused(self.write_barrier(until).await)?
-        {
-            *latest = Some((sent, sequence));
-            return Ok(sequence);
-        }
-        self.renew_lease(until).await.map(|()| 0)
+        let sequence = self.write_barrier(until).await.map_err(explain_refusal)?;
+        *latest = Some((sent, sequence));
+        Ok(sequence)
     }
 
     pub(crate) async fn write_barrier(&self, until: Instant) -> Attempt<u64> {
@@ -87,10 +79,9 @@ impl Shard {
         Err(unconfirmed().into())
     }
 
-    /// Whether reads need confirming, and this handle can write what that takes.
+    /// Whether reads need confirming, and the URL has not given that up.
     pub(super) fn can_confirm(&self) -> bool {
-        let is_refused = (self.barriers.refused_until.lock()).is_some_and(|it| Instant::now() < it);
-        self.facts().is_replicated() && !self.settings.read_only && !is_refused
+        self.facts().is_replicated() && !self.settings.read_only
     }
 
     pub(super) fn has_lease(&self) -> bool {
@@ -112,23 +103,23 @@ impl Shard {
         }
         Ok(())
     }
+}
 
-    /// Reads must go on in a stream that is full or sealed. A user who may not write would have only
-    /// the lease for good, and must ask for that.
-    pub(super) fn unless_refused<T>(&self, written: Attempt<T>) -> Attempt<Option<T>> {
-        match written {
-            Err(fault) if fault.kind() == ErrorKind::PermissionDenied => {
-                let advice = "with replicas it takes a write to confirm a read: allow that, or add \
-                              read_only=true to the URL, which accepts a rare old value";
-                Err(Error::from(fault).context(advice).into())
-            }
-            Err(fault) if fault.bars_writing() => {
-                *self.barriers.refused_until.lock() = Some(Instant::now() + PAUSE_IF_FULL);
-                Ok(None)
-            }
-            written => written.map(Some),
-        }
-    }
+/// Where no barrier can be written there is only the lease, and the user must ask for that.
+///
+/// Nothing else will do. A purge passes through the replicas without room, but its answer names
+/// neither a sequence nor a server, and a direct read cannot be aimed at each of a majority.
+pub(super) fn explain_refusal(fault: Fault) -> Fault {
+    let remedy = match fault.kind() {
+        _ if !fault.bars_writing() => return fault,
+        ErrorKind::Full => "raise the limit",
+        _ => "allow that",
+    };
+    let advice = format!(
+        "with replicas it takes a write to confirm a read: {remedy}, or add read_only=true to the \
+         URL, which accepts a rare old value"
+    );
+    Error::from(fault).context(advice).into()
 }
 
 pub(super) fn unconfirmed() -> Error {

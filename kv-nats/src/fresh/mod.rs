@@ -7,9 +7,11 @@
 
 mod barrier;
 mod pool;
+mod room;
 
 pub(crate) use barrier::Barriers;
 pub(crate) use pool::ReadPool;
+pub(crate) use room::{read_with_room, retry_with_room};
 
 use crate::jetstream::{Attempt, Delivery, Lookup, Published, unavailable};
 use crate::link::pause;
@@ -17,7 +19,7 @@ use crate::record::{Record, impossible_headers, watching_headers};
 use crate::shard::Shard;
 use crate::subject::{BARRIER, COMMIT};
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
-use barrier::unconfirmed;
+use barrier::{explain_refusal, unconfirmed};
 use futures::{StreamExt, TryStreamExt, stream};
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,6 +30,7 @@ const READS_AT_ONCE: usize = 16;
 const REPLICA_TRIES: u32 = 3;
 /// A replica that takes longer may be frozen.
 const REPLICA_TIME: Duration = Duration::from_millis(250);
+
 impl Shard {
     /// What each subject's key held at one instant during this call, as [`Self::last`] gives it.
     pub(crate) async fn snapshot(
@@ -153,9 +156,9 @@ impl Shard {
                     until,
                 )
             };
-            match self.unless_refused(answer.await)? {
-                Some(Published::Stored(_)) => return Ok(newest),
-                Some(Published::Conflict(Some(found))) if !facts.stores_barriers() => {
+            match answer.await.map_err(explain_refusal)? {
+                Published::Stored(_) => return Ok(newest),
+                Published::Conflict(Some(found)) if !facts.stores_barriers() => {
                     if found == sequence {
                         return Ok(newest);
                     } else if found > 0 {

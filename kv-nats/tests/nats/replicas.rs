@@ -154,7 +154,7 @@ async fn a_leader_that_is_cut_off_gives_no_old_answer() {
 }
 
 #[tokio::test]
-async fn reads_spend_no_history_and_need_neither_direct_gets_nor_room() {
+async fn reads_spend_no_history_and_need_no_direct_gets_and_make_their_own_room() {
     let cluster = NatsCluster::start().unwrap();
     let (store, node) = (
         open_with(cluster.url(), keeping(5)).await,
@@ -178,8 +178,51 @@ async fn reads_spend_no_history_and_need_neither_direct_gets_nor_room() {
         for _ in 0..20 {
             assert_eq!(text(&scope, "k").await.unwrap(), "1");
             assert_eq!(text(&scope, "absent").await, None);
+            assert_eq!(keys(&scope, "").await, ["k"]);
         }
+        scope.put("k", "1").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_full_account_gives_unconfirmed_reads_only_by_asking_and_can_be_left() {
+    let account =
+        "accounts { A { jetstream { max_file: 786432 }, users: [{user: a, password: x}] } }
+        no_auth_user: a";
+    let cluster = Nats::builder().current().config(account).start_cluster();
+    let cluster = cluster.unwrap();
+    let store = open(cluster.url()).await;
+    let scope = store.cluster();
+    scope.put("k", "1").await.unwrap();
+    // Another stream takes the room, so none of ours can make any.
+    let (node, context) = (&cluster.nodes()[0], jetstream(&cluster.nodes()[0]).await);
+    let ballast = json!({"name": "ballast", "num_replicas": 3}).to_string();
+    node.request("$JS.API.STREAM.CREATE.ballast", &ballast)
+        .unwrap();
+    let mut size = 64 << 10;
+    until("reads are refused", async || {
+        let sent = context.publish("ballast", vec![0; size].into()).await;
+        if sent.unwrap().await.is_err() {
+            size /= 2;
+        }
+        size == 0 && scope.get("k").await.is_err()
+    })
+    .await;
+
+    let advice = "raise the limit, or add read_only=true";
+    assert_fails(scope.get("k").await, ErrorKind::Full, advice);
+    assert_fails(scope.keys("").to_vec().await, ErrorKind::Full, advice);
+    assert_fails(
+        scope.put("k", "2").if_absent().await,
+        ErrorKind::Full,
+        advice,
+    );
+    let reader = open(cluster.url() + "?read_only=true").await.cluster();
+    assert_eq!(text(&reader, "k").await.unwrap(), "1");
+    maintain(&open(cluster.url()).await).await;
+
+    node.request("$JS.API.STREAM.DELETE.ballast", "").unwrap();
+    until("there is room", async || scope.get("k").await.is_ok()).await;
 }
 
 #[tokio::test]
