@@ -3,6 +3,15 @@ use kv_core::{ErrorKind, EventKind, Maintenance, OldValue};
 use kv_testbed::{Nats, NatsBuilder};
 use serde_json::{Value, json};
 
+/// What a writer needs of the stock bucket, without the rights that compaction takes.
+const ALL_BUT_REMOVAL: [&str; 5] = [
+    "$KV.kv.>",
+    "$JS.API.STREAM.INFO.*",
+    "$JS.API.STREAM.MSG.GET.*",
+    "$JS.API.DIRECT.>",
+    "$JS.API.CONSUMER.>",
+];
+
 /// The two users that the manual describes, beside one who may do anything.
 fn start_with_users() -> (Nats, [String; 2]) {
     start_with_users_in(Nats::builder())
@@ -145,14 +154,7 @@ async fn the_rights_of_a_stock_client_are_enough_to_watch_and_compaction_names_w
 
 #[tokio::test]
 async fn writes_that_nobody_compacts_are_refused_with_the_missing_permission_until_someone_does() {
-    let all_but_removal = [
-        "$KV.kv.>",
-        "$JS.API.STREAM.INFO.*",
-        "$JS.API.STREAM.MSG.GET.*",
-        "$JS.API.DIRECT.>",
-        "$JS.API.CONSUMER.>",
-    ];
-    let (server, url) = start_with_user(&all_but_removal, "_INBOX.>");
+    let (server, url) = start_with_user(&ALL_BUT_REMOVAL, "_INBOX.>");
     let short = patient().history(kv_core::HistoryLimits::new(100, 1 << 20));
     drop(open_with(server.url(), short).await);
     let scope = open(&url).await.cluster();
@@ -171,14 +173,7 @@ async fn writes_that_nobody_compacts_are_refused_with_the_missing_permission_unt
 
 #[tokio::test]
 async fn a_cut_that_is_denied_counts_for_nothing_while_little_could_go() {
-    let all_but_removal = [
-        "$KV.kv.>",
-        "$JS.API.STREAM.INFO.*",
-        "$JS.API.STREAM.MSG.GET.*",
-        "$JS.API.DIRECT.>",
-        "$JS.API.CONSUMER.>",
-    ];
-    let (server, url) = start_with_user(&all_but_removal, "_INBOX.>");
+    let (server, url) = start_with_user(&ALL_BUT_REMOVAL, "_INBOX.>");
     drop(open_with(server.url(), keeping(100)).await);
     let scope = open(&url).await.cluster();
     scope.put("k0", "dead").await.unwrap();
