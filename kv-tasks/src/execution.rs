@@ -4,19 +4,17 @@ use crate::Data;
 use crate::fields::{Fields, so_far};
 use crate::flow::Flow;
 use crate::json::Json;
+use crate::kinds::Kind;
 use crate::kinds::concurrency_lock::Grants;
-use crate::kinds::{Kind, Plan};
 use crate::outputs::{Emitted, Outputs, RunId};
-use crate::renewal::Holdings;
+use crate::renewal::Setback;
 use crate::report::{Branch, Report, TaskRun};
 use crate::retry::RETRY;
 use crate::stores::{Place, Stores};
 use crate::supervisor::{Interruptible, Interruption, Supervisor};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
-use crate::view::View;
 use kv_core::{Error, Result};
-use std::pin::pin;
 
 pub(crate) struct Execution<'a> {
     flow: &'a Flow,
@@ -134,52 +132,21 @@ impl<'a> Execution<'a> {
         let place = self.stores.place(task.kind, &fields)?;
         let creates_bucket = task.kind.creates_bucket(&fields);
         let mut delays = fields.get(&RETRY)?.unwrap_or_default().delays();
-        // A lock task changes the grants, so they are renewed only between its attempts.
-        let holdings = match plan {
-            Plan::ConcurrencyLock(_) => Holdings::default(),
-            Plan::NatsKvStore(_) | Plan::KvStorage(_) => self.grants.holdings(),
-        };
-        let attempts = async {
-            loop {
-                let error = match self.attempt(&mut plan, &place, creates_bucket).await {
-                    Ok(outcome) => return Ok(outcome),
-                    Err(error) => error,
-                };
-                let Plan::ConcurrencyLock(lock) = &plan else {
-                    supervisor.back_off(task, error, &mut delays).await?;
-                    continue;
-                };
-                if lock.has_lost(&error) {
-                    return Err(task.blame(error).into());
-                }
-                let mut pause = pin!(supervisor.back_off(task, error, &mut delays));
-                match self.grants.holdings().while_held(&mut pause).await {
-                    Ok(paused) => paused?,
-                    // A release must run whatever became of the other locks.
-                    Err(_) if lock.is_release() => pause.await?,
-                    Err(loss) => return Err(task.blame(loss).into()),
-                }
+        let blame = |loss| task.blame(loss);
+        loop {
+            let attempt = plan.attempt(self.stores, &place, creates_bucket, &mut self.grants);
+            let error = match Box::pin(attempt).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(Setback::Lost(loss)) => return Err(blame(loss).into()),
+                Err(Setback::Failed(error)) => error,
+            };
+            let pause = supervisor.back_off(task, error, &mut delays)?;
+            let holdings = self.grants.holdings();
+            match plan.needs_locks() {
+                true => holdings.while_held(pause).await.map_err(blame)??,
+                false => holdings.held_or_not(pause).await?,
             }
-        };
-        let outcome = holdings.while_held(Box::pin(attempts)).await;
-        outcome.map_err(|loss| task.blame(loss))?
-    }
-
-    async fn attempt(
-        &mut self,
-        plan: &mut Plan,
-        place: &Place,
-        creates_bucket: bool,
-    ) -> Result<(Json, Option<Branch>)> {
-        let store = self.stores.reach(place, creates_bucket);
-        let output = match plan {
-            Plan::NatsKvStore(operation) => operation.run(&store.await?).await?,
-            Plan::KvStorage(operation) => operation.run(&store.await?, &View::Flow).await?,
-            Plan::ConcurrencyLock(operation) => {
-                return operation.run(self.stores, place, &mut self.grants).await;
-            }
-        };
-        Ok((output, None))
+        }
     }
 }
 

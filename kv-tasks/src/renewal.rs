@@ -6,7 +6,7 @@ use kv_core::backend::uptime;
 use kv_core::{Error, ErrorKind, Result, Store};
 use kv_lock::{Lease, Renewal};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The grants that an execution has taken or kept alive, and not released.
-#[derive(Clone, Default)]
-pub(crate) struct Holdings(Vec<Arc<Holding>>);
+#[derive(Default)]
+pub(crate) struct Holdings(Vec<Holding>);
 
 struct Holding {
     lease: Lease,
@@ -29,6 +29,20 @@ struct State {
     sent: Sent,
     /// Why the latest renewal since then failed.
     failure: Option<Error>,
+}
+
+/// Why an attempt at a task failed.
+pub(crate) enum Setback {
+    /// Another attempt may succeed, if the error says so.
+    Failed(Error),
+    /// A lock is lost, which no further attempt can change.
+    Lost(Error),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 /// When a request left.
@@ -59,11 +73,11 @@ impl Holdings {
             sent,
             failure: None,
         });
-        self.0.push(Arc::new(Holding {
+        self.0.push(Holding {
             lease,
             store,
             state,
-        }));
+        });
     }
 
     pub(crate) fn forget(&mut self, lease: &Lease) {
@@ -91,6 +105,15 @@ impl Holdings {
         match future::select(loss, guarded).await {
             Either::Left(((loss, ..), _)) => Err(loss),
             Either::Right((outcome, _)) => outcome,
+        }
+    }
+
+    /// Like [`Self::while_held`], but `work` goes on after a loss.
+    pub(crate) async fn held_or_not<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        match self.while_held(&mut work).await {
+            Ok(outcome) => outcome,
+            Err(_) => work.await,
         }
     }
 }

@@ -66,18 +66,20 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Waits before `task` is tried again after `error`, or fails if it must not be.
-    pub(crate) async fn back_off(
+    /// Gives the wait before `task` is tried again after `error`, or fails if it must not be.
+    pub(crate) fn back_off(
         &mut self,
         task: &Task,
         error: Error,
         delays: &mut impl Iterator<Item = Duration>,
-    ) -> Interruptible<()> {
+    ) -> Result<impl Future<Output = Interruptible<()>>, Error> {
         let error = task.blame(error);
         let Some(delay) = delays.next().filter(|_| error.is_safe_to_retry()) else {
-            return Err(error.into());
+            return Err(error);
         };
-        self.report(Report::Retrying { error, delay }).await?;
-        self.unless_stopped(tokio::time::sleep(delay)).await
+        Ok(async move {
+            self.report(Report::Retrying { error, delay }).await?;
+            self.unless_stopped(tokio::time::sleep(delay)).await
+        })
     }
 }

@@ -4,13 +4,13 @@ use super::Kind;
 use crate::convert::{self, choice};
 use crate::fields::{AnyField, Field, Fields, Planned, so_far};
 use crate::json::{Json, json};
-use crate::renewal::{Holdings, Sent, require_renewed};
+use crate::renewal::{Holdings, Sent, Setback, require_renewed};
 use crate::report::Branch;
 use crate::stores::{BUCKET, Place, Stores, URL};
 use crate::task::Task;
 use crate::variables::{Root, Variables};
 use jiff::tz::TimeZone;
-use kv_core::{Error, ErrorKind, Result, Store};
+use kv_core::{Error, Result, Store};
 use kv_lock::{Check, DEFAULT_NAMESPACE, DEFAULT_TTL, Lease, Lock, LockName, Renewal};
 use std::time::{Duration, SystemTime};
 
@@ -143,12 +143,12 @@ pub(super) fn plan(fields: &Fields<'_>) -> Planned<Operation> {
 }
 
 impl Operation {
-    pub(crate) async fn run(
+    pub(super) async fn run(
         &self,
         stores: &Stores,
         place: &Place,
         grants: &mut Grants,
-    ) -> Result<(Json, Option<Branch>)> {
+    ) -> Result<(Json, Option<Branch>), Setback> {
         let bypass = grants.test_mode && self.ignore_in_test_mode;
         let wanted = match &self.step {
             Step::Check(name) => {
@@ -183,13 +183,8 @@ impl Operation {
         Ok((json!({"workflowId": name.id(), "state": state}), None))
     }
 
-    pub(crate) fn is_release(&self) -> bool {
+    pub(super) fn is_release(&self) -> bool {
         matches!(self.step, Step::Release(_))
-    }
-
-    /// Whether `error` says that the lock is lost, which no further attempt can change.
-    pub(crate) fn has_lost(&self, error: &Error) -> bool {
-        matches!(self.step, Step::KeepAlive(_)) && error.kind() == ErrorKind::Conflict
     }
 
     /// Without a store, the lock is bypassed.
@@ -230,11 +225,16 @@ impl Operation {
         Ok((output.into(), Branch::Idle))
     }
 
-    async fn renew(&self, lease: Lease, store: Store, grants: &mut Grants) -> Result<Renewal> {
+    async fn renew(
+        &self,
+        lease: Lease,
+        store: Store,
+        grants: &mut Grants,
+    ) -> Result<Renewal, Setback> {
         let ttl = self.ttl.unwrap_or(lease.ttl());
         let (lease, sent) = (lease.with_ttl(ttl)?, Sent::now());
         let renewal = lease.renew(&store).await?;
-        require_renewed(&lease, renewal)?;
+        require_renewed(&lease, renewal).map_err(Setback::Lost)?;
         grants.holdings.keep(lease, store, sent);
         Ok(renewal)
     }
@@ -273,8 +273,8 @@ impl Grants {
     }
 
     /// The grants that protect the tasks from here on.
-    pub(crate) fn holdings(&self) -> Holdings {
-        self.holdings.clone()
+    pub(crate) fn holdings(&self) -> &Holdings {
+        &self.holdings
     }
 
     /// The one grant that matches or, of several, the one that the defaults name.

@@ -6,8 +6,13 @@ pub(crate) mod nats_kv_store;
 pub(crate) mod trigger;
 
 use crate::fields::{AnyField, Fields, Planned};
+use crate::json::Json;
+use crate::renewal::Setback;
+use crate::report::Branch;
 use crate::retry::RETRY;
-use crate::stores::{BUCKET, CREDENTIALS_PATH, URL};
+use crate::stores::{BUCKET, CREDENTIALS_PATH, Place, Stores, URL};
+use crate::view::View;
+use concurrency_lock::Grants;
 use kv_core::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +31,35 @@ pub(crate) enum Plan {
 }
 
 impl Plan {
+    /// Tries once. Work on data stops if a lock is lost. A lock task changes the grants, so they
+    /// are not renewed beside it.
+    pub(crate) async fn attempt(
+        &mut self,
+        stores: &Stores,
+        place: &Place,
+        creates_bucket: bool,
+        grants: &mut Grants,
+    ) -> Result<(Json, Option<Branch>), Setback> {
+        let store = stores.reach(place, creates_bucket);
+        let output = match self {
+            Self::ConcurrencyLock(operation) => return operation.run(stores, place, grants).await,
+            Self::NatsKvStore(operation) => {
+                let work = async { operation.run(&store.await?).await };
+                grants.holdings().while_held(work).await
+            }
+            Self::KvStorage(operation) => {
+                let work = async { operation.run(&store.await?, &View::Flow).await };
+                grants.holdings().while_held(work).await
+            }
+        };
+        Ok((output.map_err(Setback::Lost)??, None))
+    }
+
+    /// Whether the loss of a lock ends its retries. A release must run whatever became of the others.
+    pub(crate) fn needs_locks(&self) -> bool {
+        !matches!(self, Self::ConcurrencyLock(operation) if operation.is_release())
+    }
+
     /// The store would refuse a value that is too large, but only after the earlier tasks have run.
     pub(crate) fn check_values(&self, limit: usize) -> Result<()> {
         let largest = match self {
