@@ -11,7 +11,7 @@ use crate::link::Link;
 use crate::restarts::LOST_RUN;
 use crate::settings::Settings;
 use crate::shard::{Moment, Shard};
-use crate::subject::{BOOT, STEP};
+use futures::future::try_join;
 use kv_core::backend::Disruption;
 use kv_core::{Access, Bucket, Error, ErrorKind, Result, ScopeKind};
 use parking_lot::Mutex;
@@ -218,7 +218,12 @@ impl Streams {
             false => None,
             true => match Inheritance::read(&shard, until).await? {
                 None => return Ok(Found::InPlace),
-                inheritance => shard.refresh(until).await.map(|_| inheritance)?,
+                // Only the stock bucket's samples reach back to before the copy was opened.
+                inheritance => {
+                    try_join(shard.refresh(until), self.cluster.refresh(until)).await?;
+                    shard.clock.steps.inherit(&self.cluster.clock.steps);
+                    inheritance
+                }
             },
         };
         shard.store_wanted_history(until).await?;
@@ -245,13 +250,8 @@ impl Streams {
         // A bucket that is gone must not get a second stream.
         let (facts, info) = self.cluster.refresh(until).await?;
         let lead = if inherits { HEAD_START } else { 1 };
-        // An earlier copy is gone with any locks that were granted in it, or format 1 may have been
-        // waiting out a restart or a jump of the clock.
-        let may_lack_grants = inherits
-            && (facts.format == Some(FORMAT)
-                || self.cluster.clock.steps.disruptions().next().is_some()
-                || self.cluster.last(BOOT, until).await?.is_some()
-                || self.cluster.last(STEP, until).await?.is_some());
+        // An earlier copy is gone with any locks that were granted in it.
+        let may_lack_grants = inherits && facts.format == Some(FORMAT);
         let birth = Birth {
             bucket: facts.id,
             first: first_sequence().max(info.state.last_seq.saturating_add(lead)),

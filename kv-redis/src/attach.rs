@@ -70,7 +70,7 @@ impl Attaching {
             (_, Purpose::Look | Purpose::Use) => "if-allowed",
             (_, Purpose::Write | Purpose::SetBounds) => "always",
         };
-        let step = (self.step).map_or((0, 0), |it| (it.after, it.length.as_micros() as u64));
+        let step = (self.step).map_or((0, 0), |it| (it.after, it.jump.length.as_micros() as u64));
         let (history, epoch) = (*settings.history.lock(), StoreId::random().get());
         // All is text, because a server that lacks scripts, such as a sentinel, echoes the
         // arguments in its error, and the driver drops the connection if that is not UTF-8.
@@ -159,7 +159,7 @@ impl Shard {
         self.settings.check_sound()?;
         let (known, step) = {
             let bond = self.bond.lock();
-            (bond.known.clone(), bond.unreported)
+            (bond.known.clone(), bond.unreported())
         };
         let creates = may_create && purpose != Purpose::Look;
         let mut attaching = Attaching {
@@ -192,7 +192,9 @@ impl Shard {
         };
         // In this order, so that the step is never missing from the disruptions.
         self.adopt(&attached)?;
-        self.bond.lock().unreported.take_if(|it| Some(*it) == step);
+        if let Some(step) = step {
+            self.bond.lock().mark_reported(step);
+        }
         Ok(Some(attached))
     }
 

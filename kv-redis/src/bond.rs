@@ -2,7 +2,7 @@
 
 use crate::attach::Attached;
 use crate::format::{Lineage, State};
-use kv_core::backend::{Cause, Disruption, StepWatch};
+use kv_core::backend::{Cause, ClockJump, Disruption, StepWatch};
 use kv_core::{StoreId, Timestamp};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,8 @@ pub(crate) struct Bond {
     /// Each of the lineage's mishaps, dated once.
     disruptions: Vec<Disruption>,
     steps: StepWatch,
-    pub(crate) unreported: Option<UnreportedStep>,
+    /// The lineage's last step when the handle last noticed one.
+    noticed_after: u64,
 }
 
 /// The shard as the handle knew it when a request left.
@@ -32,12 +33,11 @@ pub(crate) struct Known {
 }
 
 /// A jump of the server's clock that the handle noticed, and the lineage does not hold yet.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) struct UnreportedStep {
-    pub(crate) length: Duration,
+    pub(crate) jump: ClockJump,
     /// The lineage's last step by then. If it has another now, someone else has reported this one.
     pub(crate) after: u64,
-    disruption: Disruption,
 }
 
 /// How a shard can fall behind what a handle knows.
@@ -69,14 +69,18 @@ impl Known {
 impl Bond {
     /// Takes the server's time from the reply to a request that left at the uptime `sent`.
     pub(crate) fn hear(&mut self, sent: Duration, now: Timestamp) {
-        if let Some(step) = self.steps.hear(sent, now) {
-            let length = step + self.unreported.map_or(Duration::ZERO, |it| it.length);
-            self.unreported = Some(UnreportedStep {
-                length,
-                after: self.known.lineage.stepped_at,
-                disruption: Disruption::new(Cause::ClockStep(length), Duration::ZERO),
-            });
+        if self.steps.hear(sent, now) {
+            self.noticed_after = self.known.lineage.stepped_at;
         }
+    }
+
+    pub(crate) fn unreported(&self) -> Option<UnreportedStep> {
+        let after = self.noticed_after;
+        (self.steps.unreported()).map(|jump| UnreportedStep { jump, after })
+    }
+
+    pub(crate) fn mark_reported(&mut self, step: UnreportedStep) {
+        self.steps.mark_reported(step.jump);
     }
 
     /// Notes a revision of the shard that `asked` describes.
@@ -108,7 +112,7 @@ impl Bond {
     }
 
     pub(crate) fn disruptions(&self) -> Vec<Disruption> {
-        let unreported = self.unreported.map(|step| step.disruption);
+        let unreported = self.steps.unreported().map(|jump| jump.disruption);
         self.disruptions.iter().copied().chain(unreported).collect()
     }
 }

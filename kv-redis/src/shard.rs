@@ -153,7 +153,7 @@ impl Shard {
             if is_known {
                 bond.saw(&asked, state.issued);
             }
-            bond.unreported.is_some()
+            bond.unreported().is_some()
         };
         if has_stepped || !is_known {
             Box::pin(self.attach(Purpose::Look, effort)).await?;

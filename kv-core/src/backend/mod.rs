@@ -60,7 +60,7 @@ pub use reply::{Reply, ReplyFuture};
 pub use run_to_end::RunToEnd;
 pub use scan::{Detail, Direction, Page, Scan, paged};
 pub use secret_file::SecretFile;
-pub use step_watch::StepWatch;
+pub use step_watch::{ClockJump, StepWatch};
 pub use sweeper::Sweeper;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

@@ -1,4 +1,4 @@
-use super::uptime;
+use super::{Cause, Disruption, uptime};
 use crate::Timestamp;
 use std::time::Duration;
 
@@ -7,12 +7,24 @@ const SMALLEST_STEP_MICROS: i128 = 250_000;
 /// Two healthy clocks drift apart by less than one part in this many.
 const DRIFT: i128 = 1000;
 
-/// Notices that a server's clock has jumped forward, from the times in its replies.
+/// Notices that a server's clock has jumped forward, from the times in its replies, and
+/// remembers that until the backend has told the other handles.
 #[derive(Debug, Default)]
 pub struct StepWatch {
     tightest: Option<Lead>,
     /// A request from before the last jump may have met the clock on either side of it.
     last_step: Duration,
+    unreported: Option<ClockJump>,
+}
+
+/// One or more jumps forward of a server's clock, taken together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClockJump {
+    /// Their sum, which is never shorter than it was.
+    pub length: Duration,
+    /// The same as a disruption, dated when the latest was noticed.
+    pub disruption: Disruption,
 }
 
 /// The bounds, in microseconds, that one reply puts on the server's time less our uptime.
@@ -25,9 +37,27 @@ struct Lead {
 
 impl StepWatch {
     /// Takes the server's time from a reply that has just come, to a request that left at the
-    /// [`uptime`] `sent`. Gives the length of the jump, if this is the first reply to show one.
-    pub fn hear(&mut self, sent: Duration, time: Timestamp) -> Option<Duration> {
-        self.hear_at(sent, time, uptime())
+    /// [`uptime`] `sent`. It is true if this is the first reply to show a jump.
+    pub fn hear(&mut self, sent: Duration, time: Timestamp) -> bool {
+        let step = self.hear_at(sent, time, uptime());
+        step.map(|length| self.add(length)).is_some()
+    }
+
+    /// Counts a jump that was noticed in some other way.
+    pub fn add(&mut self, length: Duration) {
+        let length = (self.unreported).map_or(length, |it| it.length.saturating_add(length));
+        let disruption = Disruption::new(Cause::ClockStep(length), Duration::ZERO);
+        self.unreported = Some(ClockJump { length, disruption });
+    }
+
+    /// The jumps that are not yet [reported](Self::mark_reported).
+    pub fn unreported(&self) -> Option<ClockJump> {
+        self.unreported
+    }
+
+    /// Forgets what [`Self::unreported`] gave, unless a further jump has been added to it since.
+    pub fn mark_reported(&mut self, jump: ClockJump) {
+        self.unreported.take_if(|it| *it == jump);
     }
 
     fn hear_at(&mut self, sent: Duration, time: Timestamp, heard: Duration) -> Option<Duration> {
@@ -64,6 +94,19 @@ mod tests {
         };
         let steps = replies.iter().filter_map(hear);
         steps.map(|step| step.as_millis()).collect()
+    }
+
+    #[test]
+    fn jumps_add_up_until_the_whole_of_them_is_reported() {
+        let (mut watch, second) = (StepWatch::default(), Duration::from_secs(1));
+        watch.add(second);
+        let first = watch.unreported().unwrap();
+        watch.add(second);
+        watch.mark_reported(first);
+        let both = watch.unreported().unwrap();
+        assert_eq!(both.disruption.cause, Cause::ClockStep(second * 2));
+        watch.mark_reported(both);
+        assert_eq!(watch.unreported(), None);
     }
 
     #[test]

@@ -4,11 +4,12 @@ use super::Inheritance;
 use super::stragglers::is_cover;
 use crate::compaction::Ledger;
 use crate::jetstream::{Attempt, Lookup, Published};
-use crate::label::Birth;
+use crate::label::{Birth, Label};
 use crate::record::{Moved, Record, State};
+use crate::restarts::LOST_RUN;
 use crate::shard::Shard;
 use crate::span::Span;
-use crate::subject::{self, CONVERSION, SCOPED};
+use crate::subject::{self, BOOT, CONVERSION, SCOPED, STEP};
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use bytes::Bytes;
@@ -123,6 +124,7 @@ impl<'a> Carrier<'a> {
             has_progressed = self.end != before;
             differences = Some(self.differences().await?);
         }
+        self.carry_wait().await?;
         let (target, until) = (self.target, self.target.deadline());
         let horizon = Ledger::read(self.source, until).await?.horizon;
         let is_cut_short = target.refresh(until).await?.1.state.first_seq > self.birth.first;
@@ -142,6 +144,24 @@ impl<'a> Carrier<'a> {
             value: seal.to_bytes(),
         };
         self.store(vec![seal]).await
+    }
+
+    /// Makes the copy begin with a restart, if format 1 may be waiting out one, or a jump of the
+    /// clock. This comes last, since the bucket can go on for long after the copy was created.
+    async fn carry_wait(&self) -> Attempt<()> {
+        let (source, until) = (self.source, self.source.deadline());
+        let may_be_waiting = source.clock.steps.disruptions().next().is_some()
+            || source.last(BOOT, until).await?.is_some()
+            || source.last(STEP, until).await?.is_some();
+        if !may_be_waiting || self.birth.boot == LOST_RUN {
+            return Ok(());
+        }
+        let change = |label: &mut Label| {
+            if let Some(birth) = &mut label.birth {
+                birth.boot = LOST_RUN;
+            }
+        };
+        self.target.relabel(until, change).await
     }
 
     /// The subjects whose entries are not the same on both sides.

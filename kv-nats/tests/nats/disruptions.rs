@@ -5,7 +5,7 @@ use crate::losses::{backup, restore};
 use crate::setup::*;
 use crate::streams::*;
 use kv_core::backend::Cause;
-use kv_core::{ErrorKind, Store};
+use kv_core::{Access, ErrorKind, Options, Store};
 use kv_lock::Lock;
 use kv_testbed::{Nats, Port};
 use std::sync::Arc;
@@ -26,6 +26,14 @@ async fn withheld(store: &Store) -> Option<Cause> {
 
 /// A store to which the server's clock shows four years less, until it `has_jumped`.
 async fn open_before_jump(server: &Nats, has_jumped: &Arc<AtomicBool>) -> Store {
+    open_before_jump_with(server, has_jumped, patient()).await
+}
+
+async fn open_before_jump_with(
+    server: &Nats,
+    has_jumped: &Arc<AtomicBool>,
+    options: Options,
+) -> Store {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
     let (address, has_jumped) = (server.address(), has_jumped.clone());
@@ -43,7 +51,7 @@ async fn open_before_jump(server: &Nats, has_jumped: &Arc<AtomicBool>) -> Store 
             let _ = to_client.write_all((line + "\r\n").as_bytes()).await;
         }
     });
-    open(url).await
+    open_with(url, options).await
 }
 
 #[tokio::test]
@@ -168,6 +176,38 @@ async fn a_conversion_carries_a_wait_over_even_where_restarts_lose_nothing() {
             assert_eq!(withheld(&converted).await, Some(Cause::Restart));
         }
     }
+}
+
+#[tokio::test]
+async fn a_conversion_carries_over_a_jump_that_is_stored_after_it_began() {
+    let (server, old) = format_1::start_old().await;
+    orders(&old).put("k", "1").await.unwrap();
+    let has_begun = async || server.request("$JS.API.STREAM.INFO.KVS_kv", "").is_ok();
+    tokio::select! {
+        biased;
+        () = until("the copy exists", has_begun) => {}
+        _ = open(server.url()) => panic!("it was not interrupted"),
+    }
+    publish(&server, "=_kv.step", &[], "60000000").await;
+    for _ in 0..2 {
+        let converted = open(server.url()).await;
+        assert_eq!(withheld(&converted).await, Some(Cause::Restart));
+    }
+}
+
+#[tokio::test]
+async fn a_handle_sees_a_jump_between_its_last_use_of_format_1_and_its_first_of_the_copy() {
+    let (server, has_jumped) = (
+        format_1::start_server(Nats::builder().current()),
+        Arc::default(),
+    );
+    format_1::create(&server, "kv");
+    let options = patient().access(Access::ReadOnly);
+    let bystander = open_before_jump_with(&server, &has_jumped, options).await;
+    assert_eq!(withheld(&open(server.url()).await).await, None);
+    has_jumped.store(true, Relaxed);
+    let cause = withheld(&bystander).await;
+    assert!(matches!(cause, Some(Cause::ClockStep(_))), "{cause:?}");
 }
 
 #[tokio::test]

@@ -152,7 +152,7 @@ async fn exchange<'a>(
         if let Status::Applied(applied) = &report.status {
             bond.saw(batch.known, applied.issued);
         }
-        bond.unreported.is_some()
+        bond.unreported().is_some()
     };
     // Neither may fail a batch that was applied, nor hold its answer up for long.
     if has_stepped {
