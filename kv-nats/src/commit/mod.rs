@@ -9,7 +9,7 @@ mod decision;
 
 use crate::clock::Asked;
 use crate::entries::{Burial, contended, yield_to_rivals};
-use crate::jetstream::{Attempt, Lookup, Published, outcome_unknown};
+use crate::jetstream::{Attempt, Fault, Lookup, Published, outcome_unknown};
 use crate::record::{Life, Met, Record, State};
 use crate::shard::Shard;
 use crate::swap::{Change, Swap};
@@ -58,6 +58,15 @@ impl<'a> Commit<'a> {
 
     /// After a failure for lack of room, run it again or [give up](Self::give_up).
     pub(crate) async fn run(&self, shard: &'a Shard, until: Instant) -> Attempt<Committed> {
+        let outcome = self.put_or_swap(shard, until).await;
+        // The swap's read needs room too, and may have failed before it looked for the put.
+        if outcome.as_ref().is_err_and(Fault::is_full) {
+            Box::pin(self.check_refused_put(shard, until)).await?;
+        }
+        outcome
+    }
+
+    async fn put_or_swap(&self, shard: &'a Shard, until: Instant) -> Attempt<Committed> {
         let plain_put = self
             .plain_put()
             .filter(|_| self.refused_after.lock().is_none());
