@@ -164,7 +164,12 @@ impl Deployment {
     pub(crate) fn settle(&self, bucket: &str) -> Result<()> {
         match self {
             Self::RedisSentinel(sentinel) => sentinel.wait_until_settled(),
-            Self::RedisCluster(cluster) => cluster.wait_until_settled(),
+            Self::RedisCluster(cluster) => cluster.wait_until_settled().or_else(|error| {
+                // After a failover, a new primary has been seen to forget slots and stay down.
+                eprintln!("reclaiming the Cluster's slots: {error:#}");
+                cluster.reclaim_slots()?;
+                cluster.wait_until_settled()
+            }),
             Self::NatsCluster(cluster) => streams(bucket)
                 .iter()
                 .try_for_each(|stream| bring_up_to_date(cluster, stream)),

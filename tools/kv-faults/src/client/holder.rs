@@ -76,16 +76,20 @@ impl Holder<'_> {
             sleep(Duration::from_millis(self.rng.u64(20..200))).await;
         }
         // Whatever the faults left behind, the lock must still pass from hand to hand.
+        let mut errors = Vec::new();
         for attempt in 1..=LAST_ATTEMPTS {
             // On a starved machine, the steps of one acquisition outlast a short TTL.
             let lock = lock.clone().ttl(TTL * attempt)?;
             let asked = Moment::now();
-            if let Some(guard) = self.granted(lock.acquire_within(WAIT * attempt).await)? {
+            let outcome = lock.acquire_within(WAIT * attempt).await;
+            errors.push(outcome.as_ref().err().map(ToString::to_string));
+            if let Some(guard) = self.granted(outcome)? {
                 return self.hold(guard, asked, 1, stop).await;
             }
             sleep(RETRY_PAUSE).await;
         }
-        let evidence = format!("the {} is stuck: {:?}", self.name, lock.status().await);
+        let (name, status) = (self.name, lock.status().await);
+        let evidence = format!("the {name} is stuck: {status:?}, after the errors {errors:?}");
         self.session.report(Rule::Recovery, evidence)
     }
 

@@ -88,7 +88,7 @@ impl RedisCluster {
         wait_for("the Cluster to form", || {
             self.nodes.iter().try_for_each(|node| {
                 let expect = |field, value| node.expect(&["CLUSTER", "INFO"], field, value);
-                expect("cluster_state", "ok")?;
+                expect("cluster_state", "ok").with_context(|| view_of(node))?;
                 // Where full coverage is not required, a node is `ok` before it knows the others.
                 expect("cluster_slots_assigned", &SLOTS.to_string())
             })
@@ -203,18 +203,30 @@ impl RedisCluster {
 
     /// The index in [`nodes`](Self::nodes) of the server that owns `slot`.
     pub fn owner_of(&self, slot: u16) -> Result<usize> {
-        let ranges = self.ask_any(&["CLUSTER", "SLOTS"])?;
-        let port = ranges.items().iter().find_map(|range| {
-            let [first, last, owner, ..] = range.items() else {
-                return None;
-            };
-            let covers = (first.integer()?..=last.integer()?).contains(&slot.into());
-            owner.items().get(1)?.integer().filter(|_| covers)
-        });
+        let port = owner_port(&self.ask_any(&["CLUSTER", "SLOTS"])?, slot);
         self.nodes
             .iter()
             .position(|node| port == Some(node.public_address().port().into()))
             .with_context(|| format!("slot {slot} has no owner"))
+    }
+
+    /// Has each primary take back the slots that it lacks an owner for, and that another node says
+    /// are its own. Gossip never mends that, so an operator must.
+    pub fn reclaim_slots(&self) -> Result<()> {
+        let slots_of = |node: &Redis| node.command(&["CLUSTER", "SLOTS"]);
+        let views: Vec<_> = self.running().map(slots_of).collect::<Result<_>>()?;
+        for primary in self.by_role()?.0 {
+            let (own, port) = (slots_of(primary)?, primary.public_address().port().into());
+            for slot in (0..SLOTS as u16).filter(|slot| owner_port(&own, *slot).is_none()) {
+                if views
+                    .iter()
+                    .any(|view| owner_port(view, slot) == Some(port))
+                {
+                    primary.command(&["CLUSTER", "ADDSLOTS", &slot.to_string()])?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Moves `slot` and its keys to the next primary, as resharding does. It calls `after_each_key`
@@ -279,6 +291,24 @@ impl RedisCluster {
             Ok(())
         })
     }
+}
+
+/// The port of the slot's owner, in a reply to `CLUSTER SLOTS`.
+fn owner_port(ranges: &Reply, slot: u16) -> Option<i64> {
+    ranges.items().iter().find_map(|range| {
+        let [first, last, owner, ..] = range.items() else {
+            return None;
+        };
+        let covers = (first.integer()?..=last.integer()?).contains(&slot.into());
+        owner.items().get(1)?.integer().filter(|_| covers)
+    })
+}
+
+/// Who has which slots, by one node's account.
+fn view_of(node: &Redis) -> String {
+    let listing = node.command(&["CLUSTER", "NODES"]).ok();
+    let listing = listing.as_ref().and_then(Reply::text);
+    format!("a node sees\n{}", listing.unwrap_or("nothing"))
 }
 
 fn id_of(node: &Redis) -> Result<String> {

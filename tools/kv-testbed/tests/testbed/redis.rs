@@ -119,3 +119,16 @@ fn a_cluster_promotes_a_replica_that_has_missed_a_write() -> Result<()> {
     assert_eq!(cluster.replica_of(slot)?.address(), killed.address());
     cluster.migrate_slot(slot, || ())
 }
+
+#[test]
+fn a_cluster_node_that_has_forgotten_a_slot_takes_it_back() -> Result<()> {
+    let cluster = Redis::builder().start_cluster()?;
+    let slot = cluster.slot_of("{tag}")?;
+    let owner = &cluster.nodes()[cluster.owner_of(slot)?];
+    owner.command(&["CLUSTER", "DELSLOTS", &slot.to_string()])?;
+    assert!(owner.command(&["SET", "{tag}k", "v"]).is_err());
+
+    cluster.reclaim_slots()?;
+    cluster.wait_until_settled()?;
+    owner.command(&["SET", "{tag}k", "v"]).map(drop)
+}
