@@ -14,7 +14,7 @@
 //! | `sqlite:PATH` | `sqlite` |
 //! | `redis://HOST:PORT`, `rediss://HOST:PORT`, `redis+unix:///PATH` | `redis` |
 //! | `redis+cluster://HOST:PORT,…`, `redis+sentinel://HOST:PORT,…/NAME` | `redis` |
-//! | `nats://HOST:PORT,…`, `tls://HOST:PORT,…` | `nats` |
+//! | `nats://HOST:PORT,…`, `tls://…`, `ws://…`, `wss://…` | `nats` |
 //! | `http://:TOKEN@HOST:PORT`, `https://…`, for `kv serve` | `http` |
 //!
 //! Every feature is on by default. A backend's own options are query parameters, which its crate

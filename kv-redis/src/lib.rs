@@ -29,6 +29,7 @@
 //!
 //! | Parameter | Meaning |
 //! |---|---|
+//! | `bucket` | The bucket, unless the options choose one |
 //! | `durability` | `full`, `server` or `none`: see [`Durability`] |
 //! | `shards` | See [`Builder::shards`] |
 //! | `wait_replicas` | See [`Builder::wait_replicas`] |

@@ -166,7 +166,7 @@ impl Stream {
         let entries = entries.into_iter().map(Stored::read);
         let mut entries = entries.collect::<Result<Vec<_>>>()?;
         self.adapt_page_size(&entries);
-        let mut bytes = 0;
+        let mut bytes = 0_usize;
         for (index, entry) in entries.iter_mut().enumerate() {
             if bytes >= VALUE_BYTES {
                 entries.truncate(index);
@@ -174,7 +174,7 @@ impl Stream {
             }
             if let Some(size) = entry.outlines {
                 entry.lacks_values = LogEntry::read_outline(&entry.body)?.is_wanted(wanted);
-                bytes += size * usize::from(entry.lacks_values);
+                bytes = bytes.saturating_add(size * usize::from(entry.lacks_values));
             }
         }
         // Entries that are whole already do not part a run.

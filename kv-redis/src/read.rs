@@ -1,4 +1,4 @@
-//! Reads, which need no script.
+//! Reads, which are one `HMGET` unless they find an overdue entry to remove.
 
 use crate::Durability;
 use crate::attach::Purpose;

@@ -60,16 +60,18 @@ async fn sparing(shard: &Shard, precision: Precision, holds: &[String]) -> Resul
 
 /// Gives up part of the history, whatever holds it, and says how many events that was.
 pub(crate) async fn for_room(shard: &Shard, effort: Effort) -> Result<u64> {
-    let (events, _): (u64, bool) = shard.run(&TRIM, ("room", 1, 1), effort).await?.parse()?;
-    Ok(events)
+    give_up(shard, "room", effort).await
 }
 
 /// Gives up the whole history, and says how many events that was.
 pub(crate) async fn everything(shard: &Shard) -> Result<u64> {
-    let mut reply = shard
-        .run(&TRIM, ("everything", 1, 1), shard.effort())
-        .await?;
-    Ok(reply.parse::<(u64, bool)>()?.0)
+    give_up(shard, "everything", shard.effort()).await
+}
+
+/// One step towards a goal that spares no checkpoint.
+async fn give_up(shard: &Shard, goal: &str, effort: Effort) -> Result<u64> {
+    let (events, _): (u64, bool) = shard.run(&TRIM, (goal, 1, 1), effort).await?.parse()?;
+    Ok(events)
 }
 
 /// The revisions at which checkpoints stand in this shard, in rising order.

@@ -3,7 +3,10 @@
 //! A checkpoint starts by flushing the log, and this handle's writes wait for it. Flushed ahead, the
 //! log holds up no one. Nothing relies on this: the checkpoint still makes its own flush.
 
+use crate::file;
+use rusqlite::Connection;
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 /// About how many pages the writer adds to the log between two flushes.
@@ -11,16 +14,15 @@ const FLUSH_PAGES: usize = 2048;
 
 pub(crate) struct Flusher {
     /// A database in memory has no log.
-    log_path: Option<String>,
+    log_path: Option<PathBuf>,
     unflushed_pages: usize,
     flushing: Option<JoinHandle<()>>,
 }
 
 impl Flusher {
-    pub(crate) fn new(database: Option<&str>) -> Self {
-        let database = database.filter(|path| !path.is_empty());
+    pub(crate) fn new(connection: &Connection) -> Self {
         Self {
-            log_path: database.map(|path| format!("{path}-wal")),
+            log_path: file::path_of(connection).map(|path| file::beside(path, "-wal")),
             unflushed_pages: 0,
             flushing: None,
         }
@@ -41,7 +43,7 @@ impl Flusher {
 }
 
 /// SQLite holds no lock on the log itself, so closing a descriptor of it drops none.
-fn flush(path: &str) {
+fn flush(path: &Path) {
     let log = File::options().write(true).open(path);
     if let Err(error) = log.and_then(|log| log.sync_data()) {
         tracing::debug!(target: "kv_sqlite", %error, "an early flush failed");

@@ -197,7 +197,7 @@ fn serve_writes(session: &Session, queue: &Receiver<Job>) {
     let mut has_written = false;
     let mut held_over = None;
     let mut crowd = Crowd::default();
-    let mut flusher = Flusher::new(session.connection.path());
+    let mut flusher = Flusher::new(&session.connection);
     loop {
         let job = match held_over.take() {
             Some(job) => Ok(job),

@@ -97,7 +97,8 @@ pub(super) fn everything() -> Filter {
 }
 
 /// Takes each shard's position from `followed` if `saved` follows that shard, and otherwise from
-/// `others`. If they differ in their shards, they are of different stores, and it gives `followed`.
+/// `others`. If they differ in their shards, they are of different stores or layouts, and it gives
+/// `followed`.
 pub(super) fn by_shard(saved: &Cursor, followed: &Cursor, others: &Cursor) -> Cursor {
     let shards = [saved, followed, others].map(Cursor::positions);
     if shards.iter().any(|it| it.len() != shards[0].len()) {

@@ -113,10 +113,8 @@ impl Guard {
         let span = self.name().span("release");
         let release = self.release_until(give_up, held).instrument(span);
         let release = join(release, departure).await.0?;
-        match (held, release) {
-            (None, _) | (_, Release::Released) => {}
-            (_, Release::Expired) => self.reporter.log(Loss::Removed),
-            (_, Release::NotOwned) => self.reporter.log(Loss::Taken),
+        if let Some(loss) = held.and(loss_shown_by(release)) {
+            self.reporter.log(loss);
         }
         Ok(release)
     }
@@ -126,9 +124,7 @@ impl Guard {
     pub(crate) async fn finish(self) -> Option<Loss> {
         let name = self.name().clone();
         match self.release().await {
-            Ok(Release::Released) => None,
-            Ok(Release::Expired) => Some(Loss::Removed),
-            Ok(Release::NotOwned) => Some(Loss::Taken),
+            Ok(release) => loss_shown_by(release),
             Err(error) => {
                 tracing::warn!(%error, lock = %name, "the release goes on in the background");
                 None
@@ -200,6 +196,14 @@ impl Guard {
     fn stop_renewing(&self) -> Option<Countdown> {
         self.renewer.abort();
         self.reporter.end(Loss::GivenUp)
+    }
+}
+
+fn loss_shown_by(release: Release) -> Option<Loss> {
+    match release {
+        Release::Released => None,
+        Release::Expired => Some(Loss::Removed),
+        Release::NotOwned => Some(Loss::Taken),
     }
 }
 

@@ -128,7 +128,8 @@ impl Monitor {
     }
 
     /// When the lock counts as lost unless a renewal succeeds first: nine tenths of the TTL after
-    /// the last successful request was sent, less any time spent suspended. After a loss, it is in the past.
+    /// the last successful request was sent, less any time spent suspended. After a loss, it is in
+    /// the past.
     pub fn deadline(&self) -> Instant {
         self.0.borrow().deadline()
     }

@@ -1,5 +1,5 @@
-//! What a grant or a ticket is stored as: `kv-lock/1 `, one line of JSON and, in an election, a line feed and
-//! the payload.
+//! What a grant or a ticket is stored as: `kv-lock/1 `, one line of JSON and, in an election, a
+//! line feed and the payload.
 
 mod background;
 mod claim;

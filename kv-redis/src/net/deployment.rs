@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Where the servers are, as the user describes it. No list is empty.
+/// Where the servers are, as the user describes it.
 #[derive(Debug, Clone)]
 pub(crate) enum Topology {
     Single(ConnectionInfo),

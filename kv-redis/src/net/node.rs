@@ -13,13 +13,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use tokio::time::{Instant, timeout};
 
-/// One for each lane of reads and of writes.
+/// One for each of a shard's lanes that may wait for replicas. Under full durability those are two
+/// of reads, one of writes and one of checkpoints; otherwise two of writes and two of checkpoints.
+/// Any further request shares a line.
 const WAITING_LINES: usize = 4;
 
 /// One server, and the connections to it.
 pub(crate) struct Node {
     pub(super) server: Arc<Server>,
-    /// The connection for every request that does not block.
+    /// The connection for every request that neither blocks nor waits for replicas.
     pub(super) line: Line,
     /// `WAIT` holds up whatever follows it on its connection.
     waiting_lines: [Arc<Line>; WAITING_LINES],
