@@ -58,14 +58,16 @@ pub(crate) struct Names {
 
 impl Shard {
     /// The wanted keys under a filter, in order, for background work. That must go on where no
-    /// barrier can be written, and there they are only as new as what this handle has seen.
+    /// barrier can be written, and there the leader's lease must do.
     pub(crate) async fn names(
         &self,
         filter: &str,
         wanted: impl Fn(&Scope, &str) -> bool,
     ) -> Attempt<Names> {
-        let barrier = match self.barrier(self.deadline()).await {
-            Err(fault) if fault.bars_writing() => self.newest(),
+        let until = self.deadline();
+        let barrier = match self.barrier(until).await {
+            // No other sequence can stand in: a feed under the filter might never reach it.
+            Err(fault) if fault.bars_writing() => self.renew_lease(until).await.map(|()| 0)?,
             barrier => barrier?,
         };
         self.names_after(barrier, filter, wanted).await

@@ -75,7 +75,7 @@ impl Ledger {
     }
 
     /// Raises the horizon, whoever else writes the ledger meanwhile.
-    pub(super) async fn raise(shard: &Shard, horizon: u64) -> Attempt<()> {
+    pub(crate) async fn raise(shard: &Shard, horizon: u64) -> Attempt<()> {
         loop {
             let mut ledger = Self::read(shard, shard.deadline()).await?;
             ledger.horizon = ledger.horizon.max(horizon);

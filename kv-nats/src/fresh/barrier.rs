@@ -90,7 +90,7 @@ impl Shard {
 
     /// Without barriers, this waits for a leader that has just heard from its replicas. It rules out
     /// one that is cut off, though not one that answers in the instant after it was frozen.
-    pub(super) async fn renew_lease(&self, until: Instant) -> Attempt<()> {
+    pub(crate) async fn renew_lease(&self, until: Instant) -> Attempt<()> {
         let mut tries = 4;
         while !self.has_lease() {
             let asked = Instant::now();

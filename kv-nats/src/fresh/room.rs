@@ -1,20 +1,20 @@
 //! Barriers need room like any write, and they alone can use it up.
 
-use crate::compaction;
+use crate::compaction::{self, Ledger};
 use crate::jetstream::{Attempt, Fault};
 use crate::shard::Shard;
 use crate::streams::Streams;
 use crate::subject::BARRIER;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-/// Runs a caller's read, and makes room for its barrier unless the handle is only to look.
+/// Runs a caller's read, and makes room for its barrier.
 pub(crate) async fn read_with_room<T, Read: Future<Output = Attempt<T>>>(
     streams: &Streams,
     until: Instant,
     read: impl Fn() -> Read,
 ) -> Attempt<T> {
     let refusal = match read().await {
-        Err(fault) if fault.is_full() && streams.cluster.settings.may_configure() => fault,
+        Err(fault) if fault.is_full() => fault,
         outcome => return outcome,
     };
     Box::pin(retry_with_room(streams, read, refusal, until)).await
@@ -22,42 +22,54 @@ pub(crate) async fn read_with_room<T, Read: Future<Output = Attempt<T>>>(
 
 /// Repeats a request that found no room. Cutting the history leaves the barriers that follow its
 /// last event, so those go last: a cursor from before their gap gives `Lagged`.
+///
+/// A handle that is only to look removes nothing.
 pub(crate) async fn retry_with_room<T, Request: Future<Output = Attempt<T>>>(
     streams: &Streams,
     request: impl Fn() -> Request,
     refusal: Fault,
     until: Instant,
 ) -> Attempt<T> {
+    if !streams.cluster.settings.may_configure() {
+        return Err(refusal);
+    }
     let refusal = match compaction::retry_with_room(streams, &request, refusal, until).await {
         Err(fault) if fault.is_full() => fault,
         outcome => return outcome,
     };
     // The rest of the time is the request's.
     let until = until - until.saturating_duration_since(Instant::now()) / 2;
-    let mut may_have_room = false;
+    let (mut may_have_room, mut gaps) = (false, Vec::new());
     for shard in streams.shards() {
-        may_have_room |= shard.drop_barriers(until).await.unwrap_or(false);
+        if let Ok(Some((newest, dropped))) = shard.drop_barriers(until).await {
+            may_have_room = true;
+            gaps.extend((dropped > 0).then(|| (shard, newest - 1)));
+        }
     }
-    match may_have_room {
-        true => request().await,
-        false => Err(refusal),
+    if !may_have_room {
+        return Err(refusal);
     }
+    let outcome = request().await;
+    // No replay gets across a gap, so the history must start after it. That takes room too, on
+    // which the request has the first claim.
+    for (shard, end) in gaps {
+        let _ = timeout_at(until, Ledger::raise(shard, end)).await;
+    }
+    outcome
 }
 
 impl Shard {
-    /// Leaves only the newest, which reads under way may be looking for. It is false if the stream
-    /// is another tool's, or has none.
-    async fn drop_barriers(&self, until: Instant) -> Attempt<bool> {
+    /// Leaves only the newest, which reads under way may be looking for. It gives that one's
+    /// sequence and how many went, unless the stream is another tool's, or has none.
+    async fn drop_barriers(&self, until: Instant) -> Attempt<Option<(u64, u64)>> {
         let facts = self.facts();
         if !facts.is_replicated() || facts.label.is_none() {
-            return Ok(false);
+            return Ok(None);
         }
         let Some(newest) = self.last(BARRIER, until).await? else {
-            return Ok(false);
+            return Ok(None);
         };
-        self.stream
-            .purge(Some(BARRIER), newest.sequence, until)
-            .await?;
-        Ok(true)
+        let dropped = self.stream.purge(Some(BARRIER), newest.sequence, until);
+        Ok(Some((newest.sequence, dropped.await?)))
     }
 }

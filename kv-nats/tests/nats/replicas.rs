@@ -2,9 +2,10 @@
 
 use crate::setup::*;
 use crate::streams::*;
+use futures::TryStreamExt;
 use futures::future::join_all;
 use kv_core::backend::Position;
-use kv_core::{Cursor, ErrorKind, EventKind, Filter, ScopedStore};
+use kv_core::{Access, Cursor, ErrorKind, EventKind, Filter, ScopedStore};
 use kv_testbed::{Nats, NatsCluster};
 use serde_json::json;
 
@@ -182,6 +183,45 @@ async fn reads_spend_no_history_and_need_no_direct_gets_and_make_their_own_room(
         }
         scope.put("k", "1").await.unwrap();
     }
+}
+
+/// A bucket with the key `k`, and room for a few dozen barriers.
+async fn start_nearly_full() -> (NatsCluster, kv_core::Store) {
+    let cluster = Nats::builder().current().start_cluster().unwrap();
+    let (store, node) = (open(cluster.url()).await, &cluster.nodes()[0]);
+    store.cluster().put("k", "1").await.unwrap();
+    configure(node, "max_bytes", state(node, "bytes") + 4096);
+    (cluster, store)
+}
+
+async fn replayed_keys(store: &kv_core::Store) -> Vec<String> {
+    let events = store.replay(Filter::all(), None);
+    let keys = events.map_ok(|event| event.key().to_owned());
+    keys.try_collect().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_handle_that_only_looks_removes_no_history_for_a_read_of_several_keys() {
+    let (cluster, store) = start_nearly_full().await;
+    let options = patient().access(Access::ReadOnly);
+    let scope = open_with(cluster.url(), options).await.cluster();
+    let read = async || scope.get_many(["k", "absent"]).await;
+    until("reads are refused", async || read().await.is_err()).await;
+    assert_fails(read().await, ErrorKind::Full, "read_only=true");
+    assert_eq!(replayed_keys(&store).await, ["k"]);
+}
+
+#[tokio::test]
+async fn the_history_can_be_replayed_after_reads_have_made_room() {
+    let (cluster, store) = start_nearly_full().await;
+    let (scope, node) = (store.cluster(), &cluster.nodes()[0]);
+    until("barriers are removed", async || {
+        assert_eq!(text(&scope, "k").await.unwrap(), "1");
+        state(node, "num_deleted") > 10
+    })
+    .await;
+    scope.put("later", "1").await.unwrap();
+    assert_eq!(replayed_keys(&store).await, ["later"]);
 }
 
 #[tokio::test]
