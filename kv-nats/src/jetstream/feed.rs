@@ -14,12 +14,16 @@ use kv_core::backend::Backoff;
 use kv_core::{ErrorKind, Result, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-const PULL_MESSAGES: usize = 2048;
+/// The driver holds about 2 KB for each message that waits, and the allocator keeps what a burst
+/// took. So a pull asks for a share of the backlog, and only a long read pays for fewer round trips.
+const PULL_MESSAGES: RangeInclusive<usize> = 128..=2048;
+const PULLS_PER_BACKLOG: u64 = 16;
 const PULL_BYTES: usize = 4 << 20;
 /// How long a pull waits for messages.
 const PULL_TIME: Duration = Duration::from_secs(1);
@@ -53,8 +57,10 @@ pub(crate) struct Feed {
     delete_subject: Subject,
     prefix: String,
     delivered: u64,
-    /// How many messages a pull may ask for.
-    pull_size: usize,
+    /// How many messages the server lets a pull ask for.
+    max_batch: usize,
+    /// How many messages the server had left after the latest.
+    pending: u64,
     /// How many more messages the open pull may bring.
     expected: usize,
     /// The server's time when it made the consumer.
@@ -65,6 +71,8 @@ pub(crate) struct Feed {
 struct Consumer {
     created: Timestamp,
     config: Value,
+    #[serde(default)]
+    num_pending: u64,
 }
 
 impl Stream {
@@ -97,7 +105,8 @@ impl Stream {
             delete_subject: subject("DELETE").into(),
             prefix: self.prefix.clone(),
             delivered: 0,
-            pull_size: PULL_MESSAGES,
+            max_batch: usize::MAX,
+            pending: 0,
             expected: 0,
             created: Timestamp::from_micros(0),
         };
@@ -124,9 +133,9 @@ impl Stream {
         }
         let consumer = self.create_consumer(subject("CREATE").into(), request, until);
         let consumer = consumer.await?;
-        feed.created = consumer.created;
+        (feed.created, feed.pending) = (consumer.created, consumer.num_pending);
         if let Some(most @ 1..) = consumer.config["max_batch"].as_u64() {
-            feed.pull_size = PULL_MESSAGES.min(most as usize);
+            feed.max_batch = most as usize;
         }
         Ok(feed)
     }
@@ -209,13 +218,14 @@ impl Feed {
         let Some(subject) = self.pull_subject.clone() else {
             return Ok(());
         };
+        let batch = pull_size(self.pending).min(self.max_batch);
         let request = json!({
-            "batch": self.pull_size,
+            "batch": batch,
             "max_bytes": PULL_BYTES.max(self.inbox.session.client.max_payload() * 2),
             "expires": PULL_TIME.as_nanos() as u64,
         });
         self.post(subject, request.to_string().into()).await?;
-        self.expected = self.pull_size;
+        self.expected = batch;
         Ok(())
     }
 
@@ -228,7 +238,7 @@ impl Feed {
         let numbers = message.reply.as_deref().and_then(delivery_numbers);
         let [sequence, delivered, nanos, pending] = numbers.ok_or_else(|| unreadable("message"))?;
         self.expected = self.expected.saturating_sub(1);
-        self.delivered += 1;
+        (self.delivered, self.pending) = (self.delivered + 1, pending);
         if delivered != self.delivered {
             return Err(unavailable("a message was lost on its way from NATS"));
         }
@@ -243,6 +253,11 @@ impl Feed {
             record: Record::new(sequence, time, headers(), message.payload),
         })
     }
+}
+
+fn pull_size(pending: u64) -> usize {
+    let share = usize::try_from(pending / PULLS_PER_BACKLOG).unwrap_or(usize::MAX);
+    share.clamp(*PULL_MESSAGES.start(), *PULL_MESSAGES.end())
 }
 
 fn ends_only_the_pull(description: &str) -> bool {
