@@ -197,9 +197,9 @@ impl Feed {
                     go_ahead = message.reply.or(stalled).or(go_ahead);
                 }
                 Some(404 | 408) => self.expected = 0,
-                Some(409) if (message.description.iter()).any(|it| ends_only_the_pull(it)) => {
-                    self.expected = 0;
-                }
+                Some(409) if says(&message, "MaxBytes") => self.expected = 0,
+                // Counting has shown that, and the next pull may be open by now.
+                Some(409) if says(&message, "Batch Completed") => {}
                 Some(_) => return Err(unavailable("the NATS consumer is gone")),
             }
             next = self.inbox.waiting();
@@ -260,8 +260,8 @@ fn pull_size(pending: u64) -> usize {
     share.clamp(*PULL_MESSAGES.start(), *PULL_MESSAGES.end())
 }
 
-fn ends_only_the_pull(description: &str) -> bool {
-    description.contains("MaxBytes") || description.contains("Batch Completed")
+fn says(status: &Message, words: &str) -> bool {
+    status.description.iter().any(|it| it.contains(words))
 }
 
 /// Reads `$JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.COUNT.SEQUENCE.DELIVERED.TIME.PENDING[.…]`.
