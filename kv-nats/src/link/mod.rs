@@ -111,10 +111,27 @@ impl Link {
 
     pub(crate) async fn connected(&self, until: Instant) -> Result<Arc<Session>> {
         let session = self.current();
-        if session.is_connected() {
+        if session.is_cluttered() && Instant::now() < until {
+            Box::pin(self.tidy(&session, until)).await;
+        } else if session.is_connected() {
             return Ok(session);
         }
         Box::pin(self.reconnected(Patience::UntilDeadline, until)).await
+    }
+
+    /// Starts a new session. What is under way finishes on the old one, which then ends.
+    async fn tidy(&self, old: &Arc<Session>, until: Instant) {
+        let Some(dialer) = &self.dialer else {
+            return old.put_off_tidying();
+        };
+        // The rest of the time is the caller's.
+        let until = until - until.saturating_duration_since(Instant::now()) / 2;
+        if let Ok(dialer) = dialer.try_lock()
+            && Arc::ptr_eq(old, &self.current())
+            && self.replace(old, &dialer, until).await.is_err()
+        {
+            old.put_off_tidying();
+        }
     }
 
     /// Like [`Self::connected`], but it ends with the next attempt to connect.

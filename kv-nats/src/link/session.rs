@@ -23,6 +23,8 @@ use tokio::time::{Instant, timeout_at};
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// What the driver's shared inbox adds to the length of an ordinary one.
 const REQUEST_TOKEN: usize = 23;
+/// The driver keeps about 250 bytes for each request that gets no answer, until its client ends.
+const MOST_ABANDONED: u64 = 4096;
 
 pub(crate) struct Session {
     pub(crate) client: Client,
@@ -32,8 +34,19 @@ pub(crate) struct Session {
     inbox_length: usize,
     /// The latest connection on which a request was answered, so that the shared inbox works.
     answered_on: AtomicU64,
+    /// How many requests were given up, or dropped, before an answer came.
+    abandoned: AtomicU64,
     statistics: Arc<Statistics>,
     advisories: Mutex<SelectAll<Subscriber>>,
+}
+
+/// Counts its request as abandoned, unless it is forgotten first.
+struct Unanswered<'a>(&'a AtomicU64);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Relaxed);
+    }
 }
 
 impl Session {
@@ -54,6 +67,7 @@ impl Session {
             started: Instant::now(),
             inbox_length: client.new_inbox().len(),
             answered_on: AtomicU64::new(0),
+            abandoned: AtomicU64::new(0),
             client,
             number,
             signals,
@@ -66,6 +80,15 @@ impl Session {
 
     pub(super) fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    /// Whether it is time to free what abandoned requests have left in the driver.
+    pub(super) fn is_cluttered(&self) -> bool {
+        self.abandoned.load(Relaxed) >= MOST_ABANDONED
+    }
+
+    pub(super) fn put_off_tidying(&self) {
+        self.abandoned.store(0, Relaxed);
     }
 
     /// Counts the advisories that have arrived since the last call.
@@ -98,7 +121,9 @@ impl Session {
             ..Request::new().payload(payload).timeout(None)
         };
         let answer = self.client.send_request(subject.clone(), request);
+        let unanswered = Unanswered(&self.abandoned);
         let answer = self.wait(sent, generation, deafness, until, answer).await?;
+        std::mem::forget(unanswered);
         let answer = answer.map_err(|cause| match cause.kind() {
             RequestErrorKind::NoResponders => Silence::NoResponders,
             RequestErrorKind::MaxPayloadExceeded => self.too_large(),

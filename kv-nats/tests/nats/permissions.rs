@@ -206,3 +206,22 @@ async fn a_lock_that_needs_a_consumer_for_the_time_is_refused_before_its_grant()
         assert_eq!(error.kind(), ErrorKind::PermissionDenied, "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_client_that_holds_thousands_of_unanswered_requests_is_replaced() {
+    let (server, _) = start_with_users_in(Nats::builder().proxied());
+    let admin = open(server.address().to_string()).await.cluster();
+    admin.put("k", "1").await.unwrap();
+    let proxy = server.proxy().unwrap();
+    let scope = open(format!("reader:x@{}", proxy.address())).await;
+    let (scope, first) = (scope.cluster(), proxy.total_connections());
+
+    // A request that is denied gets no answer.
+    let put = async |_| Ok(scope.put("k", "2").await.unwrap_err().kind());
+    let kinds = each(4200, put).await;
+    assert!(kinds.iter().all(|it| *it == ErrorKind::PermissionDenied));
+    assert_eq!(text(&scope, "k").await.unwrap(), "1");
+    assert_eq!(proxy.total_connections(), first + 1);
+    let is_alone = async || proxy.open_connections() == 1;
+    until("the old client has ended", is_alone).await;
+}
