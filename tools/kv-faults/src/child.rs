@@ -65,6 +65,10 @@ impl Child {
         if let Some(machine) = machine {
             machine.host(&mut command);
         }
+        if matches!(job, Job::Soak(_)) {
+            // glibc's caches for each thread fill so slowly that it looks like a slow leak.
+            command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+        }
         if hours_wrong != 0 {
             command
                 .env("LD_PRELOAD", kv_testbed::faketime_library()?)
