@@ -105,8 +105,10 @@ impl RedisCluster {
             for node in &self.nodes {
                 let listing = node.command(&["CLUSTER", "NODES"])?;
                 let listing = listing.text().unwrap_or_default();
-                let healthy =
-                    listing.matches("slave").count() == NODES && !listing.contains("fail");
+                // A node that has just met a replica does not know yet whose it is.
+                let healthy = listing.matches("slave").count() == NODES
+                    && !listing.contains("slave -")
+                    && !listing.contains("fail");
                 ensure!(healthy, "a node sees\n{listing}");
             }
             let (primaries, replicas) = self.by_role()?;
