@@ -39,6 +39,7 @@ mod lanes;
 mod link;
 mod listing;
 mod locks;
+mod names;
 mod pace;
 mod reading;
 mod record;

@@ -1,12 +1,10 @@
-//! Listings: the names of the matching subjects from the stream's leader or, if they are many, from
-//! a feed. Then each one's last message, many at a time. Only the names are held in memory. A new
-//! server gives a short listing in one batch.
+//! Listings: the [names](crate::names) of the matching subjects, and then each one's last message,
+//! many at a time. Only the names are held in memory. A new server gives a short listing in one batch.
 
 use crate::fresh::read_with_room;
-use crate::jetstream::{Attempt, StreamState, unavailable};
-use crate::link::pause;
+use crate::jetstream::{Attempt, unavailable};
+use crate::names::{Names, Source};
 use crate::shard::Shard;
-use crate::span::Span;
 use crate::streams::{Part, Streams};
 use crate::subject;
 use futures::future::try_join_all;
@@ -21,9 +19,6 @@ use std::sync::Arc;
 pub(crate) const READS_AT_ONCE: usize = 128;
 /// A page is sized to hold about this many bytes of values.
 const PAGE_BYTES: usize = 8 << 20;
-/// The server gives this many names in one reply, and sorts all of them again for each further one.
-const NAMES_AT_ONCE: u64 = 100_000;
-const LONGEST_SUBJECT: usize = 3200;
 
 /// A key, and the subject that holds it. They sort as listings do.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -50,85 +45,32 @@ impl Address {
     }
 }
 
-/// The keys that have any message, dead ones included.
-pub(crate) struct Names {
-    pub(crate) addresses: Vec<Address>,
-    mean_message_bytes: usize,
-}
-
-impl Shard {
-    /// The wanted keys under a filter, in order, for background work. That must go on where no
-    /// barrier can be written, and there the leader's lease must do.
-    pub(crate) async fn names(
-        &self,
-        filter: &str,
+impl Names<'_> {
+    /// The wanted keys among them, in order.
+    pub(crate) async fn addresses(
+        self,
         wanted: impl Fn(&Scope, &str) -> bool,
-    ) -> Attempt<Names> {
-        let until = self.deadline();
-        let barrier = match self.barrier(until).await {
-            // No other sequence can stand in: a feed under the filter might never reach it.
-            Err(fault) if fault.bars_writing() => self.renew_lease(until).await.map(|()| 0)?,
-            barrier => barrier?,
-        };
-        self.names_after(barrier, filter, wanted).await
-    }
-
-    /// The wanted keys under a filter, in order, from a server that has reached the barrier.
-    async fn names_after(
-        &self,
-        barrier: u64,
-        filter: &str,
-        wanted: impl Fn(&Scope, &str) -> bool,
-    ) -> Attempt<Names> {
+    ) -> Attempt<Vec<Address>> {
         let mut addresses = BTreeSet::new();
-        let state = match self.names_in_one_reply(filter, barrier).await? {
-            Some(mut state) => {
-                for full in std::mem::take(&mut state.subjects).into_keys() {
-                    let subject = full.strip_prefix(&self.stream.prefix).unwrap_or_default();
-                    addresses.extend(Address::of(subject.to_owned(), &wanted));
+        match self.source {
+            Source::Reply(names) => {
+                for name in names {
+                    addresses.extend(Address::of(name, &wanted));
                     tokio::task::coop::consume_budget().await;
                 }
-                state
             }
-            None => {
-                let mut span = Span::all_under(self, filter, barrier).await?;
+            Source::Feed(mut span) => {
                 while let Some(batch) = span.next().await? {
                     let found = batch.into_iter().map(|it| Address::of(it.subject, &wanted));
                     addresses.extend(found.flatten());
                 }
-                self.refresh(self.deadline()).await?.1.state
-            }
-        };
-        Ok(Names {
-            addresses: Vec::from_iter(addresses),
-            mean_message_bytes: (state.bytes / state.messages.max(1)) as usize,
-        })
-    }
-
-    async fn names_in_one_reply(&self, filter: &str, barrier: u64) -> Attempt<Option<StreamState>> {
-        let (facts, until) = (self.facts(), self.deadline());
-        if filter == ">" && facts.state.num_subjects > NAMES_AT_ONCE {
-            return Ok(None);
-        } else if !facts.is_near {
-            let count = self.stream.count_subjects(filter, until).await?.total;
-            // The rest of the reply needs room too.
-            let fit = self.stream.link.current().client.max_payload() / LONGEST_SUBJECT;
-            if count + 2 > fit {
-                return Ok(None);
             }
         }
-        for tries in 2.. {
-            let info = self.stream.subjects(filter, 0, until).await?;
-            // A leader that was replaced, and lacks the latest names, has not got this far.
-            if info.state.last_seq >= barrier {
-                return Ok((info.total <= info.state.subjects.len()).then_some(info.state));
-            } else if !pause(tries, until).await {
-                break;
-            }
-        }
-        Err(unavailable("the leader of the bucket's replicas is behind").into())
+        Ok(Vec::from_iter(addresses))
     }
+}
 
+impl Shard {
     async fn item(&self, streams: &Streams, address: Address) -> Result<Option<Item>> {
         let until = self.deadline();
         let entry = read_with_room(streams, until, || self.get(&address.subject, until)).await;
@@ -198,11 +140,13 @@ pub(crate) fn scan(streams: Arc<Streams>, scan: Scan) -> BoxStream<'static, Resu
             }
             return Ok(stream::iter(items).map(Ok).boxed());
         }
-        let mut names = shard.names_after(barrier, &filter, wanted).await?;
+        let names = shard.names_after(barrier, &filter).await?;
+        let message_bytes = names.mean_message_bytes;
+        let mut addresses = names.addresses(wanted).await?;
         if is_reverse {
-            names.addresses.reverse();
+            addresses.reverse();
         }
-        let first = (names.addresses.into_iter(), names.mean_message_bytes);
+        let first = (addresses.into_iter(), message_bytes);
         // A page is read whole, so that no request waits, and times out, while the caller is busy.
         Ok::<_, Error>(paged(first, move |(mut rest, value_bytes)| {
             let (streams, shard) = (streams.clone(), shard.clone());

@@ -102,6 +102,11 @@ pub(crate) fn kind_filter(kind: ScopeKind) -> String {
     }
 }
 
+/// Whether a filter is a [`kind_filter`].
+pub(crate) fn is_kind_filter(filter: &str) -> bool {
+    (ScopeKind::ALL.iter()).any(|kind| kind_filter(*kind) == filter)
+}
+
 fn scope_tokens(scope: &Scope) -> String {
     let Some(id) = scope.id() else {
         return String::new();

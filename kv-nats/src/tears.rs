@@ -11,10 +11,9 @@ use crate::shard::Shard;
 use crate::subject::COMMIT;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use std::collections::HashSet;
 use tokio::time::Instant;
 
-const REMEMBERED_COMMITS: usize = 16_384;
+const REMEMBERED_COMMITS: u64 = 8192;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -26,8 +25,10 @@ pub(crate) enum Verdict {
 }
 
 /// The batches that were found whole. A power cut could tear one, and would break the connection.
+///
+/// An id's remainder picks its place, so the table has its full size from the first batch on.
 #[derive(Default)]
-pub(crate) struct WholeBatches(Mutex<(Generation, HashSet<u64>)>);
+pub(crate) struct WholeBatches(Mutex<(Generation, Vec<u64>)>);
 
 impl Shard {
     /// What a key's newest message says or, if that is void, the one that it was to replace.
@@ -238,14 +239,46 @@ impl Shard {
 impl WholeBatches {
     fn contains(&self, generation: Generation, batch: u64) -> bool {
         let known = self.0.lock();
-        known.0 == generation && known.1.contains(&batch)
+        known.0 == generation && known.1.get(Self::place(batch)) == Some(&batch)
     }
 
     pub(crate) fn insert(&self, generation: Generation, batch: u64) {
         let mut known = self.0.lock();
-        if known.0 != generation || known.1.len() >= REMEMBERED_COMMITS {
-            *known = (generation, HashSet::new());
+        if known.0 != generation || known.1.is_empty() {
+            // None of these is in its own place.
+            *known = (generation, Vec::from_iter(1..=REMEMBERED_COMMITS));
         }
-        known.1.insert(batch);
+        known.1[Self::place(batch)] = batch;
+    }
+
+    fn place(batch: u64) -> usize {
+        (batch % REMEMBERED_COMMITS) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_found_whole_on_this_connection_is_remembered_in_a_table_of_one_size() {
+        let (whole, ids) = (WholeBatches::default(), 0..3 * REMEMBERED_COMMITS);
+        let known = |generation| {
+            let known = ids.clone().filter(|id| whole.contains(generation, *id));
+            Vec::from_iter(known)
+        };
+        assert_eq!(known((0, 0)), [0; 0]);
+        whole.insert((0, 0), 7);
+        assert_eq!((known((0, 0)), known((0, 1))), (vec![7], vec![]));
+        let size = whole.0.lock().1.capacity();
+        ids.clone().for_each(|id| whole.insert((0, 0), id));
+        assert_eq!(whole.0.lock().1.capacity(), size);
+        assert!(
+            known((0, 0))
+                .into_iter()
+                .eq(2 * REMEMBERED_COMMITS..ids.end)
+        );
+        whole.insert((0, 1), 9);
+        assert_eq!(known((0, 1)), [9]);
     }
 }

@@ -3,6 +3,7 @@
 use super::horizon::Bounds;
 use super::{Ledger, Occasion, Round, lapse};
 use crate::jetstream::{Attempt, Fault};
+use crate::link::sparing;
 use crate::shard::Shard;
 use crate::streams::Streams;
 use kv_core::{Error, Reclaimed};
@@ -29,8 +30,8 @@ pub(crate) async fn retry_with_room<T, Write: Future<Output = Attempt<T>>>(
     refusal: Fault,
     until: Instant,
 ) -> Attempt<T> {
-    // The rest of the time is the write's, whose outcome must not be left in doubt for this.
-    let until = until - until.saturating_duration_since(Instant::now()) / 3;
+    // The write's outcome must not be left in doubt for this.
+    let until = sparing(3, until);
     let Ok(mut in_vain) = timeout_at(until, streams.making_room.lock()).await else {
         return Err(refusal);
     };

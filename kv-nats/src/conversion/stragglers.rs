@@ -153,7 +153,7 @@ impl<'a> Leftovers<'a> {
         let stock = self.stock;
         if due < Stage::Nothing {
             let filter = subject::kind_filter(ScopeKind::Namespace);
-            for lock in stock.names(&filter, is_lock).await?.addresses {
+            for lock in stock.names(&filter).await?.addresses(is_lock).await? {
                 let until = stock.deadline();
                 if self.own.shard.get(&lock.subject, until).await?.is_some() {
                     self.cover(&lock.subject, Life::Forever, until).await?;

@@ -31,11 +31,12 @@ pub(super) struct Deadlines {
     pub(super) expired: Mutex<Expired>,
 }
 
-/// A key whose message at `sequence` is overdue.
+/// A key whose message at `sequence` has a deadline.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Due {
-    subject: Arc<str>,
-    sequence: u64,
     deadline: Timestamp,
+    sequence: u64,
+    subject: Arc<str>,
 }
 
 impl AsRef<str> for Due {
@@ -47,7 +48,8 @@ impl AsRef<str> for Due {
 #[derive(Default)]
 struct Index {
     by_subject: HashMap<Arc<str>, (u64, Timestamp)>,
-    by_time: BTreeSet<(Timestamp, Arc<str>)>,
+    /// Equal deadlines are in the stream's order, so that the server reads one block at a time.
+    by_time: BTreeSet<Due>,
     /// Past this size, the keys of ended watches are weeded out.
     weed_at: usize,
 }
@@ -63,34 +65,35 @@ impl Deadlines {
         {
             return;
         }
-        if let Some((subject, (_, old))) = index.by_subject.remove_entry(subject) {
-            index.by_time.remove(&(old, subject));
+        if let Some((subject, (sequence, deadline))) = index.by_subject.remove_entry(subject) {
+            index.by_time.remove(&Due {
+                deadline,
+                sequence,
+                subject,
+            });
         }
         let Some(deadline) = deadline else { return };
-        if index.by_time.first().is_none_or(|first| deadline < first.0) {
+        if (index.by_time.first()).is_none_or(|first| deadline < first.deadline) {
             self.sooner.notify_one();
         }
         let subject = Arc::<str>::from(subject);
-        index.by_time.insert((deadline, subject.clone()));
-        index.by_subject.insert(subject, (sequence, deadline));
+        (index.by_subject).insert(subject.clone(), (sequence, deadline));
+        index.by_time.insert(Due {
+            deadline,
+            sequence,
+            subject,
+        });
     }
 
     fn first(&self) -> Option<Timestamp> {
-        self.index.lock().by_time.first().map(|first| first.0)
+        self.index.lock().by_time.first().map(|it| it.deadline)
     }
 
     /// The earliest of the entries that are due. Each stays until it is dealt with.
     fn due(&self, now: Timestamp, most: usize) -> Vec<Due> {
         let index = self.index.lock();
-        let due = index.by_time.iter().take_while(|it| it.0 <= now);
-        let due = due.filter_map(|(deadline, subject)| {
-            Some(Due {
-                deadline: *deadline,
-                subject: subject.clone(),
-                sequence: index.by_subject.get(subject)?.0,
-            })
-        });
-        due.take(most).collect()
+        let due = index.by_time.iter().take_while(|it| it.deadline <= now);
+        due.take(most).cloned().collect()
     }
 
     fn is_pending(&self, due: &Due) -> bool {
@@ -111,7 +114,7 @@ impl Deadlines {
             by_subject.retain(|subject, _| {
                 subject::address(subject).is_some_and(|it| log.interests.cover(&it.0, &it.1))
             });
-            by_time.retain(|(_, subject)| by_subject.contains_key(subject));
+            by_time.retain(|due| by_subject.contains_key(&due.subject));
             *weed_at = by_subject.len() * 2 + 1024;
         }
     }

@@ -6,9 +6,13 @@ use super::interests::Interest;
 use super::log::EventLog;
 use super::previous::Seen;
 use super::stream_log::StreamLog;
+use crate::jetstream::Delivery;
 use crate::listing::READS_AT_ONCE;
+use crate::names::Source;
+use crate::record::Record;
 use crate::streams::Part;
 use crate::subject;
+use crate::tears::Verdict;
 use futures::{StreamExt, TryStreamExt, stream};
 use kv_core::{Error, Filter, Result, Scope, ScopeKind};
 use std::collections::HashMap;
@@ -89,24 +93,44 @@ pub(super) async fn run(log: Arc<EventLog>, part: Part, interest: Arc<Interest>)
 }
 
 async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
-    let (shard, is_deep) = (&log.shard, log.shard.facts().is_deep());
+    let shard = &log.shard;
     let sequence = shard.refresh(shard.deadline()).await?.1.state.last_seq;
-    let mut subjects = Vec::new();
+    let is_covered = |subject: &str| {
+        subject::address(subject).is_some_and(|(scope, key)| {
+            Part::of(scope.kind()) == log.part
+                && filter.matches_key(&key)
+                && filter.scopes().contains(&scope)
+        })
+    };
+    let mut findings = Findings {
+        log,
+        last: (!shard.facts().is_deep()).then(HashMap::new),
+    };
+    let (mut hashes, mut unread) = (Vec::new(), Vec::new());
     for pattern in patterns(filter, log.part) {
         if !pattern.ends_with('>') {
-            subjects.push(pattern);
+            unread.push(pattern);
             continue;
         }
-        let covered = |scope: &Scope, key: &str| {
-            Part::of(scope.kind()) == log.part
-                && filter.matches_key(key)
-                && filter.scopes().contains(scope)
-        };
-        let names = shard.names(&pattern, covered).await?;
-        subjects.extend(names.addresses.into_iter().map(|it| it.subject));
+        match shard.names(&pattern).await?.source {
+            Source::Reply(names) => {
+                for name in names {
+                    unread.extend(is_covered(&name).then_some(name));
+                    tokio::task::coop::consume_budget().await;
+                }
+            }
+            Source::Feed(mut span) => {
+                while let Some(mut batch) = span.next().await? {
+                    batch.retain(|it| is_covered(&it.subject));
+                    hashes.extend(batch.iter().map(|it| short_hash(&it.subject)));
+                    findings.pass(batch).await?;
+                }
+            }
+        }
     }
-    let mut hashes: Vec<_> = subjects.iter().map(|it| short_hash(it)).collect();
+    hashes.extend(unread.iter().map(|it| short_hash(it)));
     hashes.sort_unstable();
+    hashes.dedup();
     let publish = |hashes, last| {
         let roll = Roll {
             sequence,
@@ -116,32 +140,66 @@ async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
         };
         survey.roll.send_replace(Some(Arc::new(roll)));
     };
-    if is_deep {
-        publish(std::mem::take(&mut hashes), None);
+    if findings.last.is_none() {
+        publish(hashes, None);
+        return findings.read(unread).await;
     }
+    findings.read(unread).await?;
+    publish(hashes, findings.last);
+    Ok(())
+}
 
-    let batches = stream::iter(subjects).chunks(KEYS_PER_BATCH);
-    let batches = batches.then(|batch| with_newest(shard, batch));
-    let reads = batches.flat_map(stream::iter).boxed();
-    let reads = reads.map(|(subject, newest)| async move {
-        let last = match newest {
-            Some(newest) => shard.see_through(Some(newest), shard.deadline()).await?,
-            None => shard.last(&subject, shard.deadline()).await?,
-        };
-        Ok::<_, Error>((subject, last.as_ref().map(Seen::without_value)))
-    });
-    let (mut reads, mut seen) = (reads.buffer_unordered(READS_AT_ONCE / 4), HashMap::new());
-    while let Some((subject, last)) = reads.try_next().await? {
-        let Some(last) = last else { continue };
-        (log.deadlines).note(&subject, last.sequence, last.state.deadline());
-        if !is_deep {
-            seen.insert(subject, last);
+/// Takes in the keys' messages. Each deadline counts at once, since a survey can take a while.
+struct Findings<'a> {
+    log: &'a StreamLog,
+    last: Option<HashMap<String, Seen>>,
+}
+
+impl Findings<'_> {
+    fn note(&mut self, subject: String, record: &Record) {
+        (self.log.deadlines).note(&subject, record.sequence, record.state.deadline());
+        if let Some(last) = &mut self.last {
+            last.insert(subject, Seen::without_value(record));
         }
     }
-    if !is_deep {
-        publish(hashes, Some(seen));
+
+    /// Notes messages that come in the stream's order, so that each key's last one counts.
+    async fn pass(&mut self, messages: Vec<Delivery>) -> Result<()> {
+        let shard = &self.log.shard;
+        let max_age = shard.facts().max_age();
+        let judged = stream::iter(messages).map(|message| async move {
+            let verdict = shard.verdict(&message.record, shard.deadline()).await?;
+            Ok::<_, Error>((verdict == Verdict::Whole).then_some(message))
+        });
+        let mut judged = judged.buffered(READS_AT_ONCE / 4).boxed();
+        while let Some(whole) = judged.try_next().await? {
+            if let Some(message) = whole {
+                self.note(message.subject, &message.record.aging(max_age));
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn read(&mut self, subjects: Vec<String>) -> Result<()> {
+        let shard = &self.log.shard;
+        let batches = stream::iter(subjects).chunks(KEYS_PER_BATCH);
+        let batches = batches.then(|batch| with_newest(shard, batch));
+        let reads = batches.flat_map(stream::iter).boxed();
+        let reads = reads.map(|(subject, newest)| async move {
+            let last = match newest {
+                Some(newest) => shard.see_through(Some(newest), shard.deadline()).await?,
+                None => shard.last(&subject, shard.deadline()).await?,
+            };
+            Ok::<_, Error>((subject, last))
+        });
+        let mut reads = reads.buffer_unordered(READS_AT_ONCE / 4);
+        while let Some((subject, last)) = reads.try_next().await? {
+            if let Some(last) = last {
+                self.note(subject, &last);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Subjects and subject filters that together cover at least the filter's keys in one part.

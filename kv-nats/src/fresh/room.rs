@@ -2,6 +2,7 @@
 
 use crate::compaction::{self, Ledger};
 use crate::jetstream::{Attempt, Fault};
+use crate::link::sparing;
 use crate::shard::Shard;
 use crate::streams::Streams;
 use crate::subject::BARRIER;
@@ -37,8 +38,7 @@ pub(crate) async fn retry_with_room<T, Request: Future<Output = Attempt<T>>>(
         Err(fault) if fault.is_full() => fault,
         outcome => return outcome,
     };
-    // The rest of the time is the request's.
-    let until = until - until.saturating_duration_since(Instant::now()) / 2;
+    let until = sparing(2, until);
     let (mut may_have_room, mut gaps) = (false, Vec::new());
     for shard in streams.shards() {
         if let Ok(Some((newest, dropped))) = shard.drop_barriers(until).await {

@@ -59,7 +59,6 @@ pub(crate) struct Feed {
     delivered: u64,
     /// How many messages the server lets a pull ask for.
     max_batch: usize,
-    /// How many messages the server had left after the latest.
     pending: u64,
     /// How many more messages the open pull may bring.
     expected: usize,
@@ -170,6 +169,11 @@ impl Stream {
 }
 
 impl Feed {
+    /// How many messages the server had left to give when it last said so.
+    pub(crate) fn pending(&self) -> u64 {
+        self.pending
+    }
+
     /// The next messages. There are none if a second passes without any.
     pub(crate) async fn next(&mut self) -> Result<Vec<Delivery>> {
         if self.expected == 0 {

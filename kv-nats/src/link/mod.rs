@@ -18,6 +18,7 @@ use parking_lot::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) const BROKE: &str = "the connection to NATS broke";
@@ -59,7 +60,7 @@ enum Patience {
 pub(crate) struct Link {
     session: RwLock<Arc<Session>>,
     /// `None` with a caller's own client, which reconnects as its owner set it to.
-    dialer: Option<tokio::sync::Mutex<Dialer>>,
+    dialer: Option<Mutex<Dialer>>,
     advisory_topics: Vec<String>,
     advisories: AtomicU64,
     pub(crate) monitor: Arc<ConnectionMonitor>,
@@ -121,17 +122,19 @@ impl Link {
 
     /// Starts a new session. What is under way finishes on the old one, which then ends.
     async fn tidy(&self, old: &Arc<Session>, until: Instant) {
-        let Some(dialer) = &self.dialer else {
-            return old.put_off_tidying();
+        let is_kept = match self.dialer_to_replace(old) {
+            Some(dialer) => (self.replace(old, &dialer, sparing(2, until)).await).is_err(),
+            None => self.dialer.is_none(),
         };
-        // The rest of the time is the caller's.
-        let until = until - until.saturating_duration_since(Instant::now()) / 2;
-        if let Ok(dialer) = dialer.try_lock()
-            && Arc::ptr_eq(old, &self.current())
-            && self.replace(old, &dialer, until).await.is_err()
-        {
+        if is_kept {
             old.put_off_tidying();
         }
+    }
+
+    /// The dialer, unless another task is replacing the session, or has.
+    fn dialer_to_replace(&self, session: &Arc<Session>) -> Option<MutexGuard<'_, Dialer>> {
+        let dialer = self.dialer.as_ref()?.try_lock().ok()?;
+        Arc::ptr_eq(session, &self.current()).then_some(dialer)
     }
 
     /// Like [`Self::connected`], but it ends with the next attempt to connect.
@@ -152,9 +155,8 @@ impl Link {
             self.monitor.disconnected(&failure);
             let (signals, mut pause) = (&session.signals, Duration::from_millis(10));
             let mut has_failed = self.dialer.is_none() || signals.has_failed_since(called);
-            let dialer = self.dialer.as_ref().and_then(|it| it.try_lock().ok());
             // Only a dial of our own reads renewed credentials, and tells why it is turned away.
-            if let Some(dialer) = dialer.filter(|_| Arc::ptr_eq(&session, &self.current()))
+            if let Some(dialer) = self.dialer_to_replace(&session)
                 && (signals.has_given_up() || signals.was_turned_away())
             {
                 match self.replace(&session, &dialer, until).await {
@@ -208,6 +210,11 @@ impl Link {
 
 fn closed() -> Error {
     Error::new(ErrorKind::Unavailable, "the NATS client was closed")
+}
+
+/// The deadline for a chore, which leaves its caller one part in `parts` of the time that is left.
+pub(crate) fn sparing(parts: u32, until: Instant) -> Instant {
+    until - until.saturating_duration_since(Instant::now()) / parts
 }
 
 /// Waits a moment before another attempt. It is false if no time is left for one.

@@ -1,6 +1,8 @@
 use crate::setup::*;
-use kv_core::Scope;
+use futures::StreamExt;
+use kv_core::{EventKind, Scope};
 use kv_testbed::Nats;
+use std::collections::BTreeSet;
 
 #[tokio::test]
 async fn a_prefix_may_end_inside_a_token() {
@@ -59,4 +61,47 @@ async fn more_names_than_the_server_gives_at_once_are_all_seen() {
     client.request("$KV.kv.pace", "".into()).await.unwrap();
     let last = Vec::from_iter((100_990..101_000).map(|number| number.to_string()));
     assert_eq!(keys(&store.cluster(), "10099").await, last);
+}
+
+/// The server would sort them all first, and among millions never answer in time.
+#[tokio::test]
+async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_for_them() {
+    const KEYS: usize = 100_001;
+    let server = Nats::builder().current().start().unwrap();
+    let scope = open(server.url()).await.cluster();
+    let observer = client(&server).await;
+    for number in 0..KEYS {
+        let subject = format!("$KV.kv.{number:06}");
+        observer.publish(subject, "1".into()).await.unwrap();
+        if number % 1000 == 0 {
+            let acknowledged = observer.request("$KV.kv.000000", "1".into());
+            acknowledged.await.unwrap();
+        }
+    }
+    scope.put("renewed", "1").ttl(MOMENT).await.unwrap();
+    scope.put("renewed", "2").await.unwrap();
+    let replaced = scope.put("torn", "1").ttl(MOMENT).await.unwrap();
+    let stamp = format!("abc {replaced}");
+    let headers = [("KV-Write", &*stamp), ("KV-Commit", "1")];
+    publish(&server, "torn", &headers, "void").await;
+    scope.put("whole", "1").ttl(MOMENT).await.unwrap();
+    drop(scope);
+
+    let mut requests = observer.subscribe("$JS.API.STREAM.INFO.*").await.unwrap();
+    observer.request("nobody", "".into()).await.unwrap_err();
+    let scope = open(server.url()).await.cluster();
+    let mut watch = scope.watch("").await.unwrap();
+    let mut expired = BTreeSet::new();
+    for _ in 0..2 {
+        let event = next(&mut watch).await.unwrap();
+        assert_eq!(event.kind(), EventKind::Expired);
+        expired.insert(event.key().to_owned());
+    }
+    assert_eq!(Vec::from_iter(expired), ["torn", "whole"]);
+    assert_eq!(keys(&scope, "r").await, ["renewed"]);
+    requests.drain().await.unwrap();
+    while let Some(request) = requests.next().await {
+        let request = String::from_utf8_lossy(&request.payload);
+        assert!(!request.contains("$KV.kv.>"), "{request}");
+    }
 }

@@ -1,0 +1,105 @@
+//! Which subjects match a filter: from the stream's leader or, if they are many, from a feed.
+
+use crate::jetstream::{Attempt, Payloads, StreamState, unavailable};
+use crate::link::pause;
+use crate::shard::Shard;
+use crate::span::Span;
+use crate::subject;
+
+/// The server gives this many names in one reply, but first gathers and sorts all that match.
+/// For a few million that takes longer than a request may.
+const NAMES_AT_ONCE: u64 = 100_000;
+const LONGEST_SUBJECT: usize = 3200;
+
+/// The subjects that have any message, dead keys included.
+pub(crate) struct Names<'a> {
+    pub(crate) source: Source<'a>,
+    pub(crate) mean_message_bytes: usize,
+}
+
+pub(crate) enum Source<'a> {
+    Reply(Vec<String>),
+    /// All their messages, without values.
+    Feed(Box<Span<'a>>),
+}
+
+impl<'a> Names<'a> {
+    fn new(source: Source<'a>, state: &StreamState) -> Self {
+        Self {
+            source,
+            mean_message_bytes: (state.bytes / state.messages.max(1)) as usize,
+        }
+    }
+}
+
+impl Shard {
+    /// The names under a filter, for background work. That must go on where no barrier can be
+    /// written, and there the leader's lease must do.
+    pub(crate) async fn names<'a>(&'a self, filter: &'a str) -> Attempt<Names<'a>> {
+        let until = self.deadline();
+        let barrier = match self.barrier(until).await {
+            // No other sequence can stand in: a feed under the filter might never reach it.
+            Err(fault) if fault.bars_writing() => self.renew_lease(until).await.map(|()| 0)?,
+            barrier => barrier?,
+        };
+        self.names_after(barrier, filter).await
+    }
+
+    /// The names under a filter, from a server that has reached the barrier.
+    pub(crate) async fn names_after<'a>(
+        &'a self,
+        barrier: u64,
+        filter: &'a str,
+    ) -> Attempt<Names<'a>> {
+        let is_crowded = self.facts().state.num_subjects > NAMES_AT_ONCE;
+        let reply = match self.one_reply(filter, barrier, is_crowded).await {
+            // Asking again would take just as long.
+            Err(fault) if is_crowded && fault.is_transient() => None,
+            reply => reply?,
+        };
+        let Some(mut state) = reply else {
+            let span = Span::all_under(self, filter, barrier).await?;
+            return Ok(Names::new(Source::Feed(span.into()), &self.facts().state));
+        };
+        let own = |full: String| full.strip_prefix(&self.stream.prefix).map(str::to_owned);
+        let names = std::mem::take(&mut state.subjects)
+            .into_keys()
+            .filter_map(own);
+        Ok(Names::new(Source::Reply(names.collect()), &state))
+    }
+
+    async fn one_reply(
+        &self,
+        filter: &str,
+        barrier: u64,
+        is_crowded: bool,
+    ) -> Attempt<Option<StreamState>> {
+        let (stream, until) = (&self.stream, self.deadline());
+        // A new consumer counts without sorting, but is too dear for each look into one scope.
+        if is_crowded && subject::is_kind_filter(filter) {
+            let filters = [filter];
+            let feed = stream.feed_under(&filters, 1, Payloads::Omitted, until);
+            if feed.await?.pending() > NAMES_AT_ONCE {
+                return Ok(None);
+            }
+        }
+        if !self.facts().is_near {
+            let count = stream.count_subjects(filter, until).await?.total;
+            // The rest of the reply needs room too.
+            let fit = stream.link.current().client.max_payload() / LONGEST_SUBJECT;
+            if count + 2 > fit {
+                return Ok(None);
+            }
+        }
+        for tries in 2.. {
+            let info = stream.subjects(filter, 0, until).await?;
+            // A leader that was replaced, and lacks the latest names, has not got this far.
+            if info.state.last_seq >= barrier {
+                return Ok((info.total <= info.state.subjects.len()).then_some(info.state));
+            } else if !pause(tries, until).await {
+                break;
+            }
+        }
+        Err(unavailable("the leader of the bucket's replicas is behind").into())
+    }
+}
