@@ -68,21 +68,32 @@ impl Shard {
         Ok(Names::new(Source::Reply(names.collect()), &state))
     }
 
+    /// Whether a filter is known to match much of a crowded stream. A new consumer counts without
+    /// sorting, but one for each listing of a scope would strain a cluster.
+    async fn matches_many(&self, filter: &str) -> Attempt<bool> {
+        if filter == ">" || !subject::is_kind_filter(filter) {
+            return Ok(filter == ">");
+        }
+        let (filters, until) = ([filter], self.deadline());
+        let feed = (self.stream).feed_under(&filters, 1, Payloads::Omitted, until);
+        match feed.await {
+            Ok(feed) => Ok(feed.pending() > NAMES_AT_ONCE),
+            Err(fault) if fault.is_transient() => Err(fault),
+            // A few names can be had without a consumer.
+            Err(_) => Ok(false),
+        }
+    }
+
     async fn one_reply(
         &self,
         filter: &str,
         barrier: u64,
         is_crowded: bool,
     ) -> Attempt<Option<StreamState>> {
-        let (stream, until) = (&self.stream, self.deadline());
-        // A new consumer counts without sorting, but is too dear for each look into one scope.
-        if is_crowded && subject::is_kind_filter(filter) {
-            let filters = [filter];
-            let feed = stream.feed_under(&filters, 1, Payloads::Omitted, until);
-            if feed.await?.pending() > NAMES_AT_ONCE {
-                return Ok(None);
-            }
+        if is_crowded && self.matches_many(filter).await? {
+            return Ok(None);
         }
+        let (stream, until) = (&self.stream, self.deadline());
         if !self.facts().is_near {
             let count = stream.count_subjects(filter, until).await?.total;
             // The rest of the reply needs room too.

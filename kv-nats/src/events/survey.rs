@@ -9,7 +9,6 @@ use super::stream_log::StreamLog;
 use crate::jetstream::Delivery;
 use crate::listing::READS_AT_ONCE;
 use crate::names::Source;
-use crate::record::Record;
 use crate::streams::Part;
 use crate::subject;
 use crate::tears::Verdict;
@@ -93,18 +92,12 @@ pub(super) async fn run(log: Arc<EventLog>, part: Part, interest: Arc<Interest>)
 }
 
 async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
-    let shard = &log.shard;
+    let (shard, is_deep) = (&log.shard, log.shard.facts().is_deep());
     let sequence = shard.refresh(shard.deadline()).await?.1.state.last_seq;
-    let is_covered = |subject: &str| {
-        subject::address(subject).is_some_and(|(scope, key)| {
-            Part::of(scope.kind()) == log.part
-                && filter.matches_key(&key)
-                && filter.scopes().contains(&scope)
-        })
-    };
-    let mut findings = Findings {
-        log,
-        last: (!shard.facts().is_deep()).then(HashMap::new),
+    let covers = |scope: &Scope, key: &str| {
+        Part::of(scope.kind()) == log.part
+            && filter.matches_key(key)
+            && filter.scopes().contains(scope)
     };
     let (mut hashes, mut unread) = (Vec::new(), Vec::new());
     for pattern in patterns(filter, log.part) {
@@ -112,20 +105,19 @@ async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
             unread.push(pattern);
             continue;
         }
-        match shard.names(&pattern).await?.source {
-            Source::Reply(names) => {
-                for name in names {
-                    unread.extend(is_covered(&name).then_some(name));
-                    tokio::task::coop::consume_budget().await;
-                }
-            }
-            Source::Feed(mut span) => {
+        let names = shard.names(&pattern).await?;
+        match names.source {
+            // Elsewhere a key's last message can be removed before the feed gets there.
+            Source::Feed(mut span) if is_deep => {
                 while let Some(mut batch) = span.next().await? {
-                    batch.retain(|it| is_covered(&it.subject));
+                    batch.retain(|message| {
+                        subject::address(&message.subject).is_some_and(|it| covers(&it.0, &it.1))
+                    });
                     hashes.extend(batch.iter().map(|it| short_hash(&it.subject)));
-                    findings.pass(batch).await?;
+                    note_deadlines(log, batch).await?;
                 }
             }
+            _ => unread.extend((names.addresses(covers).await?.into_iter()).map(|it| it.subject)),
         }
     }
     hashes.extend(unread.iter().map(|it| short_hash(it)));
@@ -140,66 +132,49 @@ async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
         };
         survey.roll.send_replace(Some(Arc::new(roll)));
     };
-    if findings.last.is_none() {
-        publish(hashes, None);
-        return findings.read(unread).await;
+    if is_deep {
+        publish(std::mem::take(&mut hashes), None);
     }
-    findings.read(unread).await?;
-    publish(hashes, findings.last);
+
+    let batches = stream::iter(unread).chunks(KEYS_PER_BATCH);
+    let batches = batches.then(|batch| with_newest(shard, batch));
+    let reads = batches.flat_map(stream::iter).boxed();
+    let reads = reads.map(|(subject, newest)| async move {
+        let last = match newest {
+            Some(newest) => shard.see_through(Some(newest), shard.deadline()).await?,
+            None => shard.last(&subject, shard.deadline()).await?,
+        };
+        Ok::<_, Error>((subject, last.as_ref().map(Seen::without_value)))
+    });
+    let (mut reads, mut seen) = (reads.buffer_unordered(READS_AT_ONCE / 4), HashMap::new());
+    while let Some((subject, last)) = reads.try_next().await? {
+        let Some(last) = last else { continue };
+        (log.deadlines).note(&subject, last.sequence, last.state.deadline());
+        if !is_deep {
+            seen.insert(subject, last);
+        }
+    }
+    if !is_deep {
+        publish(hashes, Some(seen));
+    }
     Ok(())
 }
 
-/// Takes in the keys' messages. Each deadline counts at once, since a survey can take a while.
-struct Findings<'a> {
-    log: &'a StreamLog,
-    last: Option<HashMap<String, Seen>>,
-}
-
-impl Findings<'_> {
-    fn note(&mut self, subject: String, record: &Record) {
-        (self.log.deadlines).note(&subject, record.sequence, record.state.deadline());
-        if let Some(last) = &mut self.last {
-            last.insert(subject, Seen::without_value(record));
+/// Takes messages in the stream's order, so that each key's last one counts, unless that is torn.
+async fn note_deadlines(log: &StreamLog, messages: Vec<Delivery>) -> Result<()> {
+    let shard = &log.shard;
+    let judged = stream::iter(messages).map(|message| async move {
+        let verdict = shard.verdict(&message.record, shard.deadline()).await?;
+        Ok::<_, Error>((message, verdict))
+    });
+    let mut judged = judged.buffered(READS_AT_ONCE / 4).boxed();
+    while let Some((message, verdict)) = judged.try_next().await? {
+        if verdict == Verdict::Whole {
+            let record = message.record;
+            (log.deadlines).note(&message.subject, record.sequence, record.state.deadline());
         }
     }
-
-    /// Notes messages that come in the stream's order, so that each key's last one counts.
-    async fn pass(&mut self, messages: Vec<Delivery>) -> Result<()> {
-        let shard = &self.log.shard;
-        let max_age = shard.facts().max_age();
-        let judged = stream::iter(messages).map(|message| async move {
-            let verdict = shard.verdict(&message.record, shard.deadline()).await?;
-            Ok::<_, Error>((verdict == Verdict::Whole).then_some(message))
-        });
-        let mut judged = judged.buffered(READS_AT_ONCE / 4).boxed();
-        while let Some(whole) = judged.try_next().await? {
-            if let Some(message) = whole {
-                self.note(message.subject, &message.record.aging(max_age));
-            }
-        }
-        Ok(())
-    }
-
-    async fn read(&mut self, subjects: Vec<String>) -> Result<()> {
-        let shard = &self.log.shard;
-        let batches = stream::iter(subjects).chunks(KEYS_PER_BATCH);
-        let batches = batches.then(|batch| with_newest(shard, batch));
-        let reads = batches.flat_map(stream::iter).boxed();
-        let reads = reads.map(|(subject, newest)| async move {
-            let last = match newest {
-                Some(newest) => shard.see_through(Some(newest), shard.deadline()).await?,
-                None => shard.last(&subject, shard.deadline()).await?,
-            };
-            Ok::<_, Error>((subject, last))
-        });
-        let mut reads = reads.buffer_unordered(READS_AT_ONCE / 4);
-        while let Some((subject, last)) = reads.try_next().await? {
-            if let Some(last) = last {
-                self.note(subject, &last);
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Subjects and subject filters that together cover at least the filter's keys in one part.

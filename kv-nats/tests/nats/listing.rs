@@ -1,6 +1,6 @@
 use crate::setup::*;
 use futures::StreamExt;
-use kv_core::{EventKind, Scope};
+use kv_core::{EventKind, Filter, Scope, ScopeSet};
 use kv_testbed::Nats;
 use std::collections::BTreeSet;
 
@@ -66,42 +66,46 @@ async fn more_names_than_the_server_gives_at_once_are_all_seen() {
 /// The server would sort them all first, and among millions never answer in time.
 #[tokio::test]
 async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_for_them() {
-    const KEYS: usize = 100_001;
     let server = Nats::builder().current().start().unwrap();
-    let scope = open(server.url()).await.cluster();
-    let observer = client(&server).await;
-    for number in 0..KEYS {
-        let subject = format!("$KV.kv.{number:06}");
-        observer.publish(subject, "1".into()).await.unwrap();
-        if number % 1000 == 0 {
-            let acknowledged = observer.request("$KV.kv.000000", "1".into());
-            acknowledged.await.unwrap();
-        }
-    }
+    let (store, observer) = (open(server.url()).await, client(&server).await);
+    let scope = store.scope(Scope::execution("1").unwrap());
+    let of_runs = "$KV.kv=scopes.=_kv.e";
     scope.put("renewed", "1").ttl(MOMENT).await.unwrap();
     scope.put("renewed", "2").await.unwrap();
+    for number in 0..100_001 {
+        let subject = format!("{of_runs}.2.{number}");
+        match number % 1000 {
+            0 => drop(observer.request(subject, "1".into()).await.unwrap()),
+            _ => observer.publish(subject, "1".into()).await.unwrap(),
+        }
+    }
     let replaced = scope.put("torn", "1").ttl(MOMENT).await.unwrap();
-    let stamp = format!("abc {replaced}");
-    let headers = [("KV-Write", &*stamp), ("KV-Commit", "1")];
-    publish(&server, "torn", &headers, "void").await;
+    let mut headers = kv_nats::async_nats::HeaderMap::new();
+    headers.insert("KV-Write", format!("abc {replaced}"));
+    headers.insert("KV-Commit", "1");
+    let torn = observer.request_with_headers(format!("{of_runs}.1.torn"), headers, "void".into());
+    torn.await.unwrap();
     scope.put("whole", "1").ttl(MOMENT).await.unwrap();
-    drop(scope);
+    drop((store, scope));
 
     let mut requests = observer.subscribe("$JS.API.STREAM.INFO.*").await.unwrap();
     observer.request("nobody", "".into()).await.unwrap_err();
-    let scope = open(server.url()).await.cluster();
-    let mut watch = scope.watch("").await.unwrap();
-    let mut expired = BTreeSet::new();
+    let store = open(server.url()).await;
+    let (mut watch, mut expired) = (store.watch(Filter::all()).await.unwrap(), BTreeSet::new());
     for _ in 0..2 {
         let event = next(&mut watch).await.unwrap();
         assert_eq!(event.kind(), EventKind::Expired);
         expired.insert(event.key().to_owned());
     }
     assert_eq!(Vec::from_iter(expired), ["torn", "whole"]);
-    assert_eq!(keys(&scope, "r").await, ["renewed"]);
+    let listed = store.keys(ScopeSet::all(), "r").to_vec().await.unwrap();
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|it| it.key())),
+        ["renewed"]
+    );
     requests.drain().await.unwrap();
     while let Some(request) = requests.next().await {
         let request = String::from_utf8_lossy(&request.payload);
-        assert!(!request.contains("$KV.kv.>"), "{request}");
+        assert!(!request.contains(&format!("{of_runs}.>")), "{request}");
     }
 }
