@@ -221,6 +221,10 @@ impl Guardian {
         while !self.is_tree_gone() {
             let left = grace_ends.min(self.terms.deadline).time_left();
             if left.is_zero() {
+                // Finding the rest of the tree takes a while on a busy machine.
+                if let Some(command) = self.running_command() {
+                    Signal::KILL.send_to_group(command);
+                }
                 self.tree.kill();
             }
             let pause = if left.is_zero() { POLL } else { left.min(POLL) };
@@ -231,7 +235,12 @@ impl Guardian {
     fn is_tree_gone(&mut self) -> bool {
         self.tree.spares_daemons &=
             !self.is_lock_lost && !self.terms.deadline.time_left().is_zero();
-        self.tree.is_gone()
+        self.running_command().is_none() && self.tree.is_gone()
+    }
+
+    /// The command, until it is reaped. So long, its id and its group's cannot be another's.
+    fn running_command(&self) -> Option<Pid> {
+        self.tree.command.filter(|_| self.ended.is_none())
     }
 
     /// Waits for one thing to happen, for at most `patience`, and takes note of it.
@@ -246,7 +255,7 @@ impl Guardian {
             _ = self.children.next() => self.reap(),
             // To the command, this process is the parent.
             signal = self.signals.next() => {
-                if let (Some(command), None) = (self.tree.command, self.ended) {
+                if let Some(command) = self.running_command() {
                     tree::pass_on(signal, command);
                 }
             }
