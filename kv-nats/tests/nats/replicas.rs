@@ -5,7 +5,7 @@ use crate::streams::*;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use kv_core::backend::Position;
-use kv_core::{Access, Cursor, ErrorKind, EventKind, Filter, ScopedStore};
+use kv_core::{Access, Cursor, ErrorKind, EventKind, Filter, OldValue, ScopedStore};
 use kv_testbed::{Nats, NatsCluster};
 use serde_json::json;
 
@@ -285,20 +285,53 @@ async fn the_scopes_get_fewer_than_three_replicas_only_if_the_url_says_so() {
     orders(&content).put("k", "1").await.unwrap();
 }
 
-#[tokio::test]
-async fn a_user_who_may_not_write_gets_unconfirmed_reads_only_by_asking() {
+/// A cluster, and the URL of a user who may not write.
+fn start_with_reader() -> (NatsCluster, String) {
     let users = r#"authorization { timeout: 30, users: [
         { user: admin, password: x },
         { user: reader, password: x, permissions: { publish: { deny: ["$KV.>"] } } },
     ] }
     no_auth_user: admin"#;
     let cluster = Nats::builder().config(users).start_cluster().unwrap();
+    let url = format!("reader:x@{}", cluster.nodes()[0].address());
+    (cluster, url)
+}
+
+#[tokio::test]
+async fn a_user_who_may_not_write_gets_unconfirmed_reads_only_by_asking() {
+    let (cluster, url) = start_with_reader();
     let writer = open(cluster.url()).await;
     writer.cluster().put("k", "1").await.unwrap();
-    let url = format!("reader:x@{}", cluster.nodes()[0].address());
     let (scope, denied) = (open(&url).await.cluster(), ErrorKind::PermissionDenied);
     assert_fails(scope.get("k").await, denied, "read_only=true");
     assert_fails(scope.keys("").to_vec().await, denied, "read_only=true");
     let scope = open(url + "?read_only=true").await.cluster();
     assert_eq!(text(&scope, "k").await.unwrap(), "1");
+}
+
+/// In a bucket that keeps no old values, only the keys that a watch read at its start show that.
+#[tokio::test]
+async fn a_user_who_may_not_write_sees_which_keys_are_new() {
+    let (cluster, url) = start_with_reader();
+    let writer = open(cluster.url()).await.cluster();
+    writer.put("old", "1").await.unwrap();
+    configure(&cluster.nodes()[0], "max_msgs_per_subject", 1);
+    let mut watch = open(url).await.cluster().watch("").await.unwrap();
+    for key in ["new", "old"] {
+        publish(&cluster.nodes()[0], key, &[], "2").await;
+    }
+    expect(&mut watch, EventKind::Added, "new", OldValue::Absent).await;
+    expect(&mut watch, EventKind::Updated, "old", OldValue::Unknown).await;
+}
+
+#[tokio::test]
+async fn a_sealed_bucket_gives_unconfirmed_reads_only_by_asking() {
+    let cluster = NatsCluster::start().unwrap();
+    let scope = open(cluster.url()).await.cluster();
+    scope.put("k", "1").await.unwrap();
+    configure(&cluster.nodes()[0], "sealed", true);
+    until("it is sealed", async || scope.get("k").await.is_err()).await;
+    assert_fails(scope.get("k").await, ErrorKind::ReadOnly, "read_only=true");
+    let reader = open(cluster.url() + "?read_only=true").await.cluster();
+    assert_eq!(text(&reader, "k").await.unwrap(), "1");
 }
