@@ -33,6 +33,8 @@ pub(crate) struct Plan {
 pub(crate) struct Usage {
     pub(crate) scopes: u64,
     pub(crate) resident_kib: u64,
+    /// What is allocated and not yet freed, by Rust and by SQLite.
+    pub(crate) heap_kib: u64,
     pub(crate) tasks: u64,
     /// Connections and open files.
     pub(crate) descriptors: u64,
@@ -47,10 +49,24 @@ impl Usage {
         Ok(Self {
             scopes,
             resident_kib: resident.parse()?,
+            heap_kib: heap_bytes().context("only glibc tells the size of its heap")? as u64 / 1024,
             tasks: Handle::current().metrics().num_alive_tasks() as u64,
             descriptors: fs::read_dir("/proc/self/fd")?.count() as u64,
         })
     }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn heap_bytes() -> Option<usize> {
+    // SAFETY: it takes no argument, and locks each arena while it counts.
+    let heap = unsafe { libc::mallinfo() };
+    usize::try_from(heap.uordblks.checked_add(heap.hblkhd)?).ok()
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn heap_bytes() -> Option<usize> {
+    None
 }
 
 /// Works until `questions` closes, and answers each with the usage.

@@ -73,6 +73,7 @@ impl Soak {
         };
         let mut gauges = [
             Gauge::new("client memory, KiB", 512),
+            Gauge::new("client heap, KiB", 512),
             Gauge::new("client tasks", 4).without_warm_up(),
             Gauge::new("client descriptors", 3).without_warm_up(),
             Gauge::new("server storage, KiB", 128),
@@ -91,6 +92,7 @@ impl Soak {
             let server = wait_for("the server's usage", || deployment.usage(BUCKET))?;
             let readings = [
                 client.resident_kib,
+                client.heap_kib,
                 client.tasks,
                 client.descriptors,
                 server.bytes / 1024,

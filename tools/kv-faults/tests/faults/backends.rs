@@ -118,7 +118,12 @@ fn a_soak_samples_a_working_client_and_its_storage() {
     };
     let soaked = soak.play(Target::Sqlite).unwrap();
     assert!(soaked.scopes > 0);
-    for name in ["client memory", "client descriptors", "server storage"] {
+    for name in [
+        "client memory",
+        "client heap",
+        "client descriptors",
+        "server storage",
+    ] {
         let gauge = soaked.gauges.iter().find(|it| it.name.starts_with(name));
         let samples = &gauge.unwrap().samples;
         assert!(samples.len() == 60 && !samples.contains(&0), "{gauge:?}");
