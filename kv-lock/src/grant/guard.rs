@@ -1,4 +1,5 @@
 use super::keep::{give_all_clear, keep, may_be_lost};
+use super::later::Later;
 use super::monitor::Reporter;
 use super::recovery::{AllClear, disruption_after, read_current};
 use crate::queue::Leaving;
@@ -9,7 +10,6 @@ use kv_core::backend::Backoff;
 use kv_core::{ErrorKind, Result};
 use std::fmt;
 use std::time::Duration;
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -24,7 +24,7 @@ pub struct Guard {
     claim: Claim,
     reporter: Reporter,
     monitor: Monitor,
-    renewer: JoinHandle<()>,
+    renewer: Later,
     /// The removal of the ticket that we waited with.
     departure: Option<Leaving>,
 }
@@ -36,7 +36,7 @@ impl Guard {
         let renewer = keep(claim.stored.clone(), claim.countdown, reporter.clone());
         tracing::debug!(lock = %claim.stored.name, token = %claim.stored.token, "took the lock");
         Self {
-            renewer: tokio::spawn(renewer),
+            renewer,
             monitor: reporter.monitor(),
             claim,
             reporter,

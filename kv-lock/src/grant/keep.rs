@@ -1,6 +1,7 @@
 //! A guard's background task: it renews the grant, looks after it in between, and puts it back if
 //! the store has lost it.
 
+use super::later::Later;
 use super::monitor::Reporter;
 use super::recovery::{AllClear, disruption_after, read_current};
 use crate::record::{Countdown, Record, Stored};
@@ -21,23 +22,32 @@ const RIVAL_PATIENCE: Duration = Duration::from_secs(1);
 const RIVAL_POLL: Duration = Duration::from_millis(20);
 
 /// A lost lock is not released here: its holder may need the rest of the TTL to stop.
-pub(super) async fn keep(grant: Arc<Stored>, countdown: Countdown, reporter: Reporter) {
-    let monitor = reporter.monitor();
-    let loss = tokio::select! {
-        biased;
-        loss = monitor.lost() => loss,
-        loss = keep_renewing(&grant, countdown, &reporter) => loss,
-    };
-    reporter.end(loss);
+pub(super) fn keep(grant: Arc<Stored>, countdown: Countdown, reporter: Reporter) -> Later {
+    // The first look precedes the first renewal, which is to keep the grant's time.
+    let pause = PROBE_INTERVAL.min(grant.ttl.as_duration() / 12);
+    let first_look = countdown.renewal_due().min(Instant::now() + pause);
+    Later::spawn(first_look, async move {
+        let monitor = reporter.monitor();
+        let loss = tokio::select! {
+            biased;
+            loss = monitor.lost() => loss,
+            loss = keep_renewing(&grant, countdown, first_look, &reporter) => loss,
+        };
+        reporter.end(loss);
+    })
 }
 
-async fn keep_renewing(grant: &Stored, mut countdown: Countdown, reporter: &Reporter) -> Loss {
+async fn keep_renewing(
+    grant: &Stored,
+    mut countdown: Countdown,
+    first_look: Instant,
+    reporter: &Reporter,
+) -> Loss {
     let mut cleared = countdown.sent();
-    // The first look precedes the first renewal, which is to keep the grant's time.
-    let mut pause = PROBE_INTERVAL.min(grant.ttl.as_duration() / 12);
+    let mut first_look = Some(first_look);
     loop {
-        sleep_until(countdown.renewal_due().min(Instant::now() + pause)).await;
-        pause = PROBE_INTERVAL;
+        let look = (first_look.take()).unwrap_or_else(|| Instant::now() + PROBE_INTERVAL);
+        sleep_until(countdown.renewal_due().min(look)).await;
         let due = countdown.renewal_due();
         if Instant::now() < due {
             let probe = Box::pin(is_intact(grant, countdown, &mut cleared));

@@ -3,6 +3,7 @@
 pub(crate) mod check;
 pub(crate) mod guard;
 mod keep;
+mod later;
 pub(crate) mod lease;
 pub(crate) mod limit;
 pub(crate) mod monitor;
