@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Dropping it before its time cancels the task. Afterwards only [`Self::abort`] does.
@@ -33,7 +34,9 @@ impl Later {
         let waiting = Stage::Waiting(Handle::current(), work.boxed());
         let starter = Arc::new(Starter(Mutex::new(waiting)));
         let (mut alarm, waker) = (Box::pin(sleep_until(start)), Waker::from(starter.clone()));
-        if (alarm.poll_unpin(&mut Context::from_waker(&waker))).is_ready() {
+        // It is polled only once, and would set no timer if the caller's budget were spent.
+        let mut setting = unconstrained(&mut alarm);
+        if (setting.poll_unpin(&mut Context::from_waker(&waker))).is_ready() {
             waker.wake();
         }
         Self {
@@ -71,6 +74,7 @@ mod tests {
     use super::*;
     use std::time::Duration;
     use tokio::sync::oneshot::{Receiver, channel};
+    use tokio::task::coop::consume_budget;
     use tokio::time::sleep;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -95,6 +99,14 @@ mod tests {
             assert!(wait.is_zero() || tasks == 0);
             assert_eq!(began.await, Ok(start));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_timer_is_set_though_the_caller_has_spent_its_budget() {
+        while consume_budget().now_or_never().is_some() {}
+        let start = Instant::now() + SECOND;
+        let (_later, began) = work_from(start);
+        assert_eq!(began.await, Ok(start));
     }
 
     #[tokio::test(start_paused = true)]
