@@ -31,23 +31,17 @@ pub(super) fn keep(grant: Arc<Stored>, countdown: Countdown, reporter: Reporter)
         let loss = tokio::select! {
             biased;
             loss = monitor.lost() => loss,
-            loss = keep_renewing(&grant, countdown, first_look, &reporter) => loss,
+            loss = keep_renewing(&grant, countdown, &reporter) => loss,
         };
         reporter.end(loss);
     })
 }
 
-async fn keep_renewing(
-    grant: &Stored,
-    mut countdown: Countdown,
-    first_look: Instant,
-    reporter: &Reporter,
-) -> Loss {
-    let mut cleared = countdown.sent();
-    let mut first_look = Some(first_look);
+async fn keep_renewing(grant: &Stored, mut countdown: Countdown, reporter: &Reporter) -> Loss {
+    let (mut cleared, mut pause) = (countdown.sent(), Duration::ZERO);
     loop {
-        let look = (first_look.take()).unwrap_or_else(|| Instant::now() + PROBE_INTERVAL);
-        sleep_until(countdown.renewal_due().min(look)).await;
+        sleep_until(countdown.renewal_due().min(Instant::now() + pause)).await;
+        pause = PROBE_INTERVAL;
         let due = countdown.renewal_due();
         if Instant::now() < due {
             let probe = Box::pin(is_intact(grant, countdown, &mut cleared));

@@ -29,7 +29,7 @@ enum Stage {
 }
 
 impl Later {
-    /// Runs `work` on the current runtime, from `start` at the latest.
+    /// Runs `work` on the current runtime, from `start` on.
     pub(super) fn spawn(start: Instant, work: impl Future<Output = ()> + Send + 'static) -> Self {
         let waiting = Stage::Waiting(Handle::current(), work.boxed());
         let starter = Arc::new(Starter(Mutex::new(waiting)));
