@@ -1,4 +1,5 @@
-use super::flight::{Flight, Risk, is_traced, spend_budget};
+use super::budget;
+use super::flight::{Flight, Risk, is_traced};
 use crate::backend::ReplyState;
 use crate::limits::check_key;
 use crate::meter::{self, Timing};
@@ -34,7 +35,7 @@ impl Future for Get<'_> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
         }
-        ready!(spend_budget(cx));
+        ready!(budget::spend(cx));
         let Self { scoped, key, .. } = *self;
         check_key(key)?;
         let timing = Timing::start(&meter::GET);

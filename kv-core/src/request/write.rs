@@ -1,4 +1,5 @@
-use super::flight::{Flight, Risk, is_traced, spend_budget};
+use super::budget;
+use super::flight::{Flight, Risk, is_traced};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
 use crate::backend::{Action, Committed, Condition, ReplyState, Transaction, TtlRule, Write};
 use crate::limits::check_deadline;
@@ -142,7 +143,7 @@ impl<K> WriteRequest<'_, K> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
         }
-        ready!(spend_budget(cx));
+        ready!(budget::spend(cx));
         let Self { scoped, key, .. } = *self;
         let sent_before = || Err(Error::invalid("the request was awaited twice"));
         let write = self.write.take().unwrap_or_else(sent_before)?;

@@ -145,10 +145,30 @@ async fn nothing_happens_before_a_request_is_awaited() {
 async fn a_tight_loop_of_ready_replies_lets_other_tasks_run() {
     let cluster = kv_memory::open().cluster();
     let other = tokio::spawn(async {});
-    for _ in 0..1000 {
+    for _ in 0..1100 {
         cluster.get("key").await.unwrap();
     }
     assert!(other.is_finished());
+}
+
+#[tokio::test]
+async fn a_watch_keeps_up_with_a_tight_loop_of_writes_on_its_thread() {
+    const WRITES: usize = 20_000;
+    let history = kv_core::HistoryLimits::new(500, 1 << 20);
+    let cluster = kv_memory::Builder::new()
+        .options(kv_core::Options::new().history(history))
+        .open()
+        .cluster();
+    let mut watch = cluster.watch("").await.unwrap();
+    let watcher = tokio::spawn(async move {
+        for _ in 0..WRITES {
+            watch.recv().await.unwrap();
+        }
+    });
+    for _ in 0..WRITES {
+        cluster.increment("key").await.unwrap();
+    }
+    watcher.await.unwrap();
 }
 
 #[tokio::test]
