@@ -1,5 +1,6 @@
 use crate::bucket::Bucket;
 use crate::ledger::Ledger;
+use crate::overwrite::overwrite;
 use futures::stream::{BoxStream, poll_fn};
 use kv_core::backend::{
     Backend, Committed, Direction, Hub, Page, Publisher, Reply, Scan, Subscription, Transaction,
@@ -19,6 +20,8 @@ const PAGE: usize = 256;
 pub(crate) struct Memory {
     bucket: Arc<Bucket>,
     hub: Hub<Bucket>,
+    publisher: Publisher,
+    is_capped: bool,
 }
 
 impl Memory {
@@ -26,7 +29,12 @@ impl Memory {
         let publisher = Publisher::default();
         let bucket = Bucket::new(Ledger::new(history, max_bytes, publisher.clone()));
         let hub = Hub::published(bucket.clone(), &publisher);
-        Self { bucket, hub }
+        Self {
+            bucket,
+            hub,
+            publisher,
+            is_capped: max_bytes.is_some(),
+        }
     }
 }
 
@@ -40,6 +48,12 @@ impl Backend for Memory {
         scope: &'a Scope,
         transaction: Transaction<'a>,
     ) -> Reply<'a, Committed> {
+        if let [step] = transaction.steps()
+            && !self.is_capped
+            && let Some(outcome) = overwrite(&self.bucket, &self.publisher, scope, step)
+        {
+            return Reply::ready(Ok(outcome.into()));
+        }
         Reply::ready(self.bucket.commit(scope, &transaction))
     }
 

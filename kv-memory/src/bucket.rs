@@ -4,18 +4,15 @@ use crate::ledger::Ledger;
 use crate::record::Record;
 use crate::table::Table;
 use kv_core::backend::{Committed, Log, LogPage, Position, Sweeper, Transaction, Wanted};
-use kv_core::{Entry, ErrorKind, Result, Scope};
+use kv_core::{Entry, ErrorKind, Result, Scope, Timestamp};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::future::ready;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 use tokio::time::Instant;
 
 /// Below Tokio's budget of 128, so that a watch on the same thread keeps up with a mass expiry.
 const SWEEP_BATCH: usize = 64;
-/// When the sweeper is this late, writers sweep too, so that they cannot outrun it.
-const LATE: Duration = Duration::from_secs(1);
 
 /// The store's contents, and how readers, writers and the sweeper share them.
 pub(crate) struct Bucket {
@@ -78,14 +75,20 @@ impl Bucket {
                 committed => break committed,
             }
         };
-        if let Some(due) = ledger.next_deadline() {
-            if due.saturating_add(LATE) < now {
-                ledger.sweep(&self.table, now, 2 * transaction.steps().len());
-            }
-            drop(ledger);
+        if ledger.is_sweep_late(now) {
+            ledger.sweep(&self.table, now, 2 * transaction.steps().len());
+        }
+        let due = ledger.next_deadline();
+        drop(ledger);
+        self.expect_sweep(due);
+        committed
+    }
+
+    #[inline]
+    pub(crate) fn expect_sweep(&self, due: Option<Timestamp>) {
+        if let Some(due) = due {
             self.sweeper.expect(self.clock.instant_of(due));
         }
-        committed
     }
 
     /// Removes some overdue entries. It gives their number, and when the next is due.

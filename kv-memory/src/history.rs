@@ -90,26 +90,20 @@ impl History {
             continues_commit: edit.continues,
         };
         self.append(
-            scope,
-            edit.key,
+            [scope.encoded(), edit.key.as_bytes()],
             facts,
             bytes_of(edit.new.as_ref()),
             bytes_of(edit.old),
         );
     }
 
-    pub(crate) fn append(
-        &mut self,
-        scope: &Scope,
-        key: &str,
-        facts: Facts,
-        new: &[u8],
-        old: &[u8],
-    ) {
-        self.trim(1, scope.encoded().len() + key.len() + new.len() + old.len());
+    /// The address may come in two pieces.
+    pub(crate) fn append(&mut self, address: [&[u8]; 2], facts: Facts, new: &[u8], old: &[u8]) {
+        let [start, rest] = address;
+        self.trim(1, start.len() + rest.len() + new.len() + old.len());
         let mut bounds = [self.trimmed_bytes + self.ring.len() as u64; 4];
-        self.ring.extend(scope.encoded());
-        for (end, part) in bounds[1..].iter_mut().zip([key.as_bytes(), new, old]) {
+        self.ring.extend(start);
+        for (end, part) in bounds[1..].iter_mut().zip([rest, new, old]) {
             self.ring.extend(part);
             *end = self.trimmed_bytes + self.ring.len() as u64;
         }

@@ -2,26 +2,27 @@ use crate::address::{Address, Slot};
 use crate::history::{Facts, History};
 use crate::record::{Record, Stamp};
 use crate::table::Table;
-use kv_core::backend::{
-    Action, Committed, Direction, Edit, Effect, LogPage, NewValue, Publisher, Step, Transaction,
-    checkpoints,
-};
+use kv_core::backend::{Committed, Direction, Edit, LogPage, Publisher, Transaction, checkpoints};
 use kv_core::{
     Entry, Error, ErrorKind, EventKind, HistoryLimits, Result, Revision, Scope, Timestamp,
 };
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
+use std::time::Duration;
 
 /// About what the table and the indexes spend on an entry.
 const ENTRY_OVERHEAD: usize = 240;
+const LATE: Duration = Duration::from_secs(1);
 
 /// An entry's [encoded](Scope::encoded) scope, and then its key.
 type Joined = Box<[u8]>;
 
-/// Everything that needs one order across keys. Whoever holds its lock is the only writer.
+/// Everything that needs one order across keys. Every write is entered here, under its lock.
 pub(crate) struct Ledger {
     pub(crate) history: History,
+    /// The time of the last write.
+    pub(crate) latest: Timestamp,
     publisher: Publisher,
     revision: u64,
     addresses: BTreeSet<Joined>,
@@ -40,6 +41,7 @@ impl Ledger {
     ) -> Self {
         Self {
             history: History::new(limits),
+            latest: Timestamp::from_micros(0),
             publisher,
             revision: 0,
             addresses: BTreeSet::new(),
@@ -59,11 +61,6 @@ impl Ledger {
         addresses: &[Address<'_>],
         now: Timestamp,
     ) -> Result<Committed> {
-        if let ([step], [address]) = (transaction.steps(), addresses)
-            && let Some(committed) = self.overwrite(table, scope, step, *address, now)
-        {
-            return Ok(committed);
-        }
         let mut stored = SmallVec::<[_; 1]>::new();
         for address in addresses {
             stored.push(table.get(*address).map(Record::into_entry));
@@ -74,56 +71,34 @@ impl Ledger {
         Ok(plan.answer)
     }
 
-    /// Makes a lone put or increment of a live key with one lookup, in place, which saves a
-    /// second lookup and an allocation. It gives `None` for whatever needs a plan, and has then changed
-    /// nothing.
-    fn overwrite(
+    /// Enters a new value for a live record, and gives the stamp with which the caller must store it
+    /// before anyone else sees the record.
+    #[inline]
+    pub(crate) fn note_overwrite(
         &mut self,
-        table: &Table,
-        scope: &Scope,
-        step: &Step<'_>,
-        address: Address<'_>,
+        record: &Record,
+        new: &[u8],
+        expires_at: Option<Timestamp>,
         now: Timestamp,
-    ) -> Option<Committed> {
-        let is_plain = matches!(step.write.action, Action::Put(_) | Action::Add(_)) && !step.reads;
-        if !is_plain
-            || self.max_bytes.is_some()
-            || self.publisher.has_watches()
-            || checkpoints::is_scope(scope)
-        {
-            return None;
-        }
-        table.with_record(address, |record| {
-            let current = Some(record.live_at(now)?);
-            let Ok(Effect::Store { value, expires_at }) = step.write.effect(current, now) else {
-                return None;
-            };
-            let revision = self.next_revision(now);
-            let outcome = value.outcome(revision);
-            let mut digits = itoa::Buffer::new();
-            let new = match value {
-                NewValue::Count(count) => digits.format(count).as_bytes(),
-                _ => step.write.action.value()?,
-            };
-            let facts = Facts {
-                kind: EventKind::Updated,
-                revision,
-                time: now,
-                deadline: expires_at,
-                continues_commit: false,
-            };
-            self.bytes = self.bytes + new.len() - record.value().len();
-            let stamp = Stamp {
-                revision,
-                written_at: now,
-                expires_at,
-            };
-            self.move_deadline(address.slot, Some(record.stamp()), Some(stamp));
-            record.rewrite(stamp, new, |old| {
-                self.history.append(scope, &step.key, facts, new, old)
-            });
-            Some(outcome.into())
-        })
+    ) -> Stamp {
+        let (revision, old) = (self.next_revision(now), record.value());
+        let facts = Facts {
+            kind: EventKind::Updated,
+            revision,
+            time: now,
+            deadline: expires_at,
+            continues_commit: false,
+        };
+        let stamp = Stamp {
+            revision,
+            written_at: now,
+            expires_at,
+        };
+        self.bytes = self.bytes + new.len() - old.len();
+        self.move_deadline(record.slot(), Some(record.stamp()), Some(stamp));
+        self.history
+            .append([record.address(), &[]], facts, new, old);
+        stamp
     }
 
     /// Removes up to `most` overdue entries, and counts them.
@@ -143,6 +118,13 @@ impl Ledger {
         removed
     }
 
+    /// Whether writers must sweep too, so that they cannot outrun the sweeper.
+    #[inline]
+    pub(crate) fn is_sweep_late(&self, now: Timestamp) -> bool {
+        (self.next_deadline()).is_some_and(|due| due.saturating_add(LATE) < now)
+    }
+
+    #[inline]
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         self.deadlines.first_key_value().map(|(due, _)| due.0)
     }
@@ -188,6 +170,7 @@ impl Ledger {
 
     /// Revisions follow the time, so that a fencing token from a new store beats those of the last.
     fn next_revision(&mut self, now: Timestamp) -> Revision {
+        self.latest = now;
         self.revision = now.as_micros().max(self.revision + 1);
         Revision::new(self.revision)
     }
@@ -238,6 +221,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn move_deadline(&mut self, slot: Slot, old: Option<Stamp>, new: Option<Stamp>) {
         let due = |stamp: Stamp| Some((stamp.expires_at?, stamp.revision));
         if let Some(due) = old.and_then(due) {

@@ -27,6 +27,7 @@ mod builder;
 mod clock;
 mod history;
 mod ledger;
+mod overwrite;
 mod record;
 mod table;
 

@@ -53,19 +53,17 @@ impl Record {
         Self(parts.concat().into())
     }
 
-    /// Lends the old value to `keep` first. It allocates nothing if the size stays, and no reader
-    /// still holds the old value.
-    pub(crate) fn rewrite(&mut self, stamp: Stamp, value: &[u8], keep: impl FnOnce(&[u8])) {
+    /// It allocates nothing if the size stays, and no reader still holds the old value.
+    #[inline]
+    pub(crate) fn rewrite(&mut self, stamp: Stamp, value: &[u8]) {
         let start = self.value_start();
         let header = stamp.header(self.slot(), start);
         match Arc::get_mut(&mut self.0).filter(|it| it.len() == start + value.len()) {
             Some(bytes) => {
-                keep(&bytes[start..]);
                 bytes[..HEADER_BYTES].copy_from_slice(header.as_flattened());
                 bytes[start..].copy_from_slice(value);
             }
             None => {
-                keep(self.value());
                 let parts = [header.as_flattened(), self.address(), value];
                 self.0 = parts.concat().into();
             }
@@ -87,9 +85,11 @@ impl Record {
     }
 
     /// Brings the record's start into the processor's cache, with all the misses side by side.
+    #[inline]
     pub(crate) fn warm(&self) {
-        let lines = self.0.iter().step_by(CACHE_LINE_BYTES).take(8);
-        std::hint::black_box(lines.chain(self.0.last()).fold(0, |all, byte| all | byte));
+        let last = self.0.len() - 1;
+        let lines = (0..6).map(|line| self.0[last.min(line * CACHE_LINE_BYTES)]);
+        std::hint::black_box(lines.fold(0, |all, byte| all | byte));
     }
 
     pub(crate) fn stamp(&self) -> Stamp {

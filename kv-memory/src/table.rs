@@ -1,14 +1,15 @@
 use crate::address::{Address, Slot};
 use crate::record::Record;
-use dashmap::{DashMap, SharedValue};
+use dashmap::{DashMap, RawRwLock, RwLockWriteGuard, SharedValue};
 use foldhash::fast::RandomState;
 use kv_core::{Revision, Scope};
+use parking_lot::lock_api::MappedRwLockWriteGuard;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A shard that grows reads each of its records again while its readers wait, so there are many.
 const SHARDS: usize = 64;
 
-/// The entries, overdue ones included. Anyone may read; only the ledger's holder writes.
+/// The entries, overdue ones included. Anyone may read; only what the ledger has entered is written.
 pub(crate) struct Table {
     /// A record holds its own address and changes in place, so it is reached through the map's
     /// shards. A place then takes 16 bytes, where a key and a value would take 40.
@@ -18,6 +19,15 @@ pub(crate) struct Table {
 
 /// What a shard holds for a record.
 type Place = (Record, SharedValue<()>);
+
+pub(crate) type RecordMut<'a> = MappedRwLockWriteGuard<'a, RawRwLock, Record>;
+
+/// What to do if someone else has the shard.
+#[derive(Clone, Copy)]
+pub(crate) enum IfBusy {
+    Wait,
+    GiveUp,
+}
 
 impl Table {
     pub(crate) fn new() -> Self {
@@ -51,15 +61,26 @@ impl Table {
         self.find(slot, |it| it.stamp().revision == revision)
     }
 
-    /// Lends the key's record, if it has one. No reader sees it meanwhile.
-    pub(crate) fn with_record<T>(
+    /// The key's record, if it has one. Nobody else sees its shard meanwhile.
+    #[inline]
+    pub(crate) fn record_mut(
         &self,
         address: Address<'_>,
-        change: impl FnOnce(&mut Record) -> Option<T>,
-    ) -> Option<T> {
-        let slot = address.slot;
-        let mut shard = self.records.shards()[self.shard_of(slot)].write();
-        change(&mut shard.get_mut(slot.spread(), |it| it.0.is_at(address))?.0)
+        if_busy: IfBusy,
+    ) -> Option<RecordMut<'_>> {
+        let shard = &self.records.shards()[self.shard_of(address.slot)];
+        let shard = match if_busy {
+            IfBusy::Wait => shard.write(),
+            IfBusy::GiveUp => shard.try_write()?,
+        };
+        let record = RwLockWriteGuard::try_map(shard, |shard| {
+            let place = shard.get_mut(address.slot.spread(), |(record, _)| {
+                record.warm();
+                record.is_at(address)
+            });
+            Some(&mut place?.0)
+        });
+        record.ok()
     }
 
     /// Removes the record that has the revision `old`, and adds `new`, in one step.

@@ -1,3 +1,4 @@
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use kv_core::{ErrorKind, EventKind, Filter, OldValue};
 use std::collections::HashMap;
@@ -43,6 +44,50 @@ async fn racing_writers_and_the_sweeper_leave_an_unbroken_chain_of_events() {
         }
         assert!(last < Some(event.revision()));
         last = Some(event.revision());
+    }
+}
+
+/// Without a watch the increments are made in place, and take their locks in another order than the
+/// transactions do.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn overwrites_that_race_transactions_lose_nothing_and_stay_in_order() {
+    let store = kv_memory::open();
+    let writers = (0..4_usize).map(|writer| {
+        let cluster = store.cluster();
+        tokio::spawn(async move {
+            for round in 0..5000 {
+                if (round + writer) % 5 == 0 {
+                    let both = cluster.transaction().increment("a").increment("b");
+                    assert!(both.await.unwrap().is_applied());
+                } else {
+                    cluster.increment("a").await.unwrap();
+                    cluster.increment("b").await.unwrap();
+                }
+            }
+        })
+    });
+    try_join_all(writers).await.unwrap();
+
+    let events: Vec<_> = store
+        .replay(Filter::all(), None)
+        .try_collect()
+        .await
+        .unwrap();
+    assert!(events.is_sorted_by(|one, next| one.revision() < next.revision()));
+    assert!(events.is_sorted_by_key(|event| event.time()));
+    for key in ["a", "b"] {
+        let counts = events.iter().filter(|event| event.key() == key);
+        let counts = counts.map(|event| {
+            event
+                .value()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .parse::<u32>()
+                .unwrap()
+        });
+        assert!((1..=20_000_u32).eq(counts), "{key}");
+        assert_eq!(store.cluster().get_json(key).await.unwrap(), Some(20_000));
     }
 }
 
