@@ -1,8 +1,8 @@
 //! The event log: a stream for each shard, and a second one with the values of its large entries.
 
 use crate::attach::Purpose;
-use crate::format::{LogEntry, damaged, shard_of};
-use crate::net::{Effort, Line, Request, bytes, items, unexpected};
+use crate::format::{StreamEntry, shard_of};
+use crate::net::{Effort, Line, Request, items, unexpected};
 use crate::read::Snapshot;
 use crate::shard::Shard;
 use crate::sweeper;
@@ -34,6 +34,16 @@ struct Stream {
     line: Mutex<Line>,
     /// How many entries are likely to fill a page.
     page_entries: AtomicUsize,
+}
+
+/// What a page needs from the stream of values for an entry of the log.
+#[derive(PartialEq)]
+enum Need {
+    /// The entry is whole.
+    Nothing,
+    /// Nobody wants its events.
+    OnlyOutline,
+    Values,
 }
 
 impl Streams {
@@ -84,7 +94,7 @@ impl Log for Streams {
         let mut command = redis::cmd("XRANGE");
         command.arg((stream.shard.keys.log(), "-", "+", "COUNT", 2));
         for stored in stream.entries(command).await? {
-            if let Some(start) = Stored::read(stored)?.entry()?.start(head.epoch()) {
+            if let Some(start) = StreamEntry::of_log(stored)?.events()?.start(head.epoch()) {
                 return Ok(start);
             }
         }
@@ -163,27 +173,31 @@ impl Stream {
 
     /// Turns entries of the log into events. It fetches the values of those that are wanted.
     async fn page(&self, after: Position, entries: Vec<Value>, wanted: &Wanted) -> Result<LogPage> {
-        let entries = entries.into_iter().map(Stored::read);
-        let mut entries = entries.collect::<Result<Vec<_>>>()?;
+        let entries = entries.into_iter().map(StreamEntry::of_log);
+        let entries = entries.collect::<Result<Vec<_>>>()?;
         self.adapt_page_size(&entries);
-        let mut bytes = 0_usize;
-        for (index, entry) in entries.iter_mut().enumerate() {
+        let (mut taken, mut bytes) = (Vec::new(), 0_usize);
+        for entry in entries {
+            let need = match entry.outlined_size() {
+                None => Need::Nothing,
+                Some(_) if !entry.events()?.is_wanted(wanted) => Need::OnlyOutline,
+                Some(size) => {
+                    bytes = bytes.saturating_add(size);
+                    Need::Values
+                }
+            };
+            taken.push((entry, need));
             if bytes >= VALUE_BYTES {
-                entries.truncate(index);
                 break;
-            }
-            if let Some(size) = entry.outlines {
-                entry.lacks_values = LogEntry::read_outline(&entry.body)?.is_wanted(wanted);
-                bytes = bytes.saturating_add(size * usize::from(entry.lacks_values));
             }
         }
         // Entries that are whole already do not part a run.
-        let runs = entries.split_mut(|entry| entry.outlines.is_some() && !entry.lacks_values);
+        let runs = taken.split_mut(|(_, need)| *need == Need::OnlyOutline);
         try_join_all(runs.map(|run| self.fetch_values(run))).await?;
 
         let (mut page, mut earliest) = (LogPage::new(after), None);
-        for stored in &entries {
-            let entry = stored.entry()?;
+        for (stored, _) in &taken {
+            let entry = stored.events()?;
             earliest = earliest.into_iter().chain(entry.deadlines()).min();
             entry.add_to(&mut page)?;
         }
@@ -192,14 +206,16 @@ impl Stream {
     }
 
     /// Puts the whole entry in place of each outline.
-    async fn fetch_values(&self, run: &mut [Stored]) -> Result<()> {
-        let outlines: Vec<_> = run.iter_mut().filter(|it| it.lacks_values).collect();
+    async fn fetch_values(&self, run: &mut [(StreamEntry, Need)]) -> Result<()> {
+        let outlines = run.iter_mut().filter(|(_, need)| *need == Need::Values);
+        let outlines = Vec::from_iter(outlines.map(|(outline, _)| outline));
         let (Some(first), Some(last)) = (outlines.first(), outlines.last()) else {
             return Ok(());
         };
         let mut command = redis::cmd("XRANGE");
         command.arg((self.shard.keys.values(), &first.id, &last.id));
-        let mut wholes = self.entries(command).await?.into_iter().map(Stored::read);
+        let wholes = self.entries(command).await?;
+        let mut wholes = wholes.into_iter().map(StreamEntry::of_values);
         for outline in outlines {
             let whole = wholes.next().transpose()?.filter(|it| it.id == outline.id);
             let gone =
@@ -219,50 +235,11 @@ impl Stream {
         )
     }
 
-    fn adapt_page_size(&self, entries: &[Stored]) {
-        let size = entries.iter().map(|entry| entry.body.len()).sum();
+    fn adapt_page_size(&self, entries: &[StreamEntry]) {
+        let size = entries.iter().map(StreamEntry::size).sum();
         if let Some(fitting) = (PAGE_BYTES * entries.len()).checked_div(size) {
             let most = entries.len().max(self.page_entries.load(Relaxed) / 2) * 2;
             (self.page_entries).store(fitting.clamp(1, most.min(PAGE_ENTRIES)), Relaxed);
         }
-    }
-}
-
-/// An entry of a stream.
-struct Stored {
-    id: Vec<u8>,
-    body: Vec<u8>,
-    /// If the body is only an outline, the size of the whole.
-    outlines: Option<usize>,
-    /// Whether it is an outline that will not do.
-    lacks_values: bool,
-}
-
-impl Stored {
-    fn read(entry: Value) -> Result<Self> {
-        Self::parse(entry).ok_or_else(|| damaged("the event log"))
-    }
-
-    fn entry(&self) -> Result<LogEntry<'_>> {
-        match self.outlines {
-            Some(_) => LogEntry::read_outline(&self.body),
-            None => LogEntry::read(&self.body),
-        }
-    }
-
-    fn parse(entry: Value) -> Option<Self> {
-        let [id, fields] = items(entry).ok()?.try_into().ok()?;
-        let mut values = items(fields).ok()?.into_iter().skip(1).step_by(2);
-        let body = bytes(values.next()?).ok()?;
-        Some(Self {
-            id: bytes(id).ok()?,
-            body,
-            outlines: values
-                .next()
-                .map(redis::from_redis_value)
-                .transpose()
-                .ok()?,
-            lacks_values: false,
-        })
     }
 }

@@ -1,4 +1,4 @@
-use super::{Fields, Record, damaged, strings};
+use super::{Fields, Record, damaged};
 use kv_core::backend::{Change, LogPage, Position, Wanted};
 use kv_core::{Error, OldValue, Result, Revision, Scope, StoreId, Timestamp};
 
@@ -20,17 +20,17 @@ pub(crate) struct LogEntry<'a> {
 }
 
 impl<'a> LogEntry<'a> {
-    pub(crate) fn read(stored: &'a [u8]) -> Result<Self> {
-        Self::parse(stored, 3).ok_or_else(damaged_log)
+    /// The header is the first item.
+    pub(crate) fn read(items: Vec<&'a [u8]>) -> Result<Self> {
+        Self::parse(items, 3).ok_or_else(damaged_log)
     }
 
-    pub(crate) fn read_outline(stored: &'a [u8]) -> Result<Self> {
-        Self::parse(stored, 1).ok_or_else(damaged_log)
+    pub(crate) fn read_outline(items: Vec<&'a [u8]>) -> Result<Self> {
+        Self::parse(items, 1).ok_or_else(damaged_log)
     }
 
-    fn parse(stored: &'a [u8], items_per_event: usize) -> Option<Self> {
-        let mut items = strings(stored).filter(|items| !items.is_empty())?;
-        let mut fields = Fields(items.remove(0));
+    fn parse(mut items: Vec<&'a [u8]>, items_per_event: usize) -> Option<Self> {
+        let mut fields = Fields((!items.is_empty()).then(|| items.remove(0))?);
         let entry = Self {
             previous: (fields.number()?, fields.byte()?.into()),
             first: fields.number()?,

@@ -6,6 +6,7 @@ mod keys;
 mod lineage;
 mod record;
 mod state;
+mod stream;
 
 pub(crate) use entry::LogEntry;
 pub(crate) use fields::{Fields, strings};
@@ -13,6 +14,7 @@ pub(crate) use keys::{Keys, address, shard_of};
 pub(crate) use lineage::Lineage;
 pub(crate) use record::Record;
 pub(crate) use state::{STATE_FIELD, State, VERSION};
+pub(crate) use stream::StreamEntry;
 
 use kv_core::{Error, ErrorKind};
 

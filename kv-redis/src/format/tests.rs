@@ -32,7 +32,7 @@ fn log_entry() -> Vec<u8> {
 }
 
 fn end_after(stored: &[u8], sequence: u64, check: u8) -> kv_core::Result<u64> {
-    let entry = LogEntry::read(stored)?;
+    let entry = LogEntry::read(strings(stored).unwrap_or_default())?;
     let mut page = LogPage::new(Position::new(StoreId::new(1), sequence, check.into()));
     entry.add_to(&mut page)?;
     Ok(page.end().sequence())
@@ -94,7 +94,7 @@ proptest! {
     fn random_bytes_are_not_taken_for_stored_data(bytes in vec(any::<u8>(), 0..100)) {
         prop_assert!(Record::read(&bytes).is_err());
         prop_assert!(State::read(&[&[VERSION], &bytes[..]].concat()).is_err());
-        prop_assert!(LogEntry::read(&bytes).is_err());
+        prop_assert!(LogEntry::read(strings(&bytes).unwrap_or_default()).is_err());
     }
 
     #[test]

@@ -5,40 +5,43 @@
 local ENTRY_BYTES = 65536
 local INLINE_BYTES = 1024
 
-local from, is_split = first, read_bytes + written_bytes > ENTRY_BYTES
--- A key of another type must fail the script before the log has an entry.
-if is_split then call('XRANGE', VALUES, '0', '0') end
-while from <= revision do
-  local entry, through = events, revision
-  if is_split then
-    local start = 1 + (from - first) * 3
-    local stop, bytes = start, 0
-    while stop < items do
-      bytes = bytes + #events[stop + 1] + #events[stop + 2] + #events[stop + 3]
-      if bytes > ENTRY_BYTES and stop > start then break end
-      stop = stop + 3
-    end
-    entry, through = { unpack(events, start, stop) }, from + (stop - start) / 3 - 1
-  end
+-- An entry is `events[start]` to `events[stop]`. Its header takes the place before its first event.
+local start, from = 1, first
+while start < items do
+  local stop, bytes = start, 0
+  repeat
+    local more = bytes + #events[stop + 1] + #events[stop + 2] + #events[stop + 3]
+    if more > ENTRY_BYTES and stop > start then break end
+    stop, bytes = stop + 3, more
+  until stop == items
+  local event_count, is_only = (stop - start) / 3, start == 1 and stop == items
+  local through = from + event_count - 1
 
-  entry[1] = encode(ENTRY, last, check, from, now)
+  local id, header = format('%d', through), encode(ENTRY, last, check, from, now)
   if continued then
     local marks = {}
     for event = from, through do marks[#marks + 1] = continued[event] and '+' or '.' end
-    entry[1] = entry[1] .. table.concat(marks)
+    header = header .. table.concat(marks)
   end
-  local id, body = format('%d', through), cmsgpack.pack(entry)
-  if #body <= INLINE_BYTES then
+  events[start] = header
+
+  if is_only and bytes <= INLINE_BYTES then
+    local body = cmsgpack.pack(events)
     call('XADD', LOG, id, 'kv', body)
+    bytes = #body
   else
-    if not is_split then call('XRANGE', VALUES, '0', '0') end
-    local outline = { entry[1] }
-    for event = 1, through - from + 1 do outline[event + 1] = entry[event * 3 - 1] end
+    -- A key of another type must fail the script before the log has an entry.
+    if start == 1 then call('XRANGE', VALUES, '0', '0') end
+    local outline = { header }
+    for event = 1, event_count do outline[event + 1] = events[start + event * 3 - 2] end
     outline = cmsgpack.pack(outline)
-    call('XADD', LOG, id, 'kv-outline', outline, 'bytes', format('%d', #body))
-    call('XADD', VALUES, id, 'kv', body)
-    open_bytes = open_bytes + #outline
+    call('XADD', LOG, id, 'kv-outline', outline, 'bytes', format('%d', bytes))
+    -- Packing would make Lua hash every record again, which costs a tenth of a batch. A stream takes
+    -- its items in pairs, so an empty one may have to come first.
+    events[start - 1] = ''
+    call('XADD', VALUES, id, 'kv', unpack(events, start - event_count % 2, stop))
+    bytes = bytes + #outline
   end
-  last, check, open_bytes, from = through, now % 256, open_bytes + #body, through + 1
+  last, check, open_bytes, start, from = through, now % 256, open_bytes + bytes, stop, through + 1
 end
 open_events = open_events + revision - first + 1

@@ -49,7 +49,7 @@ if floor < issued then floor = issued end
 local first = floor < now and now or floor + 1
 local revision = first - 1
 -- A place for a log entry's header, then the address, old record and new record of each event.
-local events, items, read_bytes, written_bytes = { '', '', '', '' }, 1, 0, 0
+local events, items, read_bytes = { '', '', '', '' }, 1, 0
 -- The arguments of HSET, with room for one write and the receipt.
 local fields, size = { '!state', '', '', '', '', '' }, 2
 -- By address: the new record or false; whether it has come or gone; the new deadline or 0.

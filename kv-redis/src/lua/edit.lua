@@ -14,7 +14,7 @@ for i = 1, edit_items, 5 do
     record = #value < 100 and encode('<dddc0', revision, now, deadline, value)
       or encode(RECORD, revision, now, deadline) .. value
     fields[size + 1], fields[size + 2] = address, record
-    size, grows, written_bytes = size + 2, true, written_bytes + #record
+    size, grows = size + 2, true
     if #record > largest then largest = #record end
   end
   events[items + 1], events[items + 2], events[items + 3] = address, old or '', record or ''
