@@ -11,7 +11,7 @@ pub(crate) struct LogEntry<'a> {
     previous: (u64, u64),
     first: u64,
     time: Timestamp,
-    /// `+` for each event whose transaction goes on with the next. It may be empty.
+    /// `+` for each event whose transaction goes on with the next. It may end early.
     marks: &'a [u8],
     /// For each event: the address, the old record and the new record. An absent record is empty.
     /// An outline has only the addresses.

@@ -18,11 +18,7 @@ while start < items do
   local through = from + event_count - 1
 
   local id, header = format('%d', through), encode(ENTRY, last, check, from, now)
-  if continued then
-    local marks = {}
-    for event = from, through do marks[#marks + 1] = continued[event] and '+' or '.' end
-    header = header .. table.concat(marks)
-  end
+  if marks then header = header .. table.concat(marks, '', from - first + 1, math.min(through - first + 1, #marks)) end
   events[start] = header
 
   if is_only and bytes <= INLINE_BYTES then

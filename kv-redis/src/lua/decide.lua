@@ -3,14 +3,14 @@
 
 local PUT, DELETE, ADD, TOUCH = 0, 1, 2, 3
 local ALWAYS, IF_ABSENT, IF_REVISION, IF_AT_MOST = 0, 1, 2, 3
-local NO_TTL, AFTER, AFTER_IF_NEW, AT = 0, 1, 3, 4
+local NO_TTL, AFTER, KEEP, AFTER_IF_NEW, AT = 0, 1, 2, 3, 4
 
--- A letter or more for each step, up to the last that was not simply applied.
+-- A letter or more for each step, up to the last that did not simply succeed.
 local outcomes
 -- A place for those letters, then the record of each step that reads or is rejected.
 local found
--- The revisions whose commit goes on with the next.
-local continued
+-- A '+' for each event whose commit goes on with the next, and a '.' for the others before it.
+local marks
 local grows = false
 -- How many steps are decided. The rest must be sent again.
 local decided = 0
@@ -21,10 +21,14 @@ local edits, edit_items, failed = { 0, 0, 0, 0, 0 }, 0, false
 -- `stored[step + shift]` is a step's record, up to the step `fetched`.
 local shift, fetched = 2, 1
 
+local byte = string.byte
 local run_end, action, reads, is_last, condition, high, low, rule, span = 0
 for step = 1, count do
   if step > run_end then
-    run_end, action, reads, is_last, condition, high, low, rule, span, at = decode('<HBBBBddBd', plan, at)
+    -- `decode` costs six times as much, and a transaction's steps seldom make a run.
+    run_end, action, reads, is_last, condition, rule = byte(plan, at, at + 5)
+    if condition >= IF_REVISION or rule ~= NO_TTL and rule ~= KEEP then high, low, span = decode('<ddd', plan, at + 6) end
+    run_end, at = step + run_end - 1, at + 30
   end
   if step > fetched then
     fetched = math.min(count, fetched + math.ceil(SCRIPT_BYTES / (largest + 1)))
@@ -75,8 +79,6 @@ for step = 1, count do
     if value then outcome = 'c' .. value .. ';' else failed = true end
   elseif action == DELETE or action == TOUCH then
     if old then value = action == TOUCH and string.sub(old, RECORD_BYTES + 1) else outcome = 'n' end
-  else
-    outcome = 'u'
   end
 
   if value ~= nil then

@@ -3,8 +3,9 @@
 for i = 1, edit_items, 5 do
   local address, old, old_deadline, value, deadline = edits[i], edits[i + 1], edits[i + 2], edits[i + 3], edits[i + 4]
   if i > 1 then
-    continued = continued or {}
-    continued[revision] = true
+    marks = marks or {}
+    for earlier = #marks + 1, revision - first do marks[earlier] = '.' end
+    marks[revision - first + 1] = '+'
   end
   revision = revision + 1
 

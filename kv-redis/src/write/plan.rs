@@ -27,6 +27,7 @@ pub(super) struct Coded {
     key_start: usize,
     address_bytes: usize,
     pub(super) reads: bool,
+    pub(super) writes: bool,
 }
 
 impl Job {
@@ -74,17 +75,20 @@ impl Coded {
             TtlRule::At(deadline) => (4, deadline.as_micros()),
         };
         let mut code = [0; CODE_BYTES];
-        code[..4].copy_from_slice(&[action, step.reads.into(), is_last.into(), condition]);
-        code[4..12].copy_from_slice(&f64::to_le_bytes(high));
-        code[12..20].copy_from_slice(&f64::to_le_bytes(low));
-        code[20] = rule;
-        code[21..].copy_from_slice(&(micros as f64).to_le_bytes());
+        let (choices, numbers) = code.split_at_mut(5);
+        choices.copy_from_slice(&[action, step.reads.into(), is_last.into(), condition, rule]);
+        numbers.copy_from_slice(
+            [high, low, micros as f64]
+                .map(f64::to_le_bytes)
+                .as_flattened(),
+        );
         Self {
             code,
             text: [scope.encoded(), step.key.as_bytes(), operand].concat(),
             key_start: scope.encoded().len(),
             address_bytes: scope.encoded().len() + step.key.len(),
             reads: step.reads,
+            writes: write.action != Action::None,
         }
     }
 
@@ -131,13 +135,14 @@ impl Batch<'_> {
         plan.extend((count as u16).to_le_bytes());
         plan.extend((self.sweep as u16).to_le_bytes());
         plan.push(u8::from(!self.makes_events));
-        let mut codes = steps.clone().map(|step| &step.code).zip(1_u16..).peekable();
-        while let Some((code, number)) = codes.next() {
-            // A run of like steps is the number of its last, and their code.
-            if codes.peek().is_none_or(|(next, _)| *next != code) {
-                plan.extend(number.to_le_bytes());
-                plan.extend(code);
-            }
+        let codes = Vec::from_iter(steps.clone().map(|step| &step.code));
+        // A run of like steps is their number, and their code.
+        for run in codes
+            .chunk_by(PartialEq::eq)
+            .flat_map(|run| run.chunks(u8::MAX.into()))
+        {
+            plan.push(run.len() as u8);
+            plan.extend(run[0]);
         }
 
         let bytes = plan.len() + jobs.map(Job::bytes).sum::<usize>();

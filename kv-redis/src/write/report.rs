@@ -87,7 +87,7 @@ impl Applied {
 
 /// What is left of the steps' results.
 struct Results<'a> {
-    /// Those of the steps that were simply applied are left off the end.
+    /// Those of the steps that simply succeeded are left off the end.
     letters: Fields<'a>,
     /// The record of each step that reads or was rejected. A receipt keeps none if they are large.
     found: std::vec::IntoIter<&'a [u8]>,
@@ -165,14 +165,14 @@ impl Results<'_> {
             )
         };
         let error = match letter {
-            b'a' => return Some(Verdict::Applied(None)),
+            b'a' if step.writes => return Some(Verdict::Applied(None)),
+            b'a' => return Some(Verdict::Unchanged),
             b'c' => {
                 let length = self.letters.0.iter().position(|byte| *byte == b';')?;
                 let count = parse_count(&self.letters.bytes(length + 1)?[..length])?;
                 return Some(Verdict::Applied(Some(count)));
             }
             b'n' => return Some(Verdict::Absent),
-            b'u' => return Some(Verdict::Unchanged),
             b'r' => return Some(Verdict::Rejected),
             b'i' => not_a_count("increment"),
             b'f' => not_a_count("check the fence"),
