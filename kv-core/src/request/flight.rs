@@ -4,8 +4,9 @@ use crate::meter::Timing;
 use crate::{Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use std::fmt;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
+use tokio::task::coop;
 use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 use tracing::{Instrument, Level, Span};
 
@@ -65,6 +66,16 @@ pub(super) fn is_traced() -> bool {
 #[inline(never)]
 fn is_our_target_traced() -> bool {
     tracing::span_enabled!(target: "kv_core", Level::DEBUG)
+}
+
+/// Without this, a tight loop over ready replies would starve tasks such as lock renewal.
+///
+/// The yields are a sixth of a loop of gets in memory. At a lower price, though, a writer would
+/// outrun a watch on its thread.
+#[inline]
+pub(super) fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
+    ready!(coop::poll_proceed(cx)).made_progress();
+    Poll::Ready(())
 }
 
 /// A request that the backend did not answer at once. One that it does answer at once never gets

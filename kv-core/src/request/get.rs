@@ -1,5 +1,4 @@
-use super::budget;
-use super::flight::{Flight, Risk, is_traced};
+use super::flight::{Flight, Risk, is_traced, spend_budget};
 use crate::backend::ReplyState;
 use crate::limits::check_key;
 use crate::meter::{self, Timing};
@@ -35,7 +34,7 @@ impl Future for Get<'_> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
         }
-        ready!(budget::spend(cx));
+        ready!(spend_budget(cx));
         let Self { scoped, key, .. } = *self;
         check_key(key)?;
         let timing = Timing::start(&meter::GET);

@@ -3,7 +3,6 @@
 //! None does anything until it is awaited, and each is safe to drop at any point. A write that is
 //! dropped in flight may still be applied, once.
 
-pub(crate) mod budget;
 pub(crate) mod flight;
 mod get;
 pub mod kind;

@@ -1,5 +1,4 @@
-use super::budget;
-use super::flight::{Flight, Risk, is_traced};
+use super::flight::{Flight, Risk, is_traced, spend_budget};
 use super::kind::{self, If, Kind, TakesRevision, TakesTtl};
 use crate::backend::{Action, Committed, Condition, ReplyState, Transaction, TtlRule, Write};
 use crate::limits::check_deadline;
@@ -143,7 +142,7 @@ impl<K> WriteRequest<'_, K> {
         if let Some(flight) = &mut self.flight {
             return flight.poll(cx);
         }
-        ready!(budget::spend(cx));
+        ready!(spend_budget(cx));
         let Self { scoped, key, .. } = *self;
         let sent_before = || Err(Error::invalid("the request was awaited twice"));
         let write = self.write.take().unwrap_or_else(sent_before)?;

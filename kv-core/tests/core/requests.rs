@@ -145,7 +145,7 @@ async fn nothing_happens_before_a_request_is_awaited() {
 async fn a_tight_loop_of_ready_replies_lets_other_tasks_run() {
     let cluster = kv_memory::open().cluster();
     let other = tokio::spawn(async {});
-    for _ in 0..1100 {
+    for _ in 0..1000 {
         cluster.get("key").await.unwrap();
     }
     assert!(other.is_finished());

@@ -44,7 +44,6 @@ impl Publisher {
     /// offer an empty page that starts at the new head.
     pub fn publish(&self, page: LogPage) {
         self.0.lock().route(page);
-        crate::request::budget::forfeit();
     }
 }
 
