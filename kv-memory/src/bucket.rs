@@ -49,7 +49,9 @@ impl Bucket {
     #[cold]
     fn get_between_commits(&self, address: Address<'_>) -> Option<Record> {
         let _writers = self.ledger.lock();
-        self.table.get(address).filter(|it| !self.is_overdue(it))
+        // An overwrite that takes the record after we have read it must not go by an earlier time.
+        let now = self.clock.now();
+        (self.table.get(address)).filter(|it| it.live_at(now).is_some())
     }
 
     #[inline]

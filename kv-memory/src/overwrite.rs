@@ -12,6 +12,8 @@ use parking_lot::MutexGuard;
 
 /// About as long as another overwrite holds the ledger.
 const SPINS: usize = 16;
+/// After so many, the write waits its turn as a planned one.
+const TRIES: usize = 3;
 
 /// Makes the step, or gives `None` if it needs a plan, and has then changed nothing. The bucket must
 /// have no cap on its bytes.
@@ -61,7 +63,7 @@ fn lock_both<'a>(
     bucket: &'a Bucket,
     address: Address<'_>,
 ) -> Option<(RecordMut<'a>, MutexGuard<'a, Ledger>, Timestamp)> {
-    loop {
+    for _ in 0..TRIES {
         let record = bucket.table.record_mut(address, IfBusy::Wait)?;
         let now = bucket.clock.now();
         for _ in 0..SPINS {
@@ -77,4 +79,5 @@ fn lock_both<'a>(
             return Some((record, ledger, bucket.clock.now()));
         }
     }
+    None
 }
