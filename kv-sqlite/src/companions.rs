@@ -41,6 +41,15 @@ impl Companions {
 
 #[cfg(unix)]
 fn identity(path: &Path) -> Option<u64> {
+    // Once anyone has asked for the log's times, Linux keeps them exact, and each commit must then
+    // sync the inode too. A sandbox may bar this call.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+        if let Ok(status) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            return Some(status.stx_ino);
+        }
+    }
     let metadata = path.metadata().ok()?;
     Some(std::os::unix::fs::MetadataExt::ino(&metadata))
 }
