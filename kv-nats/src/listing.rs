@@ -3,7 +3,7 @@
 
 use crate::fresh::read_with_room;
 use crate::jetstream::{Attempt, unavailable};
-use crate::names::{Names, Source};
+use crate::names::Address;
 use crate::shard::Shard;
 use crate::streams::{Part, Streams};
 use crate::subject;
@@ -12,7 +12,6 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kv_core::backend::{Direction, Page, Scan, paged};
 use kv_core::{Entry, Error, Item, Result, Scope};
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// How many reads are in flight at once.
@@ -20,53 +19,11 @@ pub(crate) const READS_AT_ONCE: usize = 128;
 /// A page is sized to hold about this many bytes of values.
 const PAGE_BYTES: usize = 8 << 20;
 
-/// A key, and the subject that holds it. They sort as listings do.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Address {
-    scope: Scope,
-    key: String,
-    pub(crate) subject: String,
-}
-
 impl Address {
-    fn of(subject: String, wanted: impl Fn(&Scope, &str) -> bool) -> Option<Self> {
-        let (scope, key) = subject::address(&subject).filter(|it| wanted(&it.0, &it.1))?;
-        Some(Self {
-            scope,
-            key,
-            subject,
-        })
-    }
-
     fn listed(self, entry: Attempt<Option<Entry>>) -> Result<Option<Item>> {
         let context = || format!("cannot list {:?} in {}", self.key, self.scope);
         let entry = entry.map_err(|fault| Error::from(fault).context(context()))?;
         Ok(entry.map(|entry| Item::new(self.scope, self.key, entry)))
-    }
-}
-
-impl Names<'_> {
-    /// The wanted keys among them, in order.
-    pub(crate) async fn addresses(
-        self,
-        wanted: impl Fn(&Scope, &str) -> bool,
-    ) -> Attempt<Vec<Address>> {
-        let mut addresses = BTreeSet::new();
-        match self.source {
-            Source::Reply(names) => {
-                for name in names {
-                    addresses.extend(Address::of(name, &wanted));
-                    tokio::task::coop::consume_budget().await;
-                }
-            }
-            Source::Feed(mut span) => {
-                while let Some(batch) = span.next().await? {
-                    let found = batch.into_iter().map(|it| Address::of(it.subject, &wanted));
-                    addresses.extend(found.flatten());
-                }
-            }
-        }
-        Ok(Vec::from_iter(addresses))
     }
 }
 

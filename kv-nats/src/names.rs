@@ -5,6 +5,8 @@ use crate::link::pause;
 use crate::shard::Shard;
 use crate::span::Span;
 use crate::subject;
+use kv_core::Scope;
+use std::collections::BTreeSet;
 
 /// The server gives this many names in one reply, but first gathers and sorts all that match.
 /// For a few million that takes longer than a request may.
@@ -23,12 +25,55 @@ pub(crate) enum Source<'a> {
     Feed(Box<Span<'a>>),
 }
 
+/// A key, and the subject that holds it. They sort as listings do.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    pub(crate) scope: Scope,
+    pub(crate) key: String,
+    pub(crate) subject: String,
+}
+
+impl Address {
+    /// The key that a subject holds, if it is wanted.
+    pub(crate) fn of(subject: String, wanted: impl Fn(&Scope, &str) -> bool) -> Option<Self> {
+        let (scope, key) = subject::address(&subject).filter(|it| wanted(&it.0, &it.1))?;
+        Some(Self {
+            scope,
+            key,
+            subject,
+        })
+    }
+}
+
 impl<'a> Names<'a> {
     fn new(source: Source<'a>, state: &StreamState) -> Self {
         Self {
             source,
             mean_message_bytes: (state.bytes / state.messages.max(1)) as usize,
         }
+    }
+
+    /// The wanted keys among them, in order.
+    pub(crate) async fn addresses(
+        self,
+        wanted: impl Fn(&Scope, &str) -> bool,
+    ) -> Attempt<Vec<Address>> {
+        let mut addresses = BTreeSet::new();
+        match self.source {
+            Source::Reply(names) => {
+                for name in names {
+                    addresses.extend(Address::of(name, &wanted));
+                    tokio::task::coop::consume_budget().await;
+                }
+            }
+            Source::Feed(mut span) => {
+                while let Some(batch) = span.next().await? {
+                    let found = batch.into_iter().map(|it| Address::of(it.subject, &wanted));
+                    addresses.extend(found.flatten());
+                }
+            }
+        }
+        Ok(Vec::from_iter(addresses))
     }
 }
 

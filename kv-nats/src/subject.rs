@@ -50,7 +50,7 @@ fn reserved_part(subject: &str) -> Option<&str> {
 
 /// The subject of a key.
 pub(crate) fn of_key(scope: &Scope, key: &str) -> String {
-    let mut subject = scope_tokens(scope);
+    let mut subject = scope_tokens(scope, key.len());
     if needs_escape(key) {
         subject.push_str(&escape_key(key));
     } else {
@@ -83,7 +83,7 @@ pub(crate) fn address(subject: &str) -> Option<(Scope, String)> {
 /// A filter for at least the keys of `scope` that start with `prefix`. Filters match whole tokens,
 /// so the caller must check the rest of the prefix.
 pub(crate) fn prefix_filter(scope: &Scope, prefix: &str) -> String {
-    let mut filter = scope_tokens(scope);
+    let mut filter = scope_tokens(scope, prefix.len() + 1);
     let whole_tokens = prefix.rsplit_once('.').map(|(whole, _)| whole.split('.'));
     // How a token with `=_` is stored depends on the rest of the key.
     let certain = whole_tokens.into_iter().flatten();
@@ -107,13 +107,16 @@ pub(crate) fn is_kind_filter(filter: &str) -> bool {
     (ScopeKind::ALL.iter()).any(|kind| kind_filter(*kind) == filter)
 }
 
-fn scope_tokens(scope: &Scope) -> String {
-    let Some(id) = scope.id() else {
-        return String::new();
-    };
-    let mut tokens = format!("{RESERVED}.{}.", char::from(scope.kind().tag()));
-    escape_token(id, &mut tokens);
-    tokens + "."
+/// With room for so many more bytes.
+fn scope_tokens(scope: &Scope, room: usize) -> String {
+    let mut tokens = String::with_capacity(RESERVED.len() + 1 + scope.encoded().len() + room);
+    if let Some(id) = scope.id() {
+        tokens.push_str(RESERVED);
+        tokens.extend(['.', char::from(scope.kind().tag()), '.']);
+        escape_token(id, &mut tokens);
+        tokens.push('.');
+    }
+    tokens
 }
 
 fn is_legal(byte: u8) -> bool {

@@ -8,7 +8,7 @@ use super::previous::Seen;
 use super::stream_log::StreamLog;
 use crate::jetstream::Delivery;
 use crate::listing::READS_AT_ONCE;
-use crate::names::Source;
+use crate::names::{Address, Source};
 use crate::streams::Part;
 use crate::subject;
 use crate::tears::Verdict;
@@ -110,9 +110,7 @@ async fn take(log: &StreamLog, filter: &Filter, survey: &Survey) -> Result<()> {
             // Elsewhere a key's last message can be removed before the feed gets there.
             Source::Feed(mut span) if is_deep => {
                 while let Some(mut batch) = span.next().await? {
-                    batch.retain(|message| {
-                        subject::address(&message.subject).is_some_and(|it| covers(&it.0, &it.1))
-                    });
+                    batch.retain(|it| Address::of(it.subject.clone(), covers).is_some());
                     hashes.extend(batch.iter().map(|it| short_hash(&it.subject)));
                     note_deadlines(log, batch).await?;
                 }
