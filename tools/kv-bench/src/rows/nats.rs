@@ -88,12 +88,25 @@ async fn sides(
     (ours, peer): (Work, PeerWork),
 ) -> Result<Sides> {
     let run = data.fill(&kv_connect::open(our_url).await?).await?;
-    let (stock, joined) = (open_stock(&peer_url, replicas).await?, data.for_peer());
+    let peer = on_stock(&peer_url, replicas, &data, peer).await?;
+    Ok(Sides::new(ours(run, data), peer))
+}
+
+/// The driver's side, on a bucket that holds the data.
+async fn on_stock(url: &str, replicas: usize, data: &Data, work: PeerWork) -> Result<Side> {
+    let (stock, joined) = (open_stock(url, replicas).await?, data.for_peer());
     in_bulk(joined.entries(), async |(key, value)| {
         put(&stock, key, value).await
     })
     .await?;
-    Ok(Sides::new(ours(run, data), peer(stock, joined)))
+    Ok(work(stock, joined))
+}
+
+/// The driver's gets among this many keys, which show what growth costs the server alone.
+pub(super) async fn driver_gets(count: u64) -> Result<Side> {
+    let server = Nats::start()?;
+    let side = on_stock(&server.url(), 1, &Data::new(count), gets::<64>().1).await?;
+    Ok(side.keeping(server))
 }
 
 /// A bucket that keeps no history, as by default.

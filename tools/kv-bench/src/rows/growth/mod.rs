@@ -5,6 +5,7 @@ mod filled;
 mod single;
 
 use super::memory::{bytes_per_entry, filled_for_an_hour};
+use super::nats::driver_gets;
 use super::sqlite::SPANS_CHECKPOINTS;
 use super::workloads::{Work, get, list, put, watchers};
 use crate::data::Data;
@@ -52,6 +53,9 @@ impl Cases {
             on_filled("put", "overwrite, c64", put::<64>).round(SPANS_CHECKPOINTS),
             on_filled("list", "list 100", list),
         ];
+        if self.backend == BackendKind::Nats {
+            rows.push(self.tenfold("driver-get", "async-nats kv.get, c64", keys, driver_gets));
+        }
         let storage = if self.backend == BackendKind::Memory {
             self.tenfold("bytes", "memory per entry", keys, async |count| {
                 Ok(bytes_per_entry(
