@@ -11,6 +11,8 @@ use std::collections::BTreeSet;
 /// The server gives this many names in one reply, but first gathers and sorts all that match.
 /// For a few million that takes longer than a request may.
 const NAMES_AT_ONCE: u64 = 100_000;
+/// A crowded stream is read whole if one message in this many matches.
+const MOST_READ_PER_MATCH: u64 = 10;
 const LONGEST_SUBJECT: usize = 3200;
 
 /// The subjects that have any message, dead keys included.
@@ -97,14 +99,30 @@ impl Shard {
         filter: &'a str,
     ) -> Attempt<Names<'a>> {
         let is_crowded = self.facts().state.num_subjects > NAMES_AT_ONCE;
-        let reply = match self.one_reply(filter, barrier, is_crowded).await {
-            // Asking again would take just as long.
-            Err(fault) if is_crowded && fault.is_transient() => None,
-            reply => reply?,
+        // A consumer for each listing of a scope would strain a cluster.
+        let counted = match is_crowded && subject::is_kind_filter(filter) {
+            true => Some(self.count_messages(filter).await),
+            false => None,
+        };
+        let reply = match counted {
+            Some(count) if count > NAMES_AT_ONCE => None,
+            _ => match self.one_reply(filter, barrier).await {
+                // Asking again would take just as long.
+                Err(fault) if is_crowded && fault.is_transient() => None,
+                reply => reply?,
+            },
         };
         let Some(mut state) = reply else {
-            let span = Span::all_under(self, filter, barrier).await?;
-            return Ok(Names::new(Source::Feed(span.into()), &self.facts().state));
+            let count = match counted {
+                None if is_crowded => self.count_messages(filter).await,
+                counted => counted.unwrap_or(0),
+            };
+            let mut span = Span::all_under(self, filter, barrier).await?;
+            let state = &self.facts().state;
+            if count > state.messages / MOST_READ_PER_MATCH {
+                span = span.sifted_here();
+            }
+            return Ok(Names::new(Source::Feed(span.into()), state));
         };
         let own = |full: String| full.strip_prefix(&self.stream.prefix).map(str::to_owned);
         let names = std::mem::take(&mut state.subjects)
@@ -113,31 +131,24 @@ impl Shard {
         Ok(Names::new(Source::Reply(names.collect()), &state))
     }
 
-    /// Whether a filter is known to match much of a crowded stream. A new consumer counts without
-    /// sorting, but one for each listing of a scope would strain a cluster.
-    async fn matches_many(&self, filter: &str) -> Attempt<bool> {
-        if filter == ">" || !subject::is_kind_filter(filter) {
-            return Ok(filter == ">");
+    /// How many messages match a filter, as far as that matters. A new consumer counts them without
+    /// sorting their names.
+    async fn count_messages(&self, filter: &str) -> u64 {
+        if filter == ">" {
+            return u64::MAX;
         }
         let (filters, until) = ([filter], self.deadline());
         let feed = (self.stream).feed_under(&filters, 1, Payloads::Omitted, until);
         match feed.await {
-            Ok(feed) => Ok(feed.pending() > NAMES_AT_ONCE),
-            Err(fault) if fault.is_transient() => Err(fault),
+            Ok(feed) => feed.pending(),
+            // There may be too many to count in time.
+            Err(fault) if fault.is_transient() => u64::MAX,
             // A few names can be had without a consumer.
-            Err(_) => Ok(false),
+            Err(_) => 0,
         }
     }
 
-    async fn one_reply(
-        &self,
-        filter: &str,
-        barrier: u64,
-        is_crowded: bool,
-    ) -> Attempt<Option<StreamState>> {
-        if is_crowded && self.matches_many(filter).await? {
-            return Ok(None);
-        }
+    async fn one_reply(&self, filter: &str, barrier: u64) -> Attempt<Option<StreamState>> {
         let (stream, until) = (&self.stream, self.deadline());
         if !self.facts().is_near {
             let count = stream.count_subjects(filter, until).await?.total;

@@ -12,6 +12,8 @@ const GAPS_AT_ONCE: usize = 32;
 pub(crate) struct Span<'a> {
     shard: &'a Shard,
     filter: &'a str,
+    /// What the subjects that are given start with.
+    prefix: &'a str,
     payloads: Payloads,
     feed: Option<Feed>,
     next: u64,
@@ -30,6 +32,7 @@ impl<'a> Span<'a> {
         Self {
             shard,
             filter: ">",
+            prefix: "",
             payloads: Payloads::Omitted,
             feed: None,
             next: *range.start(),
@@ -59,6 +62,15 @@ impl<'a> Span<'a> {
 
     pub(crate) fn under(mut self, filter: &'a str) -> Self {
         (self.filter, self.seems_done) = (filter, true);
+        self
+    }
+
+    /// Reads every message, and applies the filter here. Its only wildcard must be a last `>`.
+    ///
+    /// To start a filtered read, the server visits each subject that matches, several times over,
+    /// and holds up writes meanwhile. Among millions that takes longer than a request may.
+    pub(crate) fn sifted_here(mut self) -> Self {
+        (self.prefix, self.filter) = (self.filter.trim_end_matches('>'), ">");
         self
     }
 
@@ -101,6 +113,7 @@ impl<'a> Span<'a> {
                     self.last = self.last.max(newest + u64::from(!self.seems_done));
                 }
                 batch.retain(|it| (self.next..=self.last).contains(&it.record.sequence));
+                batch.retain(|it| it.subject.starts_with(self.prefix));
                 self.next = self.next.max(newest.min(self.last) + 1);
                 return Ok(Some(batch));
             }

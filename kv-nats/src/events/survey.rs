@@ -12,7 +12,7 @@ use crate::names::{Address, Source};
 use crate::streams::Part;
 use crate::subject;
 use crate::tears::Verdict;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use kv_core::{Error, Filter, Result, Scope, ScopeKind};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -74,6 +74,8 @@ impl Survey {
 pub(super) async fn run(log: Arc<EventLog>, part: Part, interest: Arc<Interest>) {
     let survey = interest.survey(part);
     loop {
+        // This survey serves whoever has asked for one so far.
+        let _ = survey.again.notified().now_or_never();
         let taken = async {
             match log.of(part).await? {
                 Some(log) => take(&log, &interest.filter, survey).await,

@@ -127,6 +127,8 @@ impl Stream {
         let full = |subject: &str| [&self.prefix, subject].concat();
         match lookup {
             Lookup::Last(subject) => json!({"last_by_subj": full(subject)}),
+            // With the prefix, a read from the stream's start would visit every subject first.
+            Lookup::From(">", from) => json!({"next_by_subj": ">", "seq": from}),
             Lookup::From(subject, from) => json!({"next_by_subj": full(subject), "seq": from}),
             Lookup::At(sequence) => json!({"seq": sequence}),
         }

@@ -63,7 +63,8 @@ async fn more_names_than_the_server_gives_at_once_are_all_seen() {
     assert_eq!(keys(&store.cluster(), "10099").await, last);
 }
 
-/// The server would sort them all first, and among millions never answer in time.
+/// The server would sort them all first, and among millions never answer in time. It also visits
+/// them all for any other request with their filter, so only one count may have it.
 #[tokio::test]
 async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_for_them() {
     let server = Nats::builder().current().start().unwrap();
@@ -88,7 +89,7 @@ async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_f
     scope.put("whole", "1").ttl(MOMENT).await.unwrap();
     drop((store, scope));
 
-    let mut requests = observer.subscribe("$JS.API.STREAM.INFO.*").await.unwrap();
+    let mut requests = observer.subscribe("$JS.API.>").await.unwrap();
     observer.request("nobody", "".into()).await.unwrap_err();
     let store = open(server.url()).await;
     let (mut watch, mut expired) = (store.watch(Filter::all()).await.unwrap(), BTreeSet::new());
@@ -104,8 +105,18 @@ async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_f
         ["renewed"]
     );
     requests.drain().await.unwrap();
+    let (filters, mut wide) = ([&format!("{of_runs}.>"), "$KV.kv=scopes.>"], Vec::new());
     while let Some(request) = requests.next().await {
-        let request = String::from_utf8_lossy(&request.payload);
-        assert!(!request.contains(&format!("{of_runs}.>")), "{request}");
+        let payload = String::from_utf8_lossy(&request.payload);
+        if filters.iter().any(|filter| payload.contains(filter)) {
+            wide.push(request.subject.to_string());
+        }
     }
+    let is_count = |subject: &String| subject.starts_with("$JS.API.CONSUMER.CREATE.");
+    assert!(wide.len() == 2 && wide.iter().all(is_count), "{wide:?}");
+
+    // The whole stream is read for this too, and the other scope's key is left out.
+    let crowded = store.scope(Scope::execution("2").unwrap());
+    crowded.put("ready", "1").await.unwrap();
+    assert_eq!(keys(&crowded, "r").await, ["ready"]);
 }
