@@ -11,6 +11,7 @@ use crate::span::Span;
 use futures::{StreamExt, TryStreamExt, stream};
 use kv_core::{ErrorKind, Reclaimed, StoreId, Timestamp};
 use std::collections::HashMap;
+use std::time::Duration;
 use tokio::time::Instant;
 
 const WINDOW_MESSAGES: usize = 16_384;
@@ -18,6 +19,9 @@ const WINDOW_MESSAGES: usize = 16_384;
 const HURRIED_WINDOW: usize = 1024;
 /// Removing one message is cheap. A purge removes many, but loads whole blocks of the stream.
 const PURGE_FROM: usize = 16;
+/// A purge among millions takes longer than a request may. Several small ones would take longer
+/// still: each costs seconds there, however little it removes.
+const PURGE_MICROS_PER_MESSAGE: u64 = 20;
 const REMOVALS_AT_ONCE: usize = 64;
 
 /// How surplus messages may be removed.
@@ -174,7 +178,7 @@ impl Sweep<'_> {
         Ok(cut)
     }
 
-    /// Removes every message before `start`, which costs next to nothing and is crash-safe.
+    /// Removes every message before `start`, which is one request and is crash-safe.
     ///
     /// It does nothing if that message is gone: in a gap, NATS 2.9 can take the next one too.
     async fn cut(&self, start: u64) -> Attempt<u64> {
@@ -195,10 +199,12 @@ impl Sweep<'_> {
     async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
         let _turn = self.shard.purging.lock().await;
         self.check_stream().await?;
-        self.shard
-            .stream
-            .purge(subject, before, self.shard.deadline())
-            .await
+        let extra = match self.occasion {
+            Occasion::Opening(_) | Occasion::Full(_, Some(_)) => 0,
+            _ => (self.shard.facts().state.messages).saturating_mul(PURGE_MICROS_PER_MESSAGE),
+        };
+        let until = self.shard.deadline() + Duration::from_micros(extra);
+        self.shard.stream.purge(subject, before, until).await
     }
 
     /// In a stream that was created anew, the same sequences would be someone's live entries.
