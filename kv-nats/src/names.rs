@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 /// The server gives this many names in one reply, but first gathers and sorts all that match.
 /// For a few million that takes longer than a request may.
 const NAMES_AT_ONCE: u64 = 100_000;
-/// A crowded stream is read whole if one message in this many matches.
+/// A crowded stream is read whole if one subject in this many matches.
 const MOST_READ_PER_MATCH: u64 = 10;
 const LONGEST_SUBJECT: usize = 3200;
 
@@ -25,6 +25,13 @@ pub(crate) enum Source<'a> {
     Reply(Vec<String>),
     /// All their messages, without values.
     Feed(Box<Span<'a>>),
+}
+
+/// What comes of asking for the names in one reply.
+enum Answer {
+    Whole(StreamState),
+    /// At most this many match.
+    TooMany(u64),
 }
 
 /// A key, and the subject that holds it. They sort as listings do.
@@ -98,31 +105,32 @@ impl Shard {
         barrier: u64,
         filter: &'a str,
     ) -> Attempt<Names<'a>> {
-        let is_crowded = self.facts().state.num_subjects > NAMES_AT_ONCE;
+        let subjects = self.facts().state.num_subjects;
+        let is_crowded = subjects > NAMES_AT_ONCE;
         // A consumer for each listing of a scope would strain a cluster.
         let counted = match is_crowded && subject::is_kind_filter(filter) {
             true => Some(self.count_messages(filter).await),
             false => None,
         };
-        let reply = match counted {
-            Some(count) if count > NAMES_AT_ONCE => None,
+        let answer = match counted {
+            Some(count) if count > NAMES_AT_ONCE => Answer::TooMany(count),
             _ => match self.one_reply(filter, barrier).await {
                 // Asking again would take just as long.
-                Err(fault) if is_crowded && fault.is_transient() => None,
-                reply => reply?,
+                Err(fault) if is_crowded && fault.is_transient() => {
+                    Answer::TooMany(self.count_messages(filter).await)
+                }
+                answer => answer?,
             },
         };
-        let Some(mut state) = reply else {
-            let count = match counted {
-                None if is_crowded => self.count_messages(filter).await,
-                counted => counted.unwrap_or(0),
-            };
-            let mut span = Span::all_under(self, filter, barrier).await?;
-            let state = &self.facts().state;
-            if count > state.messages / MOST_READ_PER_MATCH {
-                span = span.sifted_here();
+        let mut state = match answer {
+            Answer::Whole(state) => state,
+            Answer::TooMany(count) => {
+                let mut span = Span::all_under(self, filter, barrier).await?;
+                if is_crowded && count > subjects / MOST_READ_PER_MATCH {
+                    span = span.sifted_here();
+                }
+                return Ok(Names::new(Source::Feed(span.into()), &self.facts().state));
             }
-            return Ok(Names::new(Source::Feed(span.into()), state));
         };
         let own = |full: String| full.strip_prefix(&self.stream.prefix).map(str::to_owned);
         let names = std::mem::take(&mut state.subjects)
@@ -148,21 +156,24 @@ impl Shard {
         }
     }
 
-    async fn one_reply(&self, filter: &str, barrier: u64) -> Attempt<Option<StreamState>> {
+    async fn one_reply(&self, filter: &str, barrier: u64) -> Attempt<Answer> {
         let (stream, until) = (&self.stream, self.deadline());
         if !self.facts().is_near {
             let count = stream.count_subjects(filter, until).await?.total;
             // The rest of the reply needs room too.
             let fit = stream.link.current().client.max_payload() / LONGEST_SUBJECT;
             if count + 2 > fit {
-                return Ok(None);
+                return Ok(Answer::TooMany(count as u64));
             }
         }
         for tries in 2.. {
             let info = stream.subjects(filter, 0, until).await?;
             // A leader that was replaced, and lacks the latest names, has not got this far.
             if info.state.last_seq >= barrier {
-                return Ok((info.total <= info.state.subjects.len()).then_some(info.state));
+                return Ok(match info.total <= info.state.subjects.len() {
+                    true => Answer::Whole(info.state),
+                    false => Answer::TooMany(info.total as u64),
+                });
             } else if !pause(tries, until).await {
                 break;
             }

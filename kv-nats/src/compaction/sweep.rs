@@ -11,8 +11,9 @@ use crate::span::Span;
 use futures::{StreamExt, TryStreamExt, stream};
 use kv_core::{ErrorKind, Reclaimed, StoreId, Timestamp};
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 const WINDOW_MESSAGES: usize = 16_384;
 /// While a write waits for room, reading ahead must not use up its time.
@@ -197,14 +198,21 @@ impl Sweep<'_> {
     }
 
     async fn purge(&self, subject: Option<&str>, before: u64) -> Attempt<u64> {
-        let _turn = self.shard.purging.lock().await;
+        let turn = self.shard.purging.lock().await;
         self.check_stream().await?;
         let extra = match self.occasion {
             Occasion::Opening(_) | Occasion::Full(_, Some(_)) => 0,
             _ => (self.shard.facts().state.messages).saturating_mul(PURGE_MICROS_PER_MESSAGE),
         };
-        let until = self.shard.deadline() + Duration::from_micros(extra);
-        self.shard.stream.purge(subject, before, until).await
+        let usual = self.shard.deadline();
+        let until = usual + Duration::from_micros(extra);
+        let mut purge = pin!(self.shard.stream.purge(subject, before, until));
+        if let Ok(purged) = timeout_at(usual, &mut purge).await {
+            return purged;
+        }
+        // The request may be lost, and a write that needs room must not wait for it.
+        drop(turn);
+        purge.await
     }
 
     /// In a stream that was created anew, the same sequences would be someone's live entries.

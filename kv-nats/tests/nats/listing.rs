@@ -64,7 +64,7 @@ async fn more_names_than_the_server_gives_at_once_are_all_seen() {
 }
 
 /// The server would sort them all first, and among millions never answer in time. It also visits
-/// them all for any other request with their filter, so only one count may have it.
+/// them all for any other request with their filter, so the watch and the listing may count only once.
 #[tokio::test]
 async fn more_names_than_one_reply_holds_are_watched_and_listed_without_asking_for_them() {
     let server = Nats::builder().current().start().unwrap();
