@@ -152,8 +152,11 @@ fn grandchildren_are_gone_before_the_successor_starts() {
 
 #[test]
 fn the_group_ends_before_the_lease_lapses_if_the_wrapper_is_killed_or_stopped() {
-    for signal in [Signal::KILL, Signal::STOP] {
-        let kv = Kv::new();
+    // A wrapper that is stopped in the middle of a commit would hold up SQLite's other writers.
+    for (signal, kv) in [
+        (Signal::KILL, Kv::new()),
+        (Signal::STOP, Kv::on(REDIS.url())),
+    ] {
         let holder = start_stubborn(&kv, "--ttl 3s --grace 1s");
         holder.signal(signal);
         start(&kv, "", SUCCESSOR).finish().exits(0);
